@@ -1,0 +1,21 @@
+"""Failures that are told to the user in one message, with no traceback."""
+
+
+class DriftwakeError(Exception):
+    """A failure at run time. The message names the cause and the way out."""
+
+    exit_code = 1
+
+
+class UsageError(DriftwakeError):
+    """Bad usage, settings or input file."""
+
+    exit_code = 2
+
+
+class StateError(DriftwakeError):
+    """Stored state that is damaged, or that does not fit the settings or the topics."""
+
+
+class BadStreamError(DriftwakeError):
+    """An input that is wrong as a whole, so that going on would only fill the dead letters."""

@@ -1,0 +1,58 @@
+"""What `Model` asks of a learner."""
+
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+PREDICT = -1
+"""In `Batch.labels`: the step is a prediction."""
+NO_MEMO = -1
+"""In `Batch.memo_rows`: the example comes with no memo."""
+
+
+class Column(NamedTuple):
+    """One encoded column. Columns are only ever appended."""
+
+    name: str
+    category: str | None
+    """None for a number; else the column is 1 where the feature has this category and 0 elsewhere."""
+    origin: float
+    """Subtracted from a number before it enters a row, so that float32 keeps its detail."""
+
+
+class Batch(NamedTuple):
+    """Steps in order, all of one width and one number of classes. Every array is C-contiguous."""
+
+    rows: NDArray[np.float64]
+    """Steps × columns. NaN marks a missing number; everything else is finite and within ±1e15."""
+    labels: NDArray[np.int32]
+    """The class to learn, or `PREDICT`. Classes are numbered as first seen."""
+    probabilities: NDArray[np.float64]
+    """Steps × classes, zeroed. A prediction fills its row."""
+    memos: NDArray[np.float32]
+    """Steps × `memo_size`. A prediction fills its row; a memo from an earlier batch is laid in its example's row."""
+    memo_rows: NDArray[np.int32]
+    """For an example: the row of `memos` that holds its memo, or `NO_MEMO`."""
+
+
+class Learner(Protocol):
+    """Built from a `LearnerConfig`, with no columns and no classes."""
+
+    def grow(self, columns: list[Column], classes: int) -> None:
+        """Make room, just before the example that brought a new column or class is learned."""
+
+    @property
+    def memo_size(self) -> int:
+        """Numbers in a memo. It may grow with the classes; older memos are then padded with NaN at the end."""
+
+    def apply(self, batch: Batch) -> None:
+        """Predict and learn in order. Never called before the first `grow`."""
+
+    def state(self) -> Arrays:
+        """All that `load` needs to go on bit for bit."""
+
+    def load(self, state: Arrays) -> None:
+        """Take up a stored state. Called after one `grow` to the columns and classes that it was stored with."""

@@ -1,0 +1,74 @@
+"""The settings of a task."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from driftwake.config import Config, Duration
+from driftwake.learning.config import LearnerConfig
+from driftwake.learning.flags.config import FlagConfig
+
+_HOUR = 3_600_000
+
+
+class JoinConfig(Config):
+    """How labels are paired with features. These may change without a reset."""
+
+    label_timeout: Duration = 7 * 24 * _HOUR
+    """How long a feature waits for its label, in stream time."""
+    early_label_timeout: Duration = _HOUR
+    """How long a label that comes first waits for its feature, in stream time."""
+    max_pending: int = Field(1_000_000, ge=1)
+    """The most features that wait in one partition."""
+    learn_at: Literal["arrival", "timeout"] | None = None
+    """Learn when the label arrives, or hold every example to its timeout. Unset, it follows default_label."""
+    default_label: str | None = Field(None, min_length=1)
+    """The label of an example that got none by its timeout. Implies learn_at = timeout."""
+    join_sample: float = Field(1.0, gt=0, le=1)
+    """The share of features, chosen by a hash of the id, that wait for a label. All are predicted."""
+    outcomes: bool = False
+    """Publish every example that leaves the join, with its prediction and label."""
+    stop_on_bad_stream: bool = True
+    """Stop when nearly all of an input is rejected or its labels are all different. Switch off to get past that."""
+
+    @model_validator(mode="after")
+    def _default_label_needs_holding(self) -> Self:
+        if self.default_label is not None and self.learn_at == "arrival":
+            raise ValueError(
+                "default_label needs learn_at = timeout: learning some classes sooner than others skews the model"
+            )
+        return self
+
+    @property
+    def holds(self) -> bool:
+        """Whether examples are held to their timeout."""
+        return self.learn_at == "timeout" or self.default_label is not None
+
+    @property
+    def jump(self) -> int:
+        """A step in time beyond this is believed only once later records agree."""
+        return max(1, min(self.label_timeout, self.early_label_timeout, _HOUR))
+
+
+class DecisionConfig(Config):
+    """How probabilities become a predicted label."""
+
+    positive_class: str | None = Field(None, min_length=1)
+    """The class of interest. Scores then include its precision and recall."""
+    threshold: float | None = Field(None, gt=0, le=1)
+    """Predict positive_class when its probability is at least this. Unset, the likeliest class is predicted."""
+
+    @model_validator(mode="after")
+    def _threshold_needs_a_class(self) -> Self:
+        if self.threshold is not None and self.positive_class is None:
+            raise ValueError("threshold needs positive_class, the class that it applies to")
+        return self
+
+
+@dataclass(frozen=True)
+class TaskConfig:
+    learner: LearnerConfig = field(default_factory=LearnerConfig)
+    flags: FlagConfig = field(default_factory=FlagConfig)
+    join: JoinConfig = field(default_factory=JoinConfig)
+    decision: DecisionConfig = field(default_factory=DecisionConfig)

@@ -1,0 +1,150 @@
+"""The plain values that go into a task and come out of it. Times are milliseconds since the epoch."""
+
+from enum import IntEnum
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+Value: TypeAlias = float | int | bool | str | None
+"""An int fits in 64 signed bits, and text is valid Unicode."""
+Features: TypeAlias = dict[str, Value]
+Headers: TypeAlias = list[tuple[str, bytes | None]]
+
+NO_TIME = -1
+"""The timestamp of a record that has none, as in Kafka."""
+MAX_CLASSES = 1000
+
+
+class Side(IntEnum):
+    FEATURES = 0
+    LABELS = 1
+
+
+def as_text(value: float | int | bool | str) -> str:
+    """The text by which an id or a class is compared.
+
+    >>> [as_text(value) for value in (1, 1.0, True, "007", 0.5)]
+    ['1', '1', 'true', '007', '0.5']
+    """
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+class Feature(Struct, gc=False):
+    id: str
+    features: Features
+    key: bytes | None
+    offset: int
+    timestamp: int
+    passthrough: Features | None = None
+
+
+class Label(Struct, gc=False):
+    id: str
+    label: str
+    key: bytes | None
+    offset: int
+    timestamp: int
+    value: bytes | None = None
+    """The record as it came, for the dead letter that it may yet become."""
+
+
+class Tombstone(Struct, gc=False):
+    side: Side
+    offset: int
+
+
+class Rejection(Struct, gc=False):
+    """A record that cannot be used. A decoder offers it to the task like any other, and it leaves as a dead letter."""
+
+    side: Side
+    reason: str
+    detail: str
+    key: bytes | None
+    value: bytes | None
+    offset: int
+    label_offset: int | None = None
+    """Set by the task, for a feature: the next label offset unprocessed at that moment."""
+
+
+Input: TypeAlias = Feature | Label | Tombstone | Rejection
+
+
+class Prediction(Struct, gc=False, omit_defaults=True):
+    id: str
+    label: str | None
+    probabilities: dict[str, float]
+    partition: int
+    offset: int
+    timestamp: int
+    label_offset: int
+    model_version: int
+    passthrough: Features | None = None
+
+
+class DriftFlag(Struct, gc=False):
+    id: str
+    label: str
+    level: Literal["below_alpha", "confirmed"]
+    weight: float
+    alpha: float
+    phi: float
+    silence: int
+    p_value: float | None
+    trigger_id: str
+    partition: int
+    timestamp: int
+    """When the flag was raised: the time at which the trigger was learned."""
+    feature_timestamp: int
+    """The time of the flagged instance's feature record."""
+
+
+class RegionFeature(Struct):
+    """One feature that sets a flagged region apart, in the user's own name and units."""
+
+    name: str
+    separation: float
+    """From 0 to 1: how well this feature alone tells flagged instances from the rest."""
+    category: str | None = None
+    low: float | None = None
+    typical: float | None = None
+    high: float | None = None
+
+
+class DriftEvent(Struct):
+    """Confirmed flags gathered (`started`) or subsided (`ended`)."""
+
+    kind: Literal["started", "ended"]
+    partition: int
+    episode: int
+    """Counts from 1 in each partition, and pairs an end with its start."""
+    summary: str
+    first_timestamp: int
+    last_timestamp: int
+    count: int
+    classes: dict[str, int]
+    example_ids: list[str]
+    accuracy_before: float | None
+    accuracy_since: float | None
+    features: list[RegionFeature]
+    trigger_id: str
+    timestamp: int
+
+
+class Outcome(Struct, gc=False):
+    """An example as it leaves the join."""
+
+    id: str
+    status: Literal["learned", "defaulted", "expired", "evicted", "replaced"]
+    features: Features
+    prediction: str | None
+    probabilities: dict[str, float]
+    label: str | None
+    delay: int | None
+    """From the feature's time to its label's; null when no label came."""
+    partition: int
+    offset: int
+    timestamp: int
