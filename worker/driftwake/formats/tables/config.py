@@ -1,0 +1,31 @@
+"""How a table is read."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from driftwake.config import Config, Duration
+
+
+class TableConfig(Config):
+    """Which columns of a table are what. The other columns are features."""
+
+    label: str | None = Field(None, min_length=1)
+    """The label column. Unset, it is `label`, else the last column. An empty cell means that no label comes."""
+    id: str | None = Field(None, min_length=1)
+    """The id column. Unset, an id is the row number from 0."""
+    key: str | None = Field(None, min_length=1)
+    """The column that picks the partition, as a Kafka key does. Unset, the id does."""
+    time: str | None = Field(None, min_length=1)
+    """The column with each row's time: dates, or milliseconds since 1970. Unset, row t is at t ms."""
+    time_format: str | None = Field(None, min_length=1)
+    """How times are written, as for strptime, such as %d/%m/%Y %H:%M; or `s` for seconds since 1970."""
+    label_delay: Duration = 0
+    """How long after its row a label is known, such as 2h. With no time column, a bare number counts rows."""
+    labels: Path | None = None
+    """A second table that holds the labels, joined to the first by id."""
+    label_time: str | None = Field(None, min_length=1)
+    """The column with the time at which each label became known."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed only where numbers such as 1,234 can be read both ways."""
