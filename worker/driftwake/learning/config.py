@@ -1,0 +1,77 @@
+"""The settings of the learners."""
+
+from math import comb
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from driftwake.config import Config
+
+LearnerName = Literal["blend", "diwe", "diwe-paper", "dela"]
+
+PHIS = tuple(step / 40 for step in range(1, 21))
+MAX_MEMBERS = 32
+MAX_SUBSETS = 5_000_000
+
+_DIWE = ("phis", "voting_size", "neighbours", "member_alpha", "buffer_size")
+_DELA = ("promotion", "demotion", "error_window", "max_experts", "kernel", "gamma", "expert_budget", "seed")
+_SHAPING = {"diwe": _DIWE, "diwe-paper": _DIWE, "dela": _DELA, "blend": _DIWE + _DELA}
+
+
+class LearnerConfig(Config):
+    """The learner and its parameters. Changing one that the chosen learner uses needs a reset of the model."""
+
+    learner: LearnerName = "diwe"
+    """The learning algorithm."""
+    seed: int = Field(1, ge=0, lt=2**32)
+    """Seeds the random choices of dela and blend."""
+
+    phis: tuple[Annotated[float, Field(ge=0.001, le=0.999)], ...] = Field(PHIS, min_length=1, max_length=MAX_MEMBERS)
+    """DiwE: the φ of each member, the share of its instances that a region holds."""
+    voting_size: int = Field(10, ge=1)
+    """DiwE: how many members vote."""
+    neighbours: int = Field(5, ge=1, le=1000)
+    """DiwE: k, the nearest instances that each member consults."""
+    member_alpha: float = Field(0.01, gt=0, lt=1)
+    """DiwE: α, the weight below which an instance leaves a member."""
+    buffer_size: int = Field(1000, ge=1, le=100_000)
+    """DiwE: the most instances that a member keeps."""
+
+    promotion: float = Field(1.3, ge=1, le=1000)
+    """DELA: multiplies the weight of a right expert when the ensemble is wrong."""
+    demotion: float = Field(0.6, gt=0, le=1)
+    """DELA: multiplies the weight of a wrong expert when the ensemble is wrong."""
+    error_window: int = Field(15, ge=1, le=1000)
+    """DELA: Q, the recent examples by which experts are added and removed."""
+    max_experts: int = Field(10, ge=3, le=100)
+    """DELA: M, the most experts in the pool."""
+    kernel: Literal["gaussian", "linear"] = "gaussian"
+    """DELA: the experts' kernel."""
+    gamma: float | None = Field(None, gt=0)
+    """DELA: γ of the Gaussian kernel, on standardised features. Unset, it is 1 / features."""
+    expert_budget: int = Field(100, ge=2, le=5000)
+    """DELA: the most vectors that an expert stores."""
+
+    @field_validator("phis")
+    @classmethod
+    def _phis_are_a_set(cls, phis: tuple[float, ...]) -> tuple[float, ...]:
+        # Six decimals, so that ⌈φ·size⌉ can be computed in integers.
+        ordered = tuple(sorted({round(phi, 6) for phi in phis}))
+        if len(ordered) < len(phis):
+            raise ValueError("phis holds a value twice")
+        return ordered
+
+    @model_validator(mode="after")
+    def _voters_can_be_chosen(self) -> Self:
+        if self.voting_size > len(self.phis):
+            raise ValueError(f"voting_size is {self.voting_size}, but phis gives only {len(self.phis)} members")
+        if self.learner == "diwe-paper" and (subsets := comb(len(self.phis), self.voting_size)) > MAX_SUBSETS:
+            raise ValueError(
+                f"diwe-paper would search {subsets:,} subsets of members for every example, and its limit is "
+                f"{MAX_SUBSETS:,}; give fewer phis, or use the learner diwe"
+            )
+        return self
+
+    def shape(self) -> dict[str, Any]:
+        """The settings that the chosen learner's stored model depends on, as JSON values."""
+        return self.model_dump(mode="json", include={"learner", *_SHAPING[self.learner]})
