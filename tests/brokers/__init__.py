@@ -1,0 +1,33 @@
+"""Real Apache Kafka for tests and benchmarks, and the tools that they share."""
+
+from tests.brokers.choice import NoBrokerError, any_kafka
+from tests.brokers.local import LocalKafka, free_port
+from tests.brokers.processes import WorkerProcess, compile_once, driftwake
+from tests.brokers.topics import (
+    committed_offsets,
+    create_topics,
+    delete_topics,
+    end_offsets,
+    produce,
+    read_topic,
+    unique_name,
+)
+from tests.brokers.waiting import wait_until
+
+__all__ = [
+    "LocalKafka",
+    "NoBrokerError",
+    "WorkerProcess",
+    "any_kafka",
+    "committed_offsets",
+    "compile_once",
+    "create_topics",
+    "delete_topics",
+    "driftwake",
+    "end_offsets",
+    "free_port",
+    "produce",
+    "read_topic",
+    "unique_name",
+    "wait_until",
+]
