@@ -1,0 +1,1 @@
+"""Drift flags: which labelled instances the stream has left behind, and what they have in common."""
