@@ -1,0 +1,5 @@
+import sys
+
+from driftwake.commands.app import main
+
+sys.exit(main())

@@ -1,0 +1,52 @@
+"""Every metric, defined once. No label takes its values from users' data."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+_COMMIT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_LATENCY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600)
+
+
+class Catalogue:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"driftwake_{name}", meaning, labels, registry=registry)
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(f"driftwake_{name}", meaning, labels, registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"driftwake_{name}", meaning, buckets=buckets, registry=registry)
+
+        self.records_in = counter("records_in_total", "Input records processed and committed.", "side")
+        self.records_out = counter("records_out_total", "Output records committed.", "kind")
+        self.lag = gauge("lag_records", "Input offsets not yet processed.", "partition", "side")
+        self.input_gaps = counter("input_gaps_total", "Times that input was deleted before it was read.")
+        self.tombstones = counter("tombstones_total", "Input records skipped because they have no value.")
+        self.dead_letters = counter("dead_letters_total", "Input records that could not be used.", "reason")
+
+        self.commit_time = histogram("commit_seconds", "Time taken to commit a transaction.", _COMMIT_BUCKETS)
+        self.latency = histogram(
+            "end_to_end_seconds", "Age at commit of the oldest feature that a transaction predicted.", _LATENCY_BUCKETS
+        )
+        self.aborts = counter("aborts_total", "Transactions given up; their work is done again.")
+        self.rebalances = counter("rebalances_total", "Assignments received from the consumer group.")
+        self.registry_failures = counter("registry_failures_total", "Failed attempts to reach the Schema Registry.")
+
+        self.waiting = gauge("waiting_records", "Records that wait in the join.", "partition", "side")
+        self.examples = counter("examples_total", "Predicted features, by how they left the join.", "outcome")
+        self.orphans = counter("orphan_labels_total", "Labels that found no feature.")
+        self.unused_labels = counter("unused_labels_total", "Labels that were counted and not learned.", "reason")
+
+        self.flags = counter("flags_total", "Drift flags raised.", "level")
+        self.episodes = counter("episodes_total", "Drift episodes that started or ended.", "kind")
+        self.accuracy = gauge("accuracy_ratio", "Accuracy over the last 1,000 labelled examples.", "partition")
+        self.baseline = gauge(
+            "baseline_accuracy_ratio", "Accuracy of a naive rule over the same examples.", "partition", "baseline"
+        )
+        self.model_version = gauge("model_examples", "Examples that the model has learned in its life.", "partition")
+        self.model_size = gauge("model_bytes", "Size of the model's stored snapshot and journal.", "partition")
+
+        self.partitions = gauge("partitions", "Partitions that this worker holds.", "state")
+        self.restore = gauge("restore_progress_ratio", "Share of the stored state read so far.", "partition")
+        self.ready = gauge("ready", "1 when /readyz passes, else 0.")
+        self.loop_age = gauge("loop_age_seconds", "Time since the worker's loop last turned.")

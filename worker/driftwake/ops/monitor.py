@@ -1,0 +1,141 @@
+"""The one object that the worker's loop reports to."""
+
+import time
+from collections import Counter as Tally
+from collections.abc import Callable, Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+
+from driftwake.ops.catalogue import Catalogue
+from driftwake.ops.health import Health
+from driftwake.pipeline.output import Output
+from driftwake.pipeline.status import Counts, TaskStatus
+from driftwake.records import NO_TIME, Side
+
+_EXAMPLE_OUTCOMES = ("learned", "defaulted", "expired", "evicted", "replaced", "unsampled", "not_admitted")
+_UNUSED_LABELS = ("superseded", "unsampled", "not_admitted", "after_default")
+
+
+class Monitor:
+    """Keeps the metrics and the health. Counters move only for work that was committed."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.health = health = Health(clock)
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._metrics = metrics = Catalogue(self.registry)
+        metrics.ready.set_function(lambda: health.ready)
+        metrics.loop_age.set_function(lambda: health.silence)
+        metrics.partitions.labels("running").set_function(lambda: len(health.running))
+        metrics.partitions.labels("restoring").set_function(lambda: len(health.restoring))
+
+        # Series exist from the start, or Prometheus would miss their first increase.
+        self._sent = {
+            kind: metrics.records_out.labels(kind) for kind in ("prediction", "flag", "event", "outcome", "dead_letter")
+        }
+        self._episodes = {kind: metrics.episodes.labels(kind) for kind in ("started", "ended")}
+        self._books = {
+            "features": metrics.records_in.labels("features"),
+            "labels": metrics.records_in.labels("labels"),
+            "tombstones": metrics.tombstones,
+            "labels_orphaned": metrics.orphans,
+            **{f"flags_{level}": metrics.flags.labels(level) for level in ("below_alpha", "confirmed")},
+            **{outcome: metrics.examples.labels(outcome) for outcome in _EXAMPLE_OUTCOMES},
+            **{f"labels_{reason}": metrics.unused_labels.labels(reason) for reason in _UNUSED_LABELS},
+        }
+        self._counted: dict[int, dict[str, int]] = {}
+        self._series: dict[int, set[tuple[Gauge, tuple[str, ...]]]] = {}
+        self._staged: Tally[Counter] = Tally()
+        self._oldest: int | None = None
+
+    def beat(self) -> None:
+        """The loop is turning, even if only to wait for a broker."""
+        self.health.beat()
+
+    def assigned(self, partitions: Iterable[int]) -> None:
+        """The group gave this worker its partitions, which may be none."""
+        self._metrics.rebalances.inc()
+        self.health.assign(partitions)
+
+    def restoring(self, partition: int, done: int, total: int) -> None:
+        self.health.restore(partition)
+        self._set(self._metrics.restore, min(1.0, done / total) if total > 0 else 0.0, partition)
+
+    def running(self, status: TaskStatus) -> None:
+        """A task is at work. What it counted in earlier lives is not counted again."""
+        self._counted[status.partition] = self._read_books(status.counts)
+        self._set(self._metrics.restore, 1.0, status.partition)
+        self.report(status)
+        self.health.run(status.partition)
+
+    def released(self, partition: int) -> None:
+        """The partition is no longer ours, so its gauges go: they would contradict the next owner's."""
+        self.health.release(partition)
+        self._counted.pop(partition, None)
+        for gauge, labels in self._series.pop(partition, ()):
+            gauge.remove(*labels)
+
+    def stopping(self) -> None:
+        self.health.stop()
+
+    def processed(self, output: Output) -> None:
+        """Stage a task's output until its transaction ends."""
+        staged, sent = self._staged, self._sent
+        staged[sent["prediction"]] += len(output.predictions)
+        staged[sent["flag"]] += len(output.flags)
+        staged[sent["event"]] += len(output.events)
+        staged[sent["outcome"]] += len(output.outcomes)
+        staged[sent["dead_letter"]] += len(output.rejections)
+        staged.update(self._episodes[event.kind] for event in output.events)
+        for reason, count in Tally(rejection.reason for rejection in output.rejections).items():
+            staged[self._metrics.dead_letters.labels(reason)] += count
+        # Predictions are in the order of their features, so the first has waited longest.
+        if output.predictions and (first := output.predictions[0][1].timestamp) != NO_TIME:
+            self._oldest = first if self._oldest is None else min(first, self._oldest)
+
+    def committed(self, seconds: float) -> None:
+        self._metrics.commit_time.observe(seconds)
+        if self._oldest is not None:
+            self._metrics.latency.observe(max(0.0, time.time() - self._oldest / 1000))
+        for counter, count in self._staged.items():
+            counter.inc(count)
+        self._staged, self._oldest = Tally(), None
+
+    def aborted(self) -> None:
+        self._metrics.aborts.inc()
+        self._staged, self._oldest = Tally(), None
+
+    def report(self, status: TaskStatus) -> None:
+        """Take in a running task's committed books and scores."""
+        metrics, partition, scores = self._metrics, status.partition, status.scores
+        books = self._read_books(status.counts)
+        counted = self._counted.setdefault(partition, books)
+        for name, total in books.items():
+            if total > counted[name]:
+                self._books[name].inc(total - counted[name])
+                counted[name] = total
+        self._set(metrics.waiting, status.waiting_features, partition, "features")
+        self._set(metrics.waiting, status.waiting_labels, partition, "labels")
+        self._set(metrics.model_version, status.model_version, partition)
+        self._set(metrics.model_size, status.model_bytes, partition)
+        self._set(metrics.accuracy, scores.recent_accuracy, partition)
+        self._set(metrics.baseline, scores.recent_majority_accuracy, partition, "majority")
+        self._set(metrics.baseline, scores.recent_last_label_accuracy, partition, "last_label")
+
+    def lag(self, partition: int, side: Side, records: int) -> None:
+        self._set(self._metrics.lag, max(0, records), partition, side.name.lower())
+
+    def input_gap(self) -> None:
+        self._metrics.input_gaps.inc()
+
+    def registry_failed(self) -> None:
+        self._metrics.registry_failures.inc()
+
+    def _read_books(self, counts: Counts) -> dict[str, int]:
+        return {name: getattr(counts, name) for name in self._books}
+
+    def _set(self, gauge: Gauge, value: float | None, partition: int, *others: str) -> None:
+        if value is not None:
+            labels = (str(partition), *others)
+            gauge.labels(*labels).set(value)
+            self._series.setdefault(partition, set()).add((gauge, labels))

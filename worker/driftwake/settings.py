@@ -1,0 +1,232 @@
+"""Composes the layers' configs from flags, then `DRIFTWAKE_*` variables, then a TOML file."""
+
+import difflib
+import json
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from pydantic import SecretStr, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource
+
+from driftwake.config import Config, Duration
+from driftwake.errors import UsageError
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.tables.config import TableConfig
+from driftwake.kafka.config import TopicConfig, WarmStartConfig, WorkerConfig
+from driftwake.kafka.connection import ConnectionConfig
+from driftwake.learning.config import LearnerConfig
+from driftwake.learning.flags.config import FlagConfig
+from driftwake.ops.config import LogConfig, OpsConfig
+from driftwake.pipeline.config import DecisionConfig, JoinConfig
+from driftwake.records import as_text
+
+PREFIX = "DRIFTWAKE_"
+SECTIONS: dict[type[Config], str] = {
+    ConnectionConfig: "Connection",
+    TopicConfig: "Topics",
+    WorkerConfig: "Worker",
+    FormatConfig: "Formats and mapping",
+    TableConfig: "Tables",
+    JoinConfig: "Join",
+    DecisionConfig: "Decision",
+    LearnerConfig: "Learner",
+    WarmStartConfig: "Warm start",
+    FlagConfig: "Drift flags",
+    OpsConfig: "Metrics and probes",
+    LogConfig: "Logs",
+}
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+_KINDS: dict[object, str] = {
+    bool: "switch",
+    int: "integer",
+    float: "number",
+    Path: "path",
+    list: "list",
+    tuple: "list",
+    frozenset: "list",
+    dict: "name=value",
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One field of one section, as the flags and the reference show it."""
+
+    name: str
+    section: type[Config]
+    field: FieldInfo
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return PREFIX + self.name.upper()
+
+    @property
+    def help(self) -> str:
+        return " ".join((self.field.description or "").split())
+
+    @property
+    def secret(self) -> bool:
+        """A secret has no flag, since any user of a host can list its command lines."""
+        return self._type is SecretStr
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self._type) if get_origin(self._type) is Literal else ()
+
+    @property
+    def kind(self) -> str:
+        if Duration in get_args(self.field.annotation) or get_args(Duration)[1] in self.field.metadata:
+            return "duration"
+        return _KINDS.get(get_origin(self._type) or self._type, "text")
+
+    @property
+    def default(self) -> str | None:
+        """The default as a user would write it."""
+        value = self.section.model_construct().model_dump(mode="json", include={self.name}).get(self.name)
+        if value in (None, [], {}):
+            return None
+        return ",".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+
+    @property
+    def _type(self) -> Any:
+        kind: Any = self.field.annotation
+        if get_origin(kind) in (Union, UnionType):
+            kind = next(member for member in get_args(kind) if member is not NoneType)
+        return get_args(kind)[0] if get_origin(kind) is Annotated else kind
+
+    def read(self, value: object, source: str) -> object:
+        """The value as its field expects it, whichever way its source spells lists and tables."""
+        if self.kind == "text" and isinstance(value, bool | int | float):
+            return as_text(value)
+        if self.kind not in ("list", "name=value"):
+            return value
+        if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+            try:
+                value = json.loads(value)
+            except ValueError:
+                raise UsageError(f"{source} starts as JSON does, but is not valid JSON") from None
+        elif isinstance(value, str):
+            value = [item.strip() for item in value.split(",")]
+        if self.kind == "name=value" and isinstance(value, list):
+            if not all(isinstance(item, str) and "=" in item for item in value):
+                raise UsageError(f"{source} takes name=value")
+            value = dict(item.split("=", 1) for item in value)
+        return dict(_flatten(value)) if self.kind == "name=value" and isinstance(value, dict) else value
+
+
+SETTINGS = {name: Setting(name, section, field) for section in SECTIONS for name, field in section.model_fields.items()}
+
+
+class Settings:
+    """What the user set, from which each command loads the sections that it needs.
+
+    Unknown names are refused at once. Values are checked only in the sections that are loaded, and settings of other
+    commands are let be, so that one file serves all commands.
+    """
+
+    def __init__(
+        self, flags: Mapping[str, object], file: Path | None = None, defaults: Mapping[str, object] | None = None
+    ) -> None:
+        self._layers = [
+            {name: (value, name) for name, value in (defaults or {}).items()},
+            {name: (value, f"{name} in {file}") for name, value in _read_file(file).items()},
+            {name: (value, SETTINGS[name].variable) for name, value in _read_variables().items()},
+            {name: (_split(SETTINGS[name], value), SETTINGS[name].flag) for name, value in flags.items()},
+        ]
+
+    def load(self, section: type[ConfigT]) -> ConfigT:
+        values: dict[str, object] = {}
+        sources: dict[str, str] = {}
+        for layer in self._layers:
+            for name in layer.keys() & section.model_fields.keys():
+                given, sources[name] = layer[name]
+                value, below = SETTINGS[name].read(given, sources[name]), values.get(name)
+                values[name] = below | value if isinstance(below, dict) and isinstance(value, dict) else value
+        try:
+            return section.model_validate(values)
+        except ValidationError as error:
+            # Not str(error): that quotes the input, which may hold a password.
+            raise UsageError("; ".join(_describe(detail, sources) for detail in error.errors())) from None
+
+
+def _describe(detail: ErrorDetails, sources: Mapping[str, str]) -> str:
+    message = detail["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if not detail["loc"]:
+        return message
+    setting = SETTINGS[str(detail["loc"][0])]
+    if detail["type"] == "missing":
+        return f"{setting.name} is not set: give {setting.flag}, {setting.variable} or the key in a --config file"
+    quiet = setting.secret or setting.kind == "name=value"
+    value = "" if quiet or repr(detail["input"]) in message else f" {str(detail['input'])!r}"
+    return f"bad value{value} for {sources.get(setting.name, setting.name)}: {message}"
+
+
+def _split(setting: Setting, value: object) -> object:
+    if setting.kind == "list" and isinstance(value, list):
+        return [item.strip() for flag in value for item in flag.split(",")]
+    return value
+
+
+def _flatten(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """TOML reads an unquoted `linger.ms = 5` as a table within a table."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, as_text(value) if isinstance(value, bool | int | float) else value
+
+
+def _read_file(file: Path | None) -> dict[str, object]:
+    if file is None:
+        return {}
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"cannot read the settings in {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}") from None
+    for name, value in values.items():
+        if name not in SETTINGS:
+            flat = isinstance(value, dict) and value.keys() & SETTINGS.keys()
+            hint = ". Settings stand at the top of the file, under no [table]" if flat else _hint(name, "name")
+            raise UsageError(f"unknown setting {name!r} in {file}{hint}")
+    return values
+
+
+def _read_variables() -> dict[str, object]:
+    known = {PREFIX + "CONFIG", *(setting.variable for setting in SETTINGS.values())}
+    injected = set(_service_links())
+    for variable in sorted(os.environ.keys() - known - injected):
+        if variable.startswith(PREFIX) and not variable.startswith(PREFIX + "TEST_"):
+            raise UsageError(f"unknown setting {variable}{_hint(variable.removeprefix(PREFIX), 'variable')}")
+    fields: dict[str, Any] = {name: (str, None) for name, one in SETTINGS.items() if one.variable not in injected}
+    model = create_model("Variables", __base__=BaseSettings, **fields)
+    return EnvSettingsSource(model, env_prefix=PREFIX, env_ignore_empty=True)()
+
+
+def _service_links() -> Iterator[str]:
+    """The variables that Kubernetes sets for each Service of a namespace, one of which may well be `driftwake`."""
+    services = [name.removesuffix("_SERVICE_HOST") for name in os.environ if name.endswith("_SERVICE_HOST")]
+    for service in services:
+        for name, value in os.environ.items():
+            if name.startswith((f"{service}_SERVICE_", f"{service}_PORT_")) or (
+                name == f"{service}_PORT" and "://" in value
+            ):
+                yield name
+
+
+def _hint(unknown: str, spelling: Literal["name", "variable"]) -> str:
+    near = difflib.get_close_matches(unknown.lower(), SETTINGS, n=1)
+    return f". Did you mean {getattr(SETTINGS[near[0]], spelling)}?" if near else ""
