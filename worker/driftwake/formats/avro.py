@@ -1,0 +1,144 @@
+"""Reading one Avro datum that may be anything, in bounded time and memory.
+
+fastavro believes what it reads: ten bytes can declare 2**60 nulls, a recursive schema can overflow the C stack, and a
+long decimal takes minutes. So it is given a rewritten schema with the same encoding, in which none of that can happen.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from io import BytesIO
+from typing import Any
+from uuid import UUID
+
+from fastavro import parse_schema, schemaless_reader
+from fastavro.read import LOGICAL_READERS
+
+from driftwake.formats.limits import MAX_NESTING, MAX_VALUES, BadRecord, Reason, too_deep, too_many_values
+
+_UNMETERED_BYTES = 16 * 1024
+_MAX_READS = 2 * MAX_VALUES
+_MAX_DECIMAL_BYTES = 64
+_TICKS_PER_MS = {"millis": 1, "micros": 1000, "nanos": 1_000_000}
+_NOTHING = {"type": "fixed", "name": "driftwake.Nothing", "size": 0, "logicalType": "driftwake-null"}
+
+
+class Moment(int):
+    """Milliseconds since 1970, from a type that states its own unit."""
+
+
+def _read_decimal(data: bytes, schema: dict[str, Any], _: object) -> int | float:
+    if len(data) > _MAX_DECIMAL_BYTES:
+        raise BadRecord(Reason.TOO_LARGE, f"a decimal has more than {_MAX_DECIMAL_BYTES} bytes")
+    digits = int.from_bytes(data, signed=True)
+    # A whole number stays exact, since it may be an id.
+    return float(f"{digits}e{-schema['scale']}") if schema.get("scale") else digits
+
+
+def _refuse_depth(*_: object) -> None:
+    raise too_deep()
+
+
+_READERS: dict[str, Callable[..., object]] = {
+    "fixed-driftwake-null": lambda *_: None,
+    "null-driftwake-too-deep": _refuse_depth,
+    "int-driftwake-date": lambda days, *_: Moment(days * 86_400_000),
+    "long-driftwake-timestamp": lambda ticks, schema, _: Moment(ticks // schema["ticks"]),
+    "bytes-driftwake-decimal": _read_decimal,
+    "fixed-driftwake-decimal": _read_decimal,
+    "fixed-driftwake-uuid": lambda data, *_: str(UUID(bytes=data)),
+}
+LOGICAL_READERS.update(_READERS)
+
+
+class _MeteredStream(BytesIO):
+    reads = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self.reads += 1
+        if self.reads > _MAX_READS:
+            raise too_many_values()
+        return super().read(size)
+
+
+class _Rewriter:
+    """Unrolls a schema to the deepest nesting allowed, and makes every value cost at least one read."""
+
+    def __init__(self, named: dict[str, Any]) -> None:
+        self._named = named
+        self._defined: set[str] = set()
+        self.has_empty_values = False
+
+    def rewrite(self, schema: Any, depth: int) -> Any:
+        if isinstance(schema, list):
+            return [branch if branch == "null" else self.rewrite(branch, depth) for branch in schema]
+        if isinstance(schema, str):
+            schema = self._named.get(schema, {"type": schema})
+        kind = schema["type"]
+        if kind in ("record", "error", "array", "map") and depth >= MAX_NESTING:
+            return {"type": "null", "logicalType": "driftwake-too-deep"}
+        if kind in ("array", "map"):
+            inner = "items" if kind == "array" else "values"
+            return {"type": kind, inner: self.rewrite(schema[inner], depth + 1)}
+        if kind == "null" or (kind == "fixed" and schema["size"] == 0):
+            return self._nothing()
+        if kind in ("record", "error", "enum", "fixed"):
+            return self._rewrite_named(schema, depth)
+        logical = _logical_type(schema)
+        return {"type": kind, **logical} if logical else kind
+
+    def _rewrite_named(self, schema: dict[str, Any], depth: int) -> Any:
+        name = f"depth{depth}.{schema['name']}"
+        if name in self._defined:
+            return name
+        self._defined.add(name)
+        if schema["type"] == "enum":
+            return {"type": "enum", "name": name, "symbols": schema["symbols"]}
+        if schema["type"] == "fixed":
+            return {"type": "fixed", "name": name, "size": schema["size"], **_logical_type(schema)}
+        fields = [{"name": field["name"], "type": self.rewrite(field["type"], depth + 1)} for field in schema["fields"]]
+        if not fields:
+            self._defined.remove(name)
+            return self._nothing()
+        return {"type": "record", "name": name, "fields": fields}
+
+    def _nothing(self) -> Any:
+        defined, self.has_empty_values = self.has_empty_values, True
+        return _NOTHING["name"] if defined else _NOTHING
+
+
+def _logical_type(schema: dict[str, Any]) -> dict[str, Any]:
+    """Our reader for a logical type. Any other, such as a time of day, is read as the type beneath it."""
+    logical = str(schema.get("logicalType"))
+    stem, _, unit = logical.removeprefix("local-").partition("-")
+    if stem == "timestamp" and unit in _TICKS_PER_MS:
+        return {"logicalType": "driftwake-timestamp", "ticks": _TICKS_PER_MS[unit]}
+    if f"{schema['type']}-driftwake-{logical}" in _READERS:
+        return {"logicalType": f"driftwake-{logical}", "scale": schema.get("scale", 0)}
+    return {}
+
+
+class AvroReader:
+    """Reads data of one writer schema. `references` are the schemas that it names, each after those that it needs."""
+
+    def __init__(self, schema: str, references: Sequence[str] = ()) -> None:
+        named: dict[str, Any] = {}
+        try:
+            for text in references:
+                parse_schema(json.loads(text), named)
+            rewriter = _Rewriter(named)
+            self._schema = parse_schema(rewriter.rewrite(parse_schema(json.loads(schema), named), 0))
+        except Exception as error:  # fastavro raises whatever a malformed schema happens to cause
+            raise ValueError(f"not a valid Avro schema ({type(error).__name__}: {error})") from None
+        self._unmetered_bytes = -1 if rewriter.has_empty_values else _UNMETERED_BYTES
+
+    def __call__(self, data: bytes) -> object:
+        stream = BytesIO(data) if len(data) <= self._unmetered_bytes else _MeteredStream(data)
+        try:
+            datum = schemaless_reader(stream, self._schema, None)
+        except EOFError:
+            raise BadRecord(Reason.UNDECODABLE, "not Avro of the expected schema: the bytes end too soon") from None
+        except (ValueError, IndexError, OverflowError) as error:
+            raise BadRecord(Reason.UNDECODABLE, f"not Avro of the expected schema: {error}") from None
+        if left := len(data) - stream.tell():
+            raise BadRecord(Reason.UNDECODABLE, f"not Avro of the expected schema: {left:,} bytes are left over")
+        return datum

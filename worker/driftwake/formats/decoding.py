@@ -1,0 +1,140 @@
+"""From a Kafka record to the input of a task."""
+
+from typing import Annotated
+
+from msgspec import DecodeError, Meta, Struct, json
+
+from driftwake.errors import UsageError
+from driftwake.formats.avro import AvroReader
+from driftwake.formats.config import HEADER, KEY, FormatConfig
+from driftwake.formats.limits import (
+    MAX_ID_BYTES,
+    MAX_KEY_BYTES,
+    MAX_LABEL_BYTES,
+    MAX_RECORD_BYTES,
+    BadRecord,
+    Reason,
+)
+from driftwake.formats.mapping import RecordMapping
+from driftwake.formats.parsing import FetchSchema, FramedParser, Parser, parse_json
+from driftwake.formats.registry import Registry, RegistryUnavailable, framed_id
+from driftwake.formats.schemas import INPUT_SCHEMAS, plain_schema
+from driftwake.records import Feature, Headers, Input, Label, Rejection, Side, Tombstone
+
+__all__ = ["Decoder", "RegistryUnavailable"]
+
+# JSON in our own shape is parsed and checked in one call. Whatever that declines takes the general way, which gives
+# the same result for all that it accepts. A record this small cannot pass a limit on counts or sizes.
+_SMALL_BYTES = 32 * 1024
+_Int = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_Id = Annotated[str, Meta(max_length=MAX_ID_BYTES // 4)]
+_Class = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_BYTES // 4)]
+
+
+class _UsualFeature(Struct, gc=False, forbid_unknown_fields=True):
+    features: dict[str, float | _Int | bool | str | None]
+    id: _Id | _Int | None = None
+
+
+class _UsualLabel(Struct, gc=False, forbid_unknown_fields=True):
+    label: _Class | _Int
+    id: _Id | _Int | None = None
+
+
+_decode_feature = json.Decoder(_UsualFeature).decode
+_decode_label = json.Decoder(_UsualLabel).decode
+
+
+class Decoder:
+    """`fetch` and `plain_schemas` take the place of the registry and of schema files, for a recording."""
+
+    def __init__(
+        self, config: FormatConfig, *, fetch: FetchSchema | None = None, plain_schemas: dict[Side, str] | None = None
+    ) -> None:
+        self._config = config
+        self._mapping = RecordMapping(config)
+        self.selection = self._mapping.selection
+        self._unchanged = self.selection.unchanged.issuperset
+        self._parsers = [self._parser(side, fetch, (plain_schemas or {}).get(side)) for side in Side]
+
+        feature_sources = [config.feature_id_field, config.feature_time_field, *config.passthrough]
+        label_sources = [config.label_id_field, config.label_time_field, config.label_field]
+        self.needs_headers = any(source and source.startswith(HEADER) for source in feature_sources + label_sources)
+        """Whether `decode` reads its `headers`. If not, pass None and save fetching them."""
+        self._usual = (
+            config.format_of(Side.FEATURES) == "json"
+            and config.features_field == "features"
+            and not any(feature_sources),
+            config.format_of(Side.LABELS) == "json"
+            and config.label_value is None
+            and label_sources == [None, None, "label"],
+        )
+        # Where the record itself is the label and the key says whose, the value may be in any format or none.
+        self._reads_label_values = config.label_value is None or not all(
+            source == KEY or source.startswith(HEADER)
+            for source in (config.label_id_field or "id", config.label_time_field or KEY)
+        )
+
+    def decode(
+        self, side: Side, key: bytes | None, value: bytes | None, headers: Headers | None, offset: int, timestamp: int
+    ) -> Input:
+        """Bad data gives a `Rejection`. Only `RegistryUnavailable` is raised: offer the same record again later."""
+        if value is None:
+            return Tombstone(side, offset)
+        if self._usual[side] and len(value) <= _SMALL_BYTES and (key is None or len(key) <= MAX_ID_BYTES):
+            try:
+                usual = _decode_label(value) if side else _decode_feature(value)
+                record_id = usual.id
+                if type(record_id) is not str:
+                    record_id = (key or b"").decode() if record_id is None else str(record_id)
+                if record_id:
+                    if isinstance(usual, _UsualLabel):
+                        return Label(record_id, str(usual.label), key, offset, timestamp, value)
+                    if self._unchanged(usual.features):
+                        return Feature(record_id, usual.features, key, offset, timestamp)
+            except (DecodeError, UnicodeDecodeError):
+                pass
+        try:
+            for part, data, limit in (("key", key or b"", MAX_KEY_BYTES), ("value", value, MAX_RECORD_BYTES)):
+                if len(data) > limit:
+                    raise BadRecord(Reason.TOO_LARGE, f"the {part} has {len(data):,} bytes; the limit is {limit:,}")
+            if side == Side.FEATURES:
+                return self._mapping.feature(self._parse(side, value), key, headers, offset, timestamp)
+            document = self._parse(side, value) if self._reads_label_values else {}
+            return self._mapping.label(document, key, value, headers, offset, timestamp)
+        except BadRecord as bad:
+            return Rejection(side, bad.reason, bad.detail, key, value, offset)
+
+    def _parse(self, side: Side, value: bytes) -> object:
+        try:
+            return self._parsers[side](value)
+        except BadRecord as bad:
+            raise self._explain(bad, side, value) from None
+
+    def _explain(self, bad: BadRecord, side: Side, value: bytes) -> BadRecord:
+        """Names the likely cause when a value looks like another format than the one that is set."""
+        expected, setting = self._config.format_of(side), f"format or {INPUT_SCHEMAS[side]}_format"
+        if bad.reason != Reason.UNDECODABLE or expected == "registry":
+            return bad
+        if (schema_id := framed_id(value)) and schema_id < 2**24:
+            return BadRecord(
+                Reason.WRONG_FRAMING,
+                f"the value looks Confluent-framed (schema id {schema_id}), not plain {expected}; "
+                f"set {setting} to registry",
+            )
+        if expected == "avro" and value.lstrip().startswith(b"{"):
+            return BadRecord(Reason.UNDECODABLE, f"the value looks like JSON, not Avro; set {setting} to json")
+        return bad
+
+    def _parser(self, side: Side, fetch: FetchSchema | None, schema: str | None) -> Parser:
+        match self._config.format_of(side):
+            case "json":
+                return parse_json
+            case "registry":
+                return FramedParser(fetch or Registry(self._config).fetch)
+            case "avro":
+                try:
+                    return AvroReader(schema or plain_schema(self._config, side))
+                except ValueError as error:
+                    source = self._config.schema_of(side) or "in the recording"
+                    raise UsageError(f"The {INPUT_SCHEMAS[side]}_schema {source} is {error}.") from None

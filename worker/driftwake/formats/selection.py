@@ -1,0 +1,128 @@
+"""From a record's fields to its features: flattened, chosen by name, and within the limits."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from math import isfinite
+from typing import Any
+
+import structlog
+from msgspec import json
+
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.limits import MAX_FEATURE_BYTES, MAX_FEATURES, MAX_NAME_BYTES, BadRecord, Reason
+from driftwake.records import Features, Value, as_text
+
+_KEEP, _CATEGORY, _SKIP, _PRUNE = range(4)
+_REMEMBERED_NAMES = 2 * MAX_FEATURES
+_REPORTED_NAMES = 20
+
+
+def covers(pattern: str, name: str) -> bool:
+    """Whether a name in `include`, `exclude` or `categorical` applies to a flattened field.
+
+    >>> covers("customer", "customer.age"), covers("*_id", "shop_id"), covers("customer", "customers")
+    (True, True, False)
+    """
+    pattern = pattern.replace("[", "[[]")  # only * and ? are special: a column may be called "size [cm]"
+    return fnmatchcase(name, pattern) or fnmatchcase(name, pattern + ".*")
+
+
+def plain_value(value: object) -> Value:
+    """A decoded value as a feature holds it. What is not finite is missing, as are raw bytes."""
+    if isinstance(value, float):
+        return value if isfinite(value) else None
+    if isinstance(value, str | bool):
+        return value
+    if isinstance(value, int):
+        if -(2**63) <= value < 2**63:
+            return int(value)
+        return float(value) if value.bit_length() < 1024 else None
+    return None
+
+
+def check_size(*groups: Features | None) -> None:
+    """Rejects features and passed-through fields that would not fit in the records made from them."""
+    if (size := len(json.encode(groups))) > MAX_FEATURE_BYTES:
+        raise BadRecord(
+            Reason.TOO_LARGE,
+            f"the features take {size:,} bytes, over the limit of {MAX_FEATURE_BYTES:,}; exclude the long ones",
+        )
+
+
+class Selection:
+    """Applies `include`, `exclude` and `categorical`.
+
+    `reserved` names fields with another job, such as the id. Those, and any field that is called what the label is
+    called, are features only if `include` names them in full.
+    """
+
+    def __init__(self, config: FormatConfig, reserved: Iterable[str] = ()) -> None:
+        self._config = config
+        self._reserved = set(reserved)
+        self._label_name = config.label_field.rpartition(".")[2].casefold()
+        self._rules: dict[str, int] = {}
+        self.unchanged: set[str] = set()
+        """Names seen so far that pass as they are. A flat record with no others needs no selecting."""
+        self.withheld: set[str] = set()
+        """Names seen so far that were left out for looking like the label."""
+
+    def __call__(self, fields: Mapping[str, Any]) -> Features:
+        """Raises `BadRecord` past the limits on the number of features and on their names."""
+        features: Features = {}
+        self._flatten(fields.items(), "", features)
+        return features
+
+    def _flatten(self, fields: Iterable[tuple[str, Any]], prefix: str, features: Features) -> None:
+        rules = self._rules
+        for field, value in fields:
+            name = prefix + field
+            rule = rules.get(name)
+            if rule is None:
+                rule = self._learn_rule(name)
+            kind = type(value)
+            if rule == _KEEP and (kind is str or (kind is float and isfinite(value))):
+                features[name] = value
+            elif rule == _PRUNE:
+                continue
+            elif kind is dict:
+                self._flatten(value.items(), name + ".", features)
+            elif kind is list:
+                self._flatten(((str(index), item) for index, item in enumerate(value)), name + ".", features)
+            elif rule != _SKIP and kind is not bytes:
+                plain = plain_value(value)
+                features[name] = as_text(value) if rule == _CATEGORY and plain is not None else plain
+            if len(features) > MAX_FEATURES:
+                raise BadRecord(
+                    Reason.TOO_MANY_FEATURES,
+                    f"the record has more than {MAX_FEATURES:,} features; choose some with include or exclude",
+                )
+
+    def _learn_rule(self, name: str) -> int:
+        rule = self._rule_for(name)
+        if len(self._rules) < _REMEMBERED_NAMES:
+            self._rules[name] = rule
+            if rule == _KEEP:
+                self.unchanged.add(name)
+        return rule
+
+    def _rule_for(self, name: str) -> int:
+        config = self._config
+        if any(covers(pattern, name) for pattern in config.exclude):
+            return _PRUNE
+        if len(name.encode()) > MAX_NAME_BYTES:
+            raise BadRecord(Reason.TOO_LARGE, f"the name {name[:40]!r}... is longer than {MAX_NAME_BYTES:,} bytes")
+        if name not in config.include:
+            if name in self._reserved or (config.include and not any(covers(p, name) for p in config.include)):
+                return _SKIP
+            if self._label_name in name.casefold().split("."):
+                self._withhold(name)
+                return _SKIP
+        return _CATEGORY if any(covers(pattern, name) for pattern in config.categorical) else _KEEP
+
+    def _withhold(self, name: str) -> None:
+        if name not in self.withheld and len(self.withheld) < _REPORTED_NAMES:
+            self.withheld.add(name)
+            structlog.get_logger().warning(
+                "A field is named like the label, so it is not a feature. To use it, name it in include beside '*'.",
+                field=name,
+            )
