@@ -9,6 +9,7 @@ Value: TypeAlias = float | int | bool | str | None
 """An int fits in 64 signed bits, and text is valid Unicode."""
 Features: TypeAlias = dict[str, Value]
 Headers: TypeAlias = list[tuple[str, bytes | None]]
+Fate: TypeAlias = Literal["learned", "defaulted", "expired", "evicted", "replaced"]
 
 NO_TIME = -1
 """The timestamp of a record that has none, as in Kafka."""
@@ -138,7 +139,7 @@ class Outcome(Struct, gc=False):
     """An example as it leaves the join."""
 
     id: str
-    status: Literal["learned", "defaulted", "expired", "evicted", "replaced"]
+    status: Fate
     features: Features
     prediction: str | None
     probabilities: dict[str, float]

@@ -65,6 +65,13 @@ class DecisionConfig(Config):
             raise ValueError("threshold needs positive_class, the class that it applies to")
         return self
 
+    def decide(self, probabilities: dict[str, float]) -> str | None:
+        """The positive class if it reaches the threshold, else the likeliest of the others."""
+        positive = self.positive_class
+        if positive in probabilities and self.threshold is not None and probabilities[positive] >= self.threshold:
+            return positive
+        return max((name for name in probabilities if name != positive), key=probabilities.__getitem__, default=None)
+
 
 @dataclass(frozen=True)
 class TaskConfig:

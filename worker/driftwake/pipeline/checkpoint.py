@@ -1,0 +1,102 @@
+"""The model in stored state: an occasional snapshot, and a journal of the examples learned since."""
+
+from msgspec import Struct, field
+
+from driftwake.errors import StateError
+from driftwake.learning.model import Model
+from driftwake.learning.steps import Learn
+from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.entries import (
+    RESET_MODEL,
+    Changes,
+    Seal,
+    damaged,
+    numbered_key,
+    pack,
+    take_numbered,
+    unpack,
+)
+
+KIND = b"model"
+"""`model/0` is the snapshot, and the higher numbers are the journal, one to a commit."""
+
+_JOURNAL_EXAMPLES = 10_000
+_JOURNAL_BYTES = 4 * 1024 * 1024
+"""A journal is folded into a snapshot past either limit, which bounds the time to replay it.
+
+A larger snapshot raises the limit on bytes to its own size, so that snapshots never cost more than the journal.
+"""
+
+
+class StoredModel(Struct):
+    """What the head says of the model."""
+
+    learner: str = ""
+    shape: dict[str, object] = field(default_factory=dict)
+    version: int = 0
+    classes: list[str] = field(default_factory=list)
+    seal: Seal = field(default_factory=Seal)
+
+
+class Checkpoint:
+    def __init__(self) -> None:
+        self.seal = Seal()
+        self.unwritten: list[Learn] = []
+        """Examples learned since the last write, each with its memo as bytes."""
+        self._sizes: list[int] = []
+        self._journalled = 0
+
+    def write(self, model: Model, changes: Changes, snapshot: bool) -> None:
+        examples = self._journalled + len(self.unwritten)
+        snapshot_bytes = self._sizes[0] if self._sizes else 0
+        journal_bytes = self.seal.size - snapshot_bytes
+        too_long = examples >= _JOURNAL_EXAMPLES or journal_bytes >= max(_JOURNAL_BYTES, snapshot_bytes)
+        if not self._sizes or too_long or (snapshot and examples):
+            for number, size in enumerate(self._sizes):
+                changes.delete(numbered_key(KIND, number), size)
+            self.seal, self._sizes, self._journalled = Seal(), [], 0
+            self._append(model.snapshot(), changes)
+        elif self.unwritten:
+            self._append(pack(self.unwritten), changes)
+            self._journalled = examples
+        self.unwritten = []
+
+    def read(self, entries: dict[bytes, bytes], stored: StoredModel, config: TaskConfig, partition: int) -> Model:
+        """The stored model. Its journal is learned again, and whatever that raises was published the first time."""
+        _check_shape(stored, config)
+        values = take_numbered(entries, KIND, stored.seal, RESET_MODEL)
+        try:
+            model = Model.restore(values[0], config.learner, config.flags, partition)
+        except StateError as error:
+            raise damaged(f"its model cannot be read ({error})", RESET_MODEL) from None
+        journal = [step for value in values[1:] for step in unpack(value, list[Learn], RESET_MODEL)]
+        model.apply(journal)
+        self.seal, self._sizes, self._journalled = stored.seal, [len(value) for value in values], len(journal)
+        return model
+
+    def _append(self, value: bytes, changes: Changes) -> None:
+        changes.put(numbered_key(KIND, len(self._sizes)), value)
+        self._sizes.append(len(value))
+        self.seal.add(value)
+
+
+def shape_of(config: TaskConfig) -> dict[str, object]:
+    """The settings that shape the model, as they read after being stored."""
+    return unpack(pack(config.learner.shape()), dict[str, object], RESET_MODEL)
+
+
+def _check_shape(stored: StoredModel, config: TaskConfig) -> None:
+    wanted = shape_of(config)
+    if stored.learner != config.learner.learner:
+        differences = [f"learner = {stored.learner} (now {config.learner.learner})"]
+    else:
+        # A setting that the state does not name is newer than the state, and its default keeps the old behaviour.
+        differences = [
+            f"{name} = {value} (now {wanted.get(name)})"
+            for name, value in stored.shape.items()
+            if wanted.get(name) != value
+        ]
+    if differences:
+        raise StateError(
+            f"The stored model was built with {', '.join(differences)}. Go back to that, or {RESET_MODEL}."
+        )
