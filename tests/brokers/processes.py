@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.brokers.waiting import wait_until
 
-COMMAND = [sys.executable, "-c", "from driftwake.commands.app import main; main()"]
+COMMAND = [sys.executable, "-m", "driftwake"]
 
 
 @functools.cache
