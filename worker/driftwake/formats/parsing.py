@@ -68,8 +68,7 @@ class FramedParser:
         return parser(data[FRAME.size :])
 
     def _parser_for(self, schema_id: int) -> Parser:
-        # Ids are positive 32-bit numbers. To any other a registry gives a bare 404, which looks like an outage.
-        schema = self._fetch(schema_id) if 0 < schema_id < 2**31 else None
+        schema = self._fetch(schema_id)
         if schema is None:
             raise BadRecord(Reason.UNKNOWN_SCHEMA, f"the Schema Registry has no schema {schema_id}")
         if schema.type == "JSON":

@@ -67,6 +67,8 @@ class Registry:
         """None only when the registry itself says that it has no such schema."""
         from confluent_kafka.schema_registry.error import SchemaRegistryError
 
+        if schema_id >= 2**31:  # for an id out of range a registry gives a bare 404, which would look like an outage
+            return None
         with self._asking():
             try:
                 schema = self._client.get_schema(schema_id)

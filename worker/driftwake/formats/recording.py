@@ -1,0 +1,197 @@
+"""A recording: both input topics in one Avro container file, in the order in which each task takes them."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import fastavro
+import msgspec
+from fastavro.write import Writer
+from msgspec import Struct
+from pydantic import ValidationError
+
+from driftwake.errors import UsageError
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.decoding import Decoder
+from driftwake.formats.parsing import FetchSchema
+from driftwake.formats.registry import WriterSchema, framed_id
+from driftwake.formats.schemas import own_schema, plain_schema
+from driftwake.records import NO_TIME, Headers, Input, Side
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "driftwake.format"
+_CONTENTS_KEY = "driftwake.contents"
+_AVRO_MAGIC = b"Obj\x01"
+_BLOCK_BYTES = 256 * 1024
+_SIDE_NAMES = ("features", "labels")
+
+
+class Stored(Struct, gc=False):
+    """A Kafka record as it was."""
+
+    side: Side
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Contents(Struct):
+    """What the file's header says of its records."""
+
+    topics: tuple[str, str]
+    partitions: int
+    settings: dict[str, Any]
+    """The format and mapping settings that were given when it was made."""
+    plain_schemas: dict[str, str]
+    """For each input in plain Avro, by `features` or `labels`."""
+    schemas: dict[int, WriterSchema] = {}
+    """The registry's, by id."""
+    count: int = 0
+    last_timestamp: int = NO_TIME
+
+
+def is_recording(path: Path) -> bool:
+    """Whether the file is an Avro container. `Recording` says so if it is somebody else's."""
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_AVRO_MAGIC)) == _AVRO_MAGIC
+    except OSError:
+        return False
+
+
+def write_recording(
+    path: Path,
+    records: Iterable[Stored],
+    topics: tuple[str, str],
+    partitions: int,
+    config: FormatConfig,
+    fetch: FetchSchema | None,
+) -> Contents:
+    """Writes the whole file or, after any failure, leaves `path` as it was."""
+    # Paths, addresses and credentials belong to this machine, and a recording is passed around.
+    private = {name for name in FormatConfig.model_fields if "schema" in name}
+    contents = Contents(
+        topics,
+        partitions,
+        {"format": config.format, **config.model_dump(mode="json", exclude_unset=True, exclude=private)},
+        {_SIDE_NAMES[side]: plain_schema(config, side) for side in Side if config.format_of(side) == "avro"},
+    )
+    schema = fastavro.parse_schema(json.loads(own_schema("recording")))
+    sync = os.urandom(16)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".recording-", dir=path.parent) as folder:
+            # The header is known only at the end, so the compressed blocks are written first and copied behind it.
+            with Path(folder, "blocks").open("w+b") as blocks, Path(folder, "whole").open("wb") as whole:
+                writer = Writer(blocks, schema, "deflate", _BLOCK_BYTES, sync_marker=sync, compression_level=1)
+                first_block = blocks.tell()
+                for row in _rows(records, contents, config, fetch):
+                    writer.write(row)
+                writer.flush()
+                metadata = {_VERSION_KEY: str(FORMAT_VERSION), _CONTENTS_KEY: msgspec.json.encode(contents).decode()}
+                Writer(whole, schema, "deflate", metadata=metadata, sync_marker=sync).flush()
+                blocks.seek(first_block)
+                shutil.copyfileobj(blocks, whole)
+            Path(folder, "whole").replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    return contents
+
+
+def _rows(
+    records: Iterable[Stored], contents: Contents, config: FormatConfig, fetch: FetchSchema | None
+) -> Iterator[dict[str, object]]:
+    framed = [config.format_of(side) == "registry" for side in Side]
+    for record in records:
+        contents.count += 1
+        contents.last_timestamp = max(contents.last_timestamp, record.timestamp)
+        schema_id = framed_id(record.value) if framed[record.side] else None
+        if fetch and schema_id is not None and schema_id not in contents.schemas and (schema := fetch(schema_id)):
+            contents.schemas[schema_id] = schema
+        yield msgspec.structs.asdict(record) | {
+            "side": _SIDE_NAMES[record.side],
+            "headers": [{"name": name, "value": value} for name, value in record.headers],
+        }
+
+
+class Recording:
+    """Reads a recording as a stream. It needs no broker, registry or schema file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._reading(), path.open("rb") as file:
+            metadata = fastavro.reader(file).metadata
+            if _VERSION_KEY not in metadata:
+                raise UsageError(f"{path} is an Avro file, but not one that `driftwake record` made")
+            if metadata[_VERSION_KEY] != str(FORMAT_VERSION):
+                raise UsageError(
+                    f"{path} is a recording of format {metadata[_VERSION_KEY]}, and this release reads format "
+                    f"{FORMAT_VERSION}. Use the release that made it, or a later one."
+                )
+            self.contents = msgspec.json.decode(metadata[_CONTENTS_KEY], type=Contents)
+            self.size = path.stat().st_size
+        self.partitions = self.contents.partitions
+        self.count = self.contents.count
+        self.last_timestamp = self.contents.last_timestamp
+        self.bytes_read = 0
+
+    def formats(self, config: FormatConfig) -> FormatConfig:
+        """The settings that were recorded, under those that the user has set now."""
+        given = config.model_dump(exclude_unset=True)
+        recorded = dict(self.contents.settings)
+        if given.keys() & {"label_field", "label_value"}:
+            recorded = {name: value for name, value in recorded.items() if name not in ("label_field", "label_value")}
+        try:
+            return FormatConfig(**recorded | given)
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise UsageError(f"the settings do not fit those recorded in {self._path}: {cause}") from None
+
+    def raw(self) -> Iterator[Stored]:
+        """Every record. Those of one partition are in their final order."""
+        count = 0
+        with self._reading(), self._path.open("rb") as file:
+            for block in fastavro.block_reader(file):
+                self.bytes_read = block.offset + block.size
+                rows: Iterable[Any] = block
+                for row in rows:
+                    row["side"] = Side(_SIDE_NAMES.index(row["side"]))
+                    row["headers"] = [(header["name"], header["value"]) for header in row["headers"]]
+                    if not 0 <= row["partition"] < self.partitions:
+                        raise ValueError(f"a record is of partition {row['partition']}")
+                    count += 1
+                    yield Stored(**row)
+            if count != self.count:
+                raise ValueError(f"it has {count:,} of its {self.count:,} records")
+
+    def inputs(self, config: FormatConfig) -> Iterator[tuple[int, Input]]:
+        """Each record decoded, with its partition."""
+        config = self.formats(config)
+        schemas = {
+            side: self.contents.plain_schemas[name]
+            for side, name in zip(Side, _SIDE_NAMES, strict=True)
+            if name in self.contents.plain_schemas and config.schema_of(side) is None
+        }
+        decode = Decoder(config, fetch=self.contents.schemas.get, plain_schemas=schemas).decode
+        for one in self.raw():
+            yield one.partition, decode(one.side, one.key, one.value, one.headers, one.offset, one.timestamp)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError:
+            raise
+        except OSError as error:
+            raise UsageError(f"cannot read {self._path}: {error.strerror}") from None
+        except Exception as error:  # fastavro raises whatever the damage happens to cause
+            raise UsageError(
+                f"the recording {self._path} is damaged or cut short ({error}). Copy it or record it again."
+            ) from None
