@@ -13,9 +13,9 @@ PHIS = tuple(step / 40 for step in range(1, 21))
 MAX_MEMBERS = 32
 MAX_SUBSETS = 5_000_000
 
-_DIWE = ("phis", "voting_size", "neighbours", "member_alpha", "buffer_size")
-_DELA = ("promotion", "demotion", "error_window", "max_experts", "kernel", "gamma", "expert_budget", "seed")
-_SHAPING = {"diwe": _DIWE, "diwe-paper": _DIWE, "dela": _DELA, "blend": _DIWE + _DELA}
+_DIWE = ("phis", "voting_size", "neighbours", "alpha", "buffer_size")
+_DELA = ("promotion", "demotion", "dela_window", "dela_max_experts", "dela_kernel", "dela_gamma", "dela_budget", "seed")
+_SHAPING = {"diwe": _DIWE, "diwe-paper": _DIWE, "dela": _DELA, "blend": ("seed",)}
 
 
 class LearnerConfig(Config):
@@ -32,24 +32,24 @@ class LearnerConfig(Config):
     """DiwE: how many members vote."""
     neighbours: int = Field(5, ge=1, le=1000)
     """DiwE: k, the nearest instances that each member consults."""
-    member_alpha: float = Field(0.01, gt=0, lt=1)
+    alpha: float = Field(0.01, ge=1e-9, lt=1)
     """DiwE: α, the weight below which an instance leaves a member."""
-    buffer_size: int = Field(1000, ge=1, le=100_000)
+    buffer_size: int = Field(1000, ge=1, le=50_000)
     """DiwE: the most instances that a member keeps."""
 
-    promotion: float = Field(1.3, ge=1, le=1000)
+    promotion: float = Field(1.3, gt=1, le=1000)
     """DELA: multiplies the weight of a right expert when the ensemble is wrong."""
-    demotion: float = Field(0.6, gt=0, le=1)
+    demotion: float = Field(0.6, gt=0, lt=1)
     """DELA: multiplies the weight of a wrong expert when the ensemble is wrong."""
-    error_window: int = Field(15, ge=1, le=1000)
+    dela_window: int = Field(15, ge=2, le=1000)
     """DELA: Q, the recent examples by which experts are added and removed."""
-    max_experts: int = Field(10, ge=3, le=100)
+    dela_max_experts: int = Field(10, ge=3, le=64)
     """DELA: M, the most experts in the pool."""
-    kernel: Literal["gaussian", "linear"] = "gaussian"
+    dela_kernel: Literal["gaussian", "linear"] = "gaussian"
     """DELA: the experts' kernel."""
-    gamma: float | None = Field(None, gt=0)
+    dela_gamma: float | None = Field(None, gt=0)
     """DELA: γ of the Gaussian kernel, on standardised features. Unset, it is 1 / features."""
-    expert_budget: int = Field(100, ge=2, le=5000)
+    dela_budget: int = Field(200, ge=2, le=2000)
     """DELA: the most vectors that an expert stores."""
 
     @field_validator("phis")

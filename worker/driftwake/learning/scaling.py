@@ -39,9 +39,16 @@ def grow_scales(scales: Scales, columns: list[Column]) -> Scales:
     return grown
 
 
+def check_scales(stored: Scales, like: Scales) -> Scales:
+    """The stored scales, if they fit the columns of `like`; else ValueError."""
+    if stored.shape != like.shape or not (np.abs(stored) < 1e35).all() or (stored[FACTOR:FIRST] < 0).any():
+        raise ValueError("the feature scales are damaged")
+    return stored
+
+
 @lean_kernel
 def observe(scales: Scales, row: NDArray[np.float64]) -> None:
-    """Take in a learned row. FACTOR stays 0 while a column is constant."""
+    """Take in a learned row. FACTOR is 0 until a column has had a value."""
     for column in range(scales.shape[1]):
         value = row[column]
         if np.isnan(value):
@@ -70,7 +77,9 @@ def observe(scales: Scales, row: NDArray[np.float64]) -> None:
             if seen == SAMPLE_SIZE - 1:
                 _drop_early_strays(scales, column)
 
-        if distinct == 2:
+        if distinct == 1:
+            deviation = 1.0
+        elif distinct == 2:
             # An indicator is scaled as if balanced. By its deviation, a rare one would outweigh all other columns.
             deviation = abs(scales[SECOND, column] - scales[FIRST, column]) / 2
         else:
@@ -117,8 +126,15 @@ def _drop_early_strays(scales: Scales, column: int) -> None:
 
 
 @lean_kernel
+def fill_for(scales: Scales, column: int) -> float:
+    """What a missing value counts as: the mean, unless the feature has only one value and so speaks by its presence."""
+    fill: float = scales[MEAN, column] - (scales[DISTINCT, column] == 1)
+    return fill
+
+
+@lean_kernel
 def standardise(scales: Scales, row: NDArray[np.float64], scores: NDArray[np.float32]) -> None:
-    """Write the row's standard scores, within ±CLIP. A missing value scores 0."""
+    """Write the row's standard scores, within ±CLIP."""
     for column in range(scales.shape[1]):
-        score = (row[column] - scales[MEAN, column]) * scales[FACTOR, column]
-        scores[column] = 0.0 if np.isnan(score) else min(max(score, -CLIP), CLIP)
+        value = fill_for(scales, column) if np.isnan(row[column]) else row[column]
+        scores[column] = min(max((value - scales[MEAN, column]) * scales[FACTOR, column], -CLIP), CLIP)

@@ -1,0 +1,1 @@
+"""DiwE: Liu, Lu and Zhang, "Diverse Instance-Weighting Ensemble Based on Region Drift Disagreement"."""
