@@ -16,7 +16,7 @@ from driftwake.learning.diwe.learner import Diwe
 from driftwake.learning.diwe.paper import DiwePaper
 from driftwake.learning.encoding import MAX_CATEGORY_COLUMNS, MAX_NUMBER_COLUMNS, FeatureEncoder, Row
 from driftwake.learning.flags.config import FlagConfig
-from driftwake.learning.flags.watcher import Watcher, compile_watcher
+from driftwake.learning.flags.watcher import Watcher
 from driftwake.learning.learner import NO_MEMO, PREDICT, Batch, Learner
 from driftwake.learning.memos import pack_memos, unpack_memos
 from driftwake.learning.snapshot import Snapshot, decode_snapshot, encode_snapshot, read_arrays, store_arrays
@@ -242,7 +242,6 @@ def compile_kernels(learner: LearnerConfig, flags: FlagConfig) -> None:
     """Load or compile the chosen learner and flags now, so that the first record does not wait for it."""
     with announce_compiling():
         Model(learner, flags).apply([Learn({"x": 0.0}, "a"), Predict({"x": 1.0}), Learn({"x": 1.0}, "b", memo=0)])
-        compile_watcher(flags)
 
 
 def _build_learner(config: LearnerConfig) -> Learner:

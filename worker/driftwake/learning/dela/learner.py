@@ -22,16 +22,16 @@ class Dela:
     memo_size = 0
 
     def __init__(self, config: LearnerConfig, experts: Sequence[Expert] = tuple(Expert), adaptive: bool = True) -> None:
-        self._gamma = config.gamma
-        self._rules = Rules(config.promotion, config.demotion, adaptive, config.kernel == "gaussian", 1.0)
+        self._gamma = config.dela_gamma
+        self._rules = Rules(config.promotion, config.demotion, adaptive, config.dela_kernel == "gaussian", 1.0)
         self._scales = new_scales()
-        slots, budget = config.max_experts, config.expert_budget
+        slots, budget = config.dela_max_experts, config.dela_budget
         self.pool = Pool(
             kinds=np.full(slots, FREE, np.int64),
             weights=np.zeros(slots),
             streaks=np.zeros(slots, np.int64),
-            history=np.full((slots, config.error_window), NO_CLASS, np.int32),
-            mistakes=np.zeros(config.error_window, np.int64),
+            history=np.full((slots, config.dela_window), NO_CLASS, np.int32),
+            mistakes=np.zeros(config.dela_window, np.int64),
             learned=np.zeros(1, np.int64),
         )
         self.pool.kinds[: len(experts)] = experts

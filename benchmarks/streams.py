@@ -1,0 +1,102 @@
+"""Generated streams whose drift, or lack of it, is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.data import Stream
+
+CENTRES = np.array([[0.0, 0.0], [6.0, 0.0], [0.0, 6.0], [6.0, 6.0]])
+CLASSES = np.array([0, 1, 1, 0])
+
+
+def table(name: str, values: np.ndarray, labels: np.ndarray) -> Stream:
+    names = [f"x{column}" for column in range(values.shape[1])]
+    return Stream(name, [dict(zip(names, row, strict=True)) for row in values.tolist()], list(map(str, labels.tolist())))
+
+
+def gaussian(random: np.random.Generator, rows: int, width: int, share: float = 0.5) -> Stream:
+    labels = (random.random(rows) < share).astype(int)
+    return table("", random.normal(size=(rows, width)) + labels[:, None] * 2 / width**0.5, labels)
+
+
+def discrete(random: np.random.Generator, rows: int, width: int) -> Stream:
+    values = random.integers(0, 3, (rows, width))
+    return table("", values, (values[:, 0] + random.integers(0, 2, rows) > 1).astype(int))
+
+
+def mixed(random: np.random.Generator, rows: int) -> Stream:
+    stream = gaussian(random, rows, 3)
+    for row in stream.rows:
+        row["x0"], row["x1"] = row["x0"] * 1e6, row["x1"] * 1e-3 + 1e9
+        row["amount"] = float(random.lognormal(3, 2))
+        row["shop"], row["gift"] = f"shop {random.zipf(1.5)}", bool(random.random() < 0.05)
+        row["age"] = int(random.integers(18, 90)) if random.random() < 0.7 else None
+    return stream
+
+
+def late_columns(random: np.random.Generator, rows: int) -> Stream:
+    stream = gaussian(random, rows, 4)
+    for number, row in enumerate(stream.rows):
+        if number > rows // 4:
+            row["late"] = float(random.normal())
+        if number > rows // 2:
+            row |= {"later": float(random.normal(50)), "latest": float(random.random()), "kind": "abc"[number % 3]}
+    return stream
+
+
+STABLE: dict[str, Callable[[np.random.Generator, int], Stream]] = {
+    "continuous, 2 features": lambda random, rows: gaussian(random, rows, 2),
+    "continuous, 20 features": lambda random, rows: gaussian(random, rows, 20),
+    "continuous, 200 features": lambda random, rows: gaussian(random, rows, 200),
+    "discrete, 2 features": lambda random, rows: discrete(random, rows, 2),
+    "discrete, 10 features": lambda random, rows: discrete(random, rows, 10),
+    "mixed scales, categories and gaps": mixed,
+    "a class of 2%": lambda random, rows: gaussian(random, rows, 5, 0.02),
+    "columns that appear later": late_columns,
+}
+
+
+@dataclass
+class Drift:
+    stream: Stream
+    at: int
+    affected: np.ndarray
+    """For each row: whether it is of a cluster and class that stops arriving."""
+
+
+def clusters(random: np.random.Generator, change: str, at: int = 4000, after: int = 2000, ramp: int = 0) -> Drift:
+    """Four clusters in x0 and x1, of two classes, beside two features of noise. Over `ramp` rows the change sets in."""
+    rows = at + after
+    cluster = random.integers(0, 4, rows)
+    changed = random.random(rows) < (np.arange(rows) - at + 1) / (ramp + 1)
+    values = random.normal(size=(rows, 4))
+    values[:, :2] += CENTRES[cluster]
+    labels = CLASSES[cluster]
+    affected = cluster == 0 if change == "move" else cluster < 2
+    if change == "move":
+        values[changed & affected, 0] -= 8
+    else:
+        labels = np.where(changed & affected, 1 - labels, labels)
+    return Drift(table(change, values, labels), at, affected)
+
+
+def rare_class_moves(random: np.random.Generator, at: int = 30_000, after: int = 10_000) -> Drift:
+    rare = random.random(at + after) < 0.01
+    values = random.normal(size=(at + after, 4))
+    values[:, 0] += rare * np.where(np.arange(at + after) < at, 4, -4)
+    return Drift(table("rare", values, rare.astype(int)), at, rare)
+
+
+def stagger(random: np.random.Generator, rows_per_concept: int) -> Stream:
+    """Schlimmer and Granger's three concepts, in turn."""
+    concepts = (
+        lambda size, colour, shape: size == "small" and colour == "red",
+        lambda size, colour, shape: colour == "green" or shape == "circle",
+        lambda size, colour, shape: size != "small",
+    )
+    kinds = {"size": ("small", "medium", "large"), "colour": ("red", "green", "blue")}
+    kinds["shape"] = ("circle", "square", "triangle")
+    rows = [{name: values[random.integers(3)] for name, values in kinds.items()} for _ in range(3 * rows_per_concept)]
+    return Stream("STAGGER", rows, [str(concepts[t // rows_per_concept](**row)) for t, row in enumerate(rows)])

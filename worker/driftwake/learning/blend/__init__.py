@@ -1,0 +1,1 @@
+"""The default learner: cheap votes of different kinds, stacked by how they did when they were cast."""

@@ -1,0 +1,186 @@
+"""Nearest-neighbour votes under a metric that is learned online, in the manner of neighbourhood components analysis."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftwake.learning.blend.voter import Votes, shorten_ring, softmax, widen, window_length
+from driftwake.learning.compiling import lean_kernel
+from driftwake.learning.dela.inputs import Inputs
+from driftwake.learning.learner import PREDICT, Arrays, Column
+
+NEAREST = 32
+LANES = 64
+RATE = 0.03
+SCALE_RATE = 0.01
+HORIZON = 500.0
+PULL = 0.0003
+DOUBT = 0.02
+LIMIT = 7.0
+FEW = 4
+DAMPING = 0.01
+
+
+class Window(NamedTuple):
+    """A ring of the last examples, and the metric."""
+
+    scores: NDArray[np.float32]
+    """Columns × examples."""
+    labels: NDArray[np.int32]
+    learned: NDArray[np.int64]
+    relevance: NDArray[np.float64]
+    """The logarithm of the weight of age, and then of each column."""
+    squares: NDArray[np.float64]
+    """The fading mean square of each relevance's gradient."""
+
+
+class Search(NamedTuple):
+    ages: NDArray[np.float32]
+    """The term of a distance for each age, twice over and oldest first, so that any turn of the ring is a slice."""
+    weights: NDArray[np.float32]
+    distances: NDArray[np.float32]
+    minima: NDArray[np.float32]
+    nearest: NDArray[np.int64]
+    closeness: NDArray[np.float64]
+
+
+class Neighbours:
+    """Votes of the nearest of the last `length` examples. If `timed`, age is one more term of the distance."""
+
+    floors = (0.01, 0.1, 0.02)
+
+    def __init__(self, length: int, timed: bool) -> None:
+        self._timed = timed
+        self._window = Window(
+            np.zeros((0, length), np.float32), np.zeros(length, np.int32), np.zeros(1, np.int64), *np.zeros((2, 1))
+        )
+
+    def grow(self, columns: list[Column], classes: int) -> None:
+        scores, labels, learned, relevance, squares = self._window
+        width, length = len(columns), window_length(len(labels), len(columns))
+        self._window = Window(
+            widen(shorten_ring(scores, learned[0], length), width, length),
+            shorten_ring(labels, learned[0], length),
+            learned,
+            widen(relevance, 1 + width),
+            widen(squares, 1 + width),
+        )
+        ages = np.log(np.arange(length, 0, -1), dtype=np.float32) * self._timed
+        self._search = Search(
+            ages=np.tile(ages, 2),
+            weights=np.zeros(1 + width, np.float32),
+            distances=np.zeros(length, np.float32),
+            minima=np.zeros(LANES, np.float32),
+            nearest=np.zeros(NEAREST + 1, np.int64),
+            closeness=np.zeros(NEAREST),
+        )
+
+    def vote(self, rows: NDArray[np.float64], inputs: Inputs, votes: Votes) -> None:
+        _run(self._window, self._search, inputs, votes)
+
+    def state(self) -> Arrays:
+        return self._window._asdict()
+
+
+@lean_kernel
+def _run(window: Window, search: Search, inputs: Inputs, votes: Votes) -> None:
+    length, found = len(window.labels), 0
+    for step in range(len(inputs.labels)):
+        scores, label = inputs.scores[step], inputs.labels[step]
+        if not inputs.repeats[step]:
+            _measure(window, search, scores)
+            found = _select(search, window.learned[0])
+            for rank in range(found):
+                search.closeness[rank] = -search.distances[search.nearest[rank]]
+            softmax(search.closeness[:found])
+        if label == PREDICT:
+            for rank in range(found):
+                theirs = window.labels[search.nearest[rank]]
+                votes[0, step, theirs] += search.closeness[rank]
+                votes[1, step, theirs] += 0.5 ** (rank + 1)
+                votes[2, step, theirs] += 1 / found
+            continue
+        _adjust_metric(window, search, scores, label, found)
+        place = window.learned[0] % length
+        for column in range(len(scores)):
+            window.scores[column, place] = scores[column]
+        window.labels[place] = label
+        window.learned[0] += 1
+
+
+@lean_kernel
+def _measure(window: Window, search: Search, scores: NDArray[np.float32]) -> None:
+    length, distances = len(window.labels), search.distances
+    held = min(window.learned[0], length)
+    for term in range(len(search.weights)):
+        search.weights[term] = np.exp(window.relevance[term]) * (min(4 / len(scores), 1.0) if term else 0.5)
+    ages, weight = search.ages[length - window.learned[0] % length :], search.weights[0]
+    for place in range(held):
+        distances[place] = weight * ages[place]
+    for column in range(len(scores)):
+        value, stored, weight = scores[column], window.scores[column], search.weights[1 + column]
+        for place in range(held):
+            gap = stored[place] - value
+            distances[place] += weight * gap * gap
+
+
+@lean_kernel
+def _select(search: Search, learned: int) -> int:
+    """Rank the nearest examples, the newer first on a tie, and return how many there are."""
+    distances, minima, nearest = search.distances, search.minima, search.nearest
+    length = len(distances)
+    held = min(learned, length)
+
+    # The n-th smallest of the lanes' minima bounds the n-th distance, which leaves few to be sorted.
+    for lane in range(len(minima)):
+        minima[lane] = np.inf
+    for start in range(0, held - LANES + 1, LANES):
+        block = distances[start:]
+        for lane in range(len(minima)):
+            minima[lane] = block[lane] if block[lane] < minima[lane] else minima[lane]
+    bound = np.float32(np.inf)
+    for minimum in minima:
+        within = 0
+        for lane in range(len(minima)):
+            within += minima[lane] <= minimum
+        bound = minimum if within >= NEAREST and minimum < bound else bound
+
+    found = 0
+    for age in range(held):
+        place = (learned - 1 - age) & (length - 1)
+        distance = distances[np.uint64(place)]
+        if distance > bound:
+            continue
+        rank = found
+        while rank > 0 and distances[nearest[rank - 1]] > distance:
+            nearest[rank] = nearest[rank - 1]
+            rank -= 1
+        nearest[rank] = place
+        found = min(found + 1, NEAREST)
+    return found
+
+
+@lean_kernel
+def _adjust_metric(window: Window, search: Search, scores: NDArray[np.float32], label: int, found: int) -> None:
+    """One step down the gradient of −log(the closeness of the neighbours that share the label)."""
+    nearest, pulls, length = search.nearest, search.closeness, len(window.labels)
+    right = 0.0
+    for rank in range(found):
+        right += pulls[rank] * (window.labels[nearest[rank]] == label)
+    for rank in range(found):
+        pulls[rank] *= ((window.labels[nearest[rank]] == label) - right) / (right + DOUBT)
+    ages = search.ages[length - window.learned[0] % length :]
+    fading = 1 / min(window.learned[0] + 1, HORIZON)
+    for term in range(len(search.weights)):
+        gradient = 0.0
+        for rank in range(found):
+            if term:
+                gap = window.scores[term - 1, nearest[rank]] - scores[term - 1]
+                gradient += pulls[rank] * (gap * gap)
+            else:
+                gradient += pulls[rank] * ages[nearest[rank]]
+        gradient *= search.weights[term]
+        window.squares[term] += fading * (gradient * gradient - window.squares[term])
+        relevance = window.relevance[term] * (1 - PULL) - RATE * gradient / (np.sqrt(window.squares[term]) + DAMPING)
+        window.relevance[term] = min(max(relevance, -LIMIT), LIMIT)
