@@ -29,3 +29,7 @@ class TableConfig(Config):
     """The column with the time at which each label became known."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed only where numbers such as 1,234 can be read both ways."""
+    delimiter: str | None = Field(None, min_length=1, max_length=4)
+    """What separates the cells of a CSV file. Unset, it is detected."""
+    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    """The encoding of a CSV file."""

@@ -1,0 +1,145 @@
+"""What a replay remembers of its course: scores by window, flags, episodes and the join's delays."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+from msgspec import Struct
+
+from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.output import Output, Scored
+from driftwake.records import DriftEvent
+from driftwake.replay.evaluation import Evaluation, Tally
+
+MAX_WINDOWS = 200
+MAX_EPISODES = 100
+_STEPS_PER_DOUBLING = 64
+
+
+class Window(Struct):
+    """A run of labelled examples, in the order in which they were scored."""
+
+    start: int
+    """How many were scored before it."""
+    first_timestamp: int
+    last_timestamp: int
+    scores: Evaluation
+    flags: dict[str, int]
+
+
+class Episode(Struct):
+    start: int
+    """How many examples had been scored when it was raised."""
+    end: int | None
+    """None if it had not ended by the end of the stream."""
+    event: DriftEvent
+    """Its latest event."""
+
+
+class Delays(Struct):
+    """From feature to label, in milliseconds. The median and the 95th percentile are good to about 1%."""
+
+    median: int
+    p95: int
+    longest: int
+
+
+class History:
+    def __init__(self, config: TaskConfig, expected: int) -> None:
+        """`expected` is the most examples that can be scored; it fixes the size of a window."""
+        sizes = (digit * 10**power for power in count(2) for digit in (1, 2, 5))
+        self.window_size = next(size for size in sizes if size * MAX_WINDOWS >= expected)
+        self.windows: list[Window] = []
+        self.total = Tally()
+        self.rejections: Counter[str] = Counter()
+        self.rejection_examples: dict[str, str] = {}
+        self.notices: dict[str, str] = {}
+        """The first message of each code."""
+        self._episodes: dict[tuple[int, int], Episode] = {}
+        self._positive_class = config.decision.positive_class
+        self._held_for = config.join.label_timeout if config.join.holds else None
+        self._open = Tally()
+        self._span = (0, 0)
+        self._flags: Counter[tuple[int, str]] = Counter()
+        self._delays: Counter[int] = Counter()
+        self._longest_delay = 0
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """The largest episodes, in order of their start."""
+        return sorted(self._episodes.values(), key=lambda episode: episode.start)
+
+    def add(self, outputs: Sequence[Output]) -> None:
+        """Take what the partitions made of one stretch of the stream."""
+        scored = [one for output in outputs for one in output.scored]
+        delays = np.array([one.delay for one in scored if one.delay is not None], np.int64).clip(0)
+        times = np.array([one.timestamp for one in scored], np.int64)
+        times += delays if self._held_for is None else self._held_for
+        if len(outputs) > 1:
+            order = times.argsort(kind="stable")
+            scored, times = [scored[index] for index in order.tolist()], times[order]
+
+        before = self.total.size + self._open.size
+        last = max(before + len(scored) - 1, 0)
+        for output in outputs:
+            places = (before + times.searchsorted([flag.timestamp for _, flag in output.flags])).clip(max=last)
+            levels = [flag.level for _, flag in output.flags]
+            self._flags.update(zip((places // self.window_size).tolist(), levels, strict=True))
+            for event in output.events:
+                self._add_event(event, min(before + int(times.searchsorted(event.timestamp)), last))
+            for rejection in output.rejections:
+                self.rejections[rejection.reason] += 1
+                self.rejection_examples.setdefault(rejection.reason, rejection.detail)
+            for notice in output.notices:
+                self.notices.setdefault(notice.code, notice.message)
+
+        if len(delays):
+            steps, counts = np.unique(np.rint(np.log2(delays + 1) * _STEPS_PER_DOUBLING), return_counts=True)
+            self._delays.update(dict(zip(steps.astype(int).tolist(), counts.tolist(), strict=True)))
+            self._longest_delay = max(self._longest_delay, int(delays.max()))
+        self._add_scored(scored, times.tolist())
+
+    def finish(self) -> None:
+        if self._open.size:
+            self._close_window()
+        for (number, level), flags in self._flags.items():
+            self.windows[number].flags[level] = flags
+
+    def delays(self) -> Delays | None:
+        if not self._delays:
+            return None
+        steps = sorted(self._delays)
+        reached = np.cumsum([self._delays[step] for step in steps])
+        median, p95 = (
+            min(round(2 ** (steps[reached.searchsorted(share * reached[-1])] / _STEPS_PER_DOUBLING)) - 1, self._longest_delay)
+            for share in (0.5, 0.95)
+        )
+        return Delays(median, p95, self._longest_delay)
+
+    def _add_scored(self, scored: list[Scored], times: list[int]) -> None:
+        start = 0
+        while start < len(scored):
+            stop = min(start + self.window_size - self._open.size, len(scored))
+            self._span = (self._span[0] if self._open.size else times[start], times[stop - 1])
+            self._open.add(scored[start:stop])
+            if self._open.size == self.window_size:
+                self._close_window()
+            start = stop
+
+    def _close_window(self) -> None:
+        scores = self._open.evaluate(self._positive_class)
+        self.windows.append(Window(self.total.size, *self._span, scores, {"below_alpha": 0, "confirmed": 0}))
+        self.total.absorb(self._open)
+        self._open = Tally()
+
+    def _add_event(self, event: DriftEvent, place: int) -> None:
+        key = (event.partition, event.episode)
+        if event.kind == "started":
+            self._episodes[key] = Episode(place, None, event)
+        elif key in self._episodes:
+            self._episodes[key] = Episode(self._episodes[key].start, place, event)
+        if len(self._episodes) > MAX_EPISODES:
+            # One that has not ended may yet grow.
+            sizes = {key: (one.end is None, one.event.count) for key, one in self._episodes.items()}
+            del self._episodes[min(sizes, key=sizes.__getitem__)]
