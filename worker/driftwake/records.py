@@ -107,6 +107,8 @@ class RegionFeature(Struct):
     """One feature that sets a flagged region apart, in the user's own name and units."""
 
     name: str
+    label: str
+    """The class whose region it describes."""
     separation: float
     """From 0 to 1: how well this feature alone tells flagged instances from the rest."""
     category: str | None = None

@@ -168,8 +168,9 @@ def _describe(detail: ErrorDetails, sources: Mapping[str, str]) -> str:
     setting = SETTINGS[str(detail["loc"][0])]
     if detail["type"] == "missing":
         return f"{setting.name} is not set: give {setting.flag}, {setting.variable} or the key in a --config file"
-    quiet = setting.secret or setting.kind == "name=value"
-    value = "" if quiet or repr(detail["input"]) in message else f" {str(detail['input'])!r}"
+    # Our own validators quote the value where that is safe; one of them refuses an address for the password in it.
+    quiet = setting.secret or setting.kind == "name=value" or detail["type"] == "value_error"
+    value = "" if quiet else f" {str(detail['input'])!r}"
     return f"bad value{value} for {sources.get(setting.name, setting.name)}: {message}"
 
 

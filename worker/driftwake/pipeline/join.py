@@ -91,6 +91,8 @@ class Join:
         state, counts, joined, id = self.state, self._counts, self._joined, feature.id
         state.offsets[0] = feature.offset + 1
         counts.features += 1
+        if self._clock.leap:
+            self._clock.doubt(feature.timestamp)
         since = self._observe(feature.timestamp)
         example = WaitingFeature(
             id,
@@ -274,14 +276,14 @@ class Join:
         if example.label is not None:
             self.state.held_labels -= 1
             counts.learned += 1
-            self._learn(example, example.label, "learned", clock.now)
+            self._learn(example, example.label, "learned", clock.timestamp)
         elif not timed_out:
             counts.evicted += 1
             self._joined.left.append((example, "evicted"))
         elif default is not None and self._admit_class(default):
             counts.defaulted += 1
             example.label = default
-            self._learn(example, default, "defaulted", clock.now)
+            self._learn(example, default, "defaulted", clock.timestamp)
             self._remember(example.id, defaulted=True)
         else:
             counts.expired += 1

@@ -61,7 +61,7 @@ class Head(Struct):
         return unpack(body, Head, RESET)
 
     def status(self, waiting_features: int, early_labels: int) -> TaskStatus:
-        now = self.join.clock.now
+        now = self.join.clock.timestamp
         return TaskStatus(
             partition=self.partition,
             format_version=FORMAT_VERSION,

@@ -1,0 +1,130 @@
+import random
+
+import pytest
+
+from driftwake.errors import StateError
+from driftwake.learning.config import LearnerConfig
+from driftwake.learning.model import Model
+from driftwake.pipeline import checkpoint
+from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.output import Output
+from driftwake.pipeline.stored import describe, drop_model
+from driftwake.pipeline.task import Task
+from driftwake.records import Feature, Side
+from tests.pipeline.streams import config, drain, drifting, feature, label, numbered, published, store
+
+
+def committed(records, task_config=None, every=100):
+    task, entries = Task(task_config or config(), 0, 1), {}
+    for start in range(0, len(records), every):
+        task.offer_ordered(records[start : start + every])
+        drain(task)
+        store(entries, task.changes())
+    return task, entries
+
+
+@pytest.mark.parametrize("learner", ["diwe", "diwe-paper", "dela", "blend"])
+def test_a_task_restored_after_every_commit_gives_the_unbroken_output(learner, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_JOURNAL_EXAMPLES", 500)
+    records, task_config = drifting(1600, delay=70), config(learner, outcomes=True)
+    whole = Task(task_config, 0, 1)
+    whole.offer_ordered(records)
+    task, entries, output = Task(task_config, 0, 1), {}, Output()
+    for start in range(0, len(records), 333):
+        task.offer_ordered(records[start : start + 333])
+        drain(task, into=output)
+        task = Task.restore(task_config, 0, 1, dict(store(entries, task.changes())))
+    assert published(output) == published(drain(whole))
+    assert output.flags
+
+
+def test_a_commit_writes_only_what_changed():
+    task, entries = committed(numbered([feature(row, row) for row in range(500)]))
+    assert task.changes() == []
+    task.offer_ordered([label(7, 600), Feature("brief", {}, None, 500, 601), label("brief", 602)])
+    drain(task)
+    changes = dict(task.changes())
+    assert sorted(key.split(b"/")[0] for key in changes) == [b"feature", b"head", b"model"]
+    assert [key in entries for key, value in changes.items() if value is None] == [True]
+
+
+def test_a_snapshot_removes_the_journal():
+    task, entries = committed(drifting(500))
+    assert sum(key.startswith(b"model") for key in entries) == 10
+    store(entries, task.changes(snapshot=True))
+    assert len(entries) == 2
+    assert describe(entries) == task.status()
+
+
+def test_a_large_record_is_stored_in_parts_and_removed_whole():
+    features = {f"text {index}": "x" * 5000 for index in range(300)}
+    _, entries = committed([Feature("big", features, None, 0, 0)])
+    assert max(map(len, entries.values())) < 1_000_000
+    task = Task.restore(config(outcomes=True), 0, 1, dict(entries))
+    task.offer_ordered([label("big", 1)])
+    assert drain(task).outcomes[0][1].features == features
+    assert not any(key.startswith(b"feature") for key in store(entries, task.changes()))
+
+
+def test_offsets_pass_trailing_markers_only_when_nothing_is_buffered():
+    task = Task(config(), 0, 1)
+    assert (task.offsets, task.changes()) == ((None, None), [])
+    task.offer(Side.FEATURES, [feature(0, 0), feature(0, 0)])
+    task.set_caught_up(Side.FEATURES, True, 5)
+    assert (drain(task).work, task.offsets) == (0, (None, None))
+    task.set_caught_up(Side.LABELS, True, 0)
+    assert (len(drain(task).predictions), task.offsets) == (1, (5, 0))
+
+
+def test_any_lost_or_altered_record_is_refused():
+    _, entries = committed(drifting(150, delay=30)[:250])
+    generator = random.Random(0)
+    for key, value in entries.items():
+        place = generator.randrange(len(value))
+        flipped = value[:place] + bytes([value[place] ^ 1 << generator.randrange(8)]) + value[place + 1 :]
+        without = {other: entries[other] for other in entries if other != key}
+        for damaged in without, *({**without, key: bad} for bad in (flipped, value[:place], generator.randbytes(50))):
+            with pytest.raises(StateError, match="driftwake reset"):
+                Task.restore(config(), 0, 1, dict(damaged))
+
+
+def test_state_of_another_shape_is_refused_with_the_cause():
+    _, entries = committed(drifting(50))
+    with pytest.raises(StateError, match="partition 0 of 1, and this is partition 0 of 2"):
+        Task.restore(config(), 0, 2, dict(entries))
+    with pytest.raises(StateError, match=r"learner = diwe \(now dela\).*--model-only"):
+        Task.restore(config("dela"), 0, 1, dict(entries))
+    with pytest.raises(StateError, match=r"neighbours = 5 \(now 3\)"):
+        Task.restore(TaskConfig(LearnerConfig(learner="diwe", neighbours=3)), 0, 1, dict(entries))
+    entries[b"head"] = entries[b"head"][:10] + b"\x63" + entries[b"head"][11:]
+    with pytest.raises(StateError, match="has format 99"):
+        Task.restore(config(), 0, 1, entries)
+
+
+def test_the_join_may_be_set_anew_and_held_labels_are_still_learned():
+    _, entries = committed(drifting(100), config(learn_at="timeout"))
+    task = Task.restore(config(max_pending=10), 0, 1, entries)
+    task.offer_ordered([Feature("one more", {}, None, 100, 200)])
+    drain(task)
+    assert (task.status().model_version, task.status().waiting_features) == (91, 10)
+
+
+def test_dropping_the_model_keeps_the_waiting_records_for_another_learner():
+    records = drifting(200, delay=50)
+    before, entries = committed(records[:250], config("blend"))
+    store(entries, drop_model(entries))
+    task = Task.restore(config("dela", outcomes=True), 0, 1, entries)
+    assert (task.offsets, task.status().waiting_features, task.status().model_version) == (before.offsets, 50, 0)
+    task.offer_ordered(records[250:])
+    output = drain(task)
+    assert [outcome.id for _, outcome in output.outcomes] == [str(row) for row in range(100, 200)]
+    assert task.status().model_version == 100
+
+
+def test_a_warm_start_is_stored_and_not_repeated():
+    model = Model(config().learner, config().flags)
+    model.warm_start([({"x": float(x)}, "up" if x > 0 else "down") for x in range(-20, 20)])
+    task = Task(config(), 0, 1, start=model.snapshot())
+    task.offer_ordered([feature(0, 0, x=9.0), label(0, 1, "up")])
+    assert drain(task).predictions[0][1].label == "up"
+    assert Task.restore(config(), 0, 1, store({}, task.changes()), start=model.snapshot()).status().model_version == 41

@@ -1,0 +1,145 @@
+"""The worker's tasks with no broker, no threads and no wall clock."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from driftwake.config import parse_duration
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.decoding import Decoder
+from driftwake.pipeline.output import Notice
+from driftwake.pipeline.routing import partition_of
+from driftwake.pipeline.status import TaskStatus
+from driftwake.pipeline.task import Task
+from driftwake.records import DriftEvent, DriftFlag, Features, Headers, Outcome, Prediction, Rejection, Side, as_text
+from driftwake.settings import Settings
+
+_SIDES = {"features": Side.FEATURES, "labels": Side.LABELS}
+
+
+class Driver:
+    """Takes records in the order in which they are sent, and has their outputs ready when the call returns.
+
+    `config` is a TOML file and `settings` are named as its keys. `DRIFTWAKE_*` variables are not read.
+
+    >>> driver = Driver(default_label="ok", label_timeout="30d", outcomes=True)
+    >>> driver.send_feature("order-1", {"amount": 900, "shop": "A"})
+    >>> driver.send_feature("order-2", {"amount": 12, "shop": "B"})
+    >>> driver.send_label("order-1", "fraud")
+    >>> driver.advance_time("31d")
+    >>> [(outcome.id, outcome.status, outcome.label) for outcome in driver.outcomes]
+    [('order-1', 'learned', 'fraud'), ('order-2', 'defaulted', 'ok')]
+    """
+
+    def __init__(self, *, partitions: int = 1, config: str | Path | None = None, **settings: object) -> None:
+        if partitions < 1:
+            raise ValueError(f"partitions must be 1 or more, not {partitions}")
+        given = Settings.given(settings, None if config is None else Path(config))
+        self._config = given.task()
+        self._formats = given.load(FormatConfig)
+        self._start = starting_model(given)
+        self._tasks = [Task(self._config, number, partitions, start=self._start) for number in range(partitions)]
+        self._stored: list[dict[bytes, bytes]] = [{} for _ in self._tasks]
+        self._offsets = [[0, 0] for _ in self._tasks]
+        self.now = 0
+        """Milliseconds: the latest timestamp sent or advanced to. A record that is given no timestamp gets this."""
+        self.predictions: list[Prediction] = []
+        self.flags: list[DriftFlag] = []
+        self.events: list[DriftEvent] = []
+        self.outcomes: list[Outcome] = []
+        self.dead_letters: list[Rejection] = []
+        self.notices: list[Notice] = []
+        """The warnings that a worker would log."""
+
+    def send_feature(
+        self, id: str | int, features: Features, *, key: str | bytes | None = None, timestamp: int | None = None
+    ) -> None:
+        """Send a feature record in Driftwake's own shape. The key, which picks the partition, defaults to the id."""
+        value = msgspec.json.encode({"id": id, "features": features})
+        self._send(self._own_shape, Side.FEATURES, as_text(id) if key is None else key, value, None, timestamp)
+
+    def send_label(
+        self, id: str | int, label: str | int | bool, *, key: str | bytes | None = None, timestamp: int | None = None
+    ) -> None:
+        """Send a label in Driftwake's own shape, with the key of its feature."""
+        value = msgspec.json.encode({"id": id, "label": label})
+        self._send(self._own_shape, Side.LABELS, as_text(id) if key is None else key, value, None, timestamp)
+
+    def send(
+        self,
+        topic: Literal["features", "labels"],
+        value: bytes | None,
+        *,
+        key: str | bytes | None = None,
+        headers: Headers | None = None,
+        timestamp: int | None = None,
+    ) -> None:
+        """Send the bytes that your producer writes, to be read by the settings of format and mapping.
+
+        A record with no key goes to partition 0.
+        """
+        if topic not in _SIDES:
+            raise ValueError(f"topic must be 'features' or 'labels', not {topic!r}")
+        self._send(self._users_shape, _SIDES[topic], key, value, headers, timestamp)
+
+    def advance_time(self, duration: str | int) -> None:
+        """Let `duration` pass, such as `"30d"`, as if later records had come to every partition."""
+        self.now += parse_duration(duration)
+        for task in self._tasks:
+            task.advance_time(self.now)
+            self._drain(task)
+
+    def restart(self) -> None:
+        """Throw away what is in memory and go on from stored state, as a worker does after a crash."""
+        for number, (task, stored) in enumerate(zip(self._tasks, self._stored, strict=True)):
+            for key, value in task.changes():
+                if value is None:
+                    stored.pop(key, None)
+                else:
+                    stored[key] = value
+            if stored:
+                partitions = len(self._tasks)
+                self._tasks[number] = Task.restore(self._config, number, partitions, dict(stored), start=self._start)
+
+    def status(self, partition: int = 0) -> TaskStatus:
+        """A partition's counts and scores, with the fields of `driftwake inspect --json`."""
+        return self._tasks[partition].status()
+
+    @cached_property
+    def _users_shape(self) -> Decoder:
+        return Decoder(self._formats)
+
+    @cached_property
+    def _own_shape(self) -> Decoder:
+        selection = self._formats.model_dump(include={"include", "exclude", "categorical"})
+        return Decoder(FormatConfig(format="json", **selection))
+
+    def _send(
+        self,
+        decoder: Decoder,
+        side: Side,
+        key: str | bytes | None,
+        value: bytes | None,
+        headers: Headers | None,
+        timestamp: int | None,
+    ) -> None:
+        key = key.encode() if isinstance(key, str) else key
+        partition = 0 if key is None else partition_of(key, len(self._tasks))
+        offsets, task = self._offsets[partition], self._tasks[partition]
+        record = decoder.decode(side, key, value, headers, offsets[side], self.now if timestamp is None else timestamp)
+        offsets[side] += 1
+        self.now = max(self.now, getattr(record, "timestamp", self.now))
+        task.offer_ordered([record])
+        self._drain(task)
+
+    def _drain(self, task: Task) -> None:
+        while not task.idle:
+            output = task.process()
+            self.predictions += [prediction for _, prediction in output.predictions]
+            self.flags += [flag for _, flag in output.flags]
+            self.events += output.events
+            self.outcomes += [outcome for _, outcome in output.outcomes]
+            self.dead_letters += output.rejections
+            self.notices += output.notices
