@@ -21,7 +21,7 @@ _SHAPING = {"diwe": _DIWE, "diwe-paper": _DIWE, "dela": _DELA, "blend": ("seed",
 class LearnerConfig(Config):
     """The learner and its parameters. Changing one that the chosen learner uses needs a reset of the model."""
 
-    learner: LearnerName = "diwe"
+    learner: LearnerName = "blend"
     """The learning algorithm."""
     seed: int = Field(1, ge=0, lt=2**32)
     """Seeds the random choices of dela and blend."""

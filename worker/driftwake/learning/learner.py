@@ -56,3 +56,11 @@ class Learner(Protocol):
 
     def load(self, state: Arrays) -> None:
         """Take up a stored state. Called after one `grow` to the columns and classes that it was stored with."""
+
+
+def load_in_place(arrays: Arrays, state: Arrays) -> None:
+    """Copy a stored state into the arrays of a learner that has grown to its size."""
+    for name, array in arrays.items():
+        if state[name].shape != array.shape:
+            raise ValueError(f"the array {name} has the wrong size")
+        array[...] = state[name]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.blend.trees import BINS, LEAF, NODES, TALLIES, Bench, Trees, Window, fit, new_bench, tally
-from driftwake.learning.blend.voter import Votes, shorten_ring, widen, window_length
+from driftwake.learning.blend.voter import Voter, Votes, shorten_ring, widen, window_length
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.experts import new_random
 from driftwake.learning.dela.inputs import Inputs
@@ -35,8 +35,10 @@ class Upkeep(NamedTuple):
     rebin_at: NDArray[np.int64]
 
 
-class Forest:
-    floors = (0.005, 0.005, 0.05)
+class Forest(Voter):
+    """Two votes: the leaves' counts, with trees weighted by their recent loss, and the leaves' last labels."""
+
+    floors = (0.005, 0.05)
 
     def __init__(self, seed: int) -> None:
         self._window = Window(
@@ -143,7 +145,7 @@ def _poll(trees: Trees, losses: NDArray[np.float64], leaves: NDArray[np.int64], 
     least = 1.0
     for loss in losses:
         least = min(least, loss)
-    a = b = c = 1e-9
+    total = 1e-9
     for tree in range(TREES):
         counts, size = trees.counts[tree, leaves[tree]], SHRINK
         for count in counts:
@@ -152,14 +154,11 @@ def _poll(trees: Trees, losses: NDArray[np.float64], leaves: NDArray[np.int64], 
         for place in range(TALLIES):
             label, share = trees.classes[tree, leaves[tree], place], counts[place] / size
             votes[0, step, label] += weight * share
-            votes[1, step, label] += share
-            a += weight * share
-            b += share
+            total += weight * share
         if trees.lasts[tree, leaves[tree]] >= 0:
-            votes[2, step, trees.lasts[tree, leaves[tree]]] += 1 / TREES
+            votes[1, step, trees.lasts[tree, leaves[tree]]] += 1 / TREES
     for label in range(votes.shape[2]):
-        votes[0, step, label] /= a
-        votes[1, step, label] /= b
+        votes[0, step, label] /= total
 
 
 @lean_kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.blend.voter import Votes, add_outer, multiply, softmax, widen
+from driftwake.learning.blend.voter import Voter, Votes, add_outer, multiply, softmax, widen
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.inputs import Inputs
 from driftwake.learning.learner import PREDICT, Arrays, Column
@@ -32,7 +32,7 @@ class Regression(NamedTuple):
     """Terms × terms, shared by all classes."""
 
 
-class Fourier:
+class Fourier(Voter):
     floors = (0.001,)
 
     def __init__(self, seed: int) -> None:

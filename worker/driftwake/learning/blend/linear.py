@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.blend.voter import Votes, softmax, widen
+from driftwake.learning.blend.voter import Voter, Votes, softmax, widen
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.inputs import Inputs
 from driftwake.learning.learner import PREDICT, Arrays, Column
@@ -17,7 +17,7 @@ DAMPING = 1.0
 
 
 class Weights(NamedTuple):
-    """The last column is the constant."""
+    """The first column is the constant."""
 
     weights: NDArray[np.float64]
     """Rates × columns × classes."""
@@ -25,7 +25,7 @@ class Weights(NamedTuple):
     """Rates × columns: AdaGrad's fading sum of squared gradients."""
 
 
-class Linear:
+class Linear(Voter):
     """Softmax regression by AdaGrad, at two rates."""
 
     floors = (0.002, 0.002)

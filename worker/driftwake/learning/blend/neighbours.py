@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.blend.voter import Votes, shorten_ring, softmax, widen, window_length
+from driftwake.learning.blend.voter import Voter, Votes, shorten_ring, softmax, widen, window_length
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.inputs import Inputs
 from driftwake.learning.learner import PREDICT, Arrays, Column
@@ -13,12 +13,10 @@ from driftwake.learning.learner import PREDICT, Arrays, Column
 NEAREST = 32
 LANES = 64
 RATE = 0.03
-SCALE_RATE = 0.01
 HORIZON = 500.0
 PULL = 0.0003
 DOUBT = 0.02
 LIMIT = 7.0
-FEW = 4
 DAMPING = 0.01
 
 
@@ -45,7 +43,7 @@ class Search(NamedTuple):
     closeness: NDArray[np.float64]
 
 
-class Neighbours:
+class Neighbours(Voter):
     """Votes of the nearest of the last `length` examples. If `timed`, age is one more term of the distance."""
 
     floors = (0.01, 0.1, 0.02)

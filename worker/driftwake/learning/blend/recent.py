@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.blend.voter import Votes, widen
+from driftwake.learning.blend.voter import Voter, Votes, widen
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.inputs import Inputs
 from driftwake.learning.learner import PREDICT, Arrays, Column
@@ -11,7 +11,7 @@ from driftwake.learning.learner import PREDICT, Arrays, Column
 HORIZONS = (1.0, 10.0, 2000.0)
 
 
-class RecentLabels:
+class RecentLabels(Voter):
     """The last label, and the shares of the classes over a short and a long past."""
 
     floors = (0.3, 0.05, 0.001)

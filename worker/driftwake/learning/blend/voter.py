@@ -1,13 +1,14 @@
 """What the blend asks of a voter, and what the voters share."""
 
-from typing import Any, Protocol, TypeAlias
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.inputs import Inputs
-from driftwake.learning.learner import Arrays, Column
+from driftwake.learning.learner import Arrays, Column, load_in_place
 
 Votes: TypeAlias = NDArray[np.float64]
 """Votes × steps × classes. A vote is a share for each class; all zeros abstains."""
@@ -16,17 +17,23 @@ WINDOW_CELLS = 1 << 20
 """The most values in a window of examples, so a wide stream gets a shorter one."""
 
 
-class Voter(Protocol):
+class Voter(ABC):
     floors: tuple[float, ...]
     """For each of its votes, what is added to a share before its logarithm is taken."""
 
+    @abstractmethod
     def grow(self, columns: list[Column], classes: int) -> None: ...
 
+    @abstractmethod
     def vote(self, rows: NDArray[np.float64], inputs: Inputs, votes: Votes) -> None:
         """Take the steps in order, and fill the votes, given zeroed, of at least the predictions."""
 
+    @abstractmethod
     def state(self) -> Arrays:
-        """The very arrays that it works on: the blend also loads a state into them."""
+        """The very arrays that it works on, unless it has a `load` of its own."""
+
+    def load(self, state: Arrays) -> None:
+        load_in_place(self.state(), state)
 
 
 def widen(array: NDArray[Any], *shape: int, fill: float = 0) -> NDArray[Any]:

@@ -9,7 +9,7 @@ from driftwake.learning.config import LearnerConfig
 from driftwake.learning.dela.ensemble import FREE, Pool, Rules, run
 from driftwake.learning.dela.experts import NO_CLASS, Expert, Query, Supports, new_random
 from driftwake.learning.dela.inputs import Inputs, standard_inputs
-from driftwake.learning.learner import Arrays, Batch, Column
+from driftwake.learning.learner import Arrays, Batch, Column, load_in_place
 from driftwake.learning.scaling import grow_scales, new_scales
 
 
@@ -66,10 +66,9 @@ class Dela:
         )
 
     def apply(self, batch: Batch) -> None:
-        self.vote(standard_inputs(self._scales, batch.rows, batch.labels), batch.probabilities)
+        self.apply_standardised(standard_inputs(self._scales, batch.rows, batch.labels), batch.probabilities)
 
-    def vote(self, inputs: Inputs, shares: NDArray[np.float64]) -> None:
-        """`apply`, for steps that are standardised already."""
+    def apply_standardised(self, inputs: Inputs, shares: NDArray[np.float64]) -> None:
         run(self.pool, self.supports, self._rules, self._query, self._choices, inputs, shares)
 
     def state(self) -> Arrays:
@@ -77,8 +76,5 @@ class Dela:
         return {"scales": self._scales, **self.pool._asdict(), **self.supports._asdict(), "inverses": inverses}
 
     def load(self, state: Arrays) -> None:
-        self._scales[...] = state["scales"]
-        for name, array in (self.pool._asdict() | self.supports._asdict()).items():
-            if name != "inverses":
-                array[...] = state[name]
+        load_in_place({name: array for name, array in self.state().items() if name != "inverses"}, state)
         self.supports.inverses[self.pool.kinds == Expert.PROJECTRON] = state["inverses"]
