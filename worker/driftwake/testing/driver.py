@@ -10,7 +10,7 @@ from driftwake.config import parse_duration
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.decoding import Decoder
 from driftwake.pipeline.output import Notice
-from driftwake.pipeline.routing import partition_of
+from driftwake.pipeline.routing import partition_for
 from driftwake.pipeline.status import TaskStatus
 from driftwake.pipeline.task import Task
 from driftwake.records import DriftEvent, DriftFlag, Features, Headers, Outcome, Prediction, Rejection, Side, as_text
@@ -126,7 +126,7 @@ class Driver:
         timestamp: int | None,
     ) -> None:
         key = key.encode() if isinstance(key, str) else key
-        partition = 0 if key is None else partition_of(key, len(self._tasks))
+        partition = 0 if key is None else partition_for(key, len(self._tasks))
         offsets, task = self._offsets[partition], self._tasks[partition]
         record = decoder.decode(side, key, value, headers, offsets[side], self.now if timestamp is None else timestamp)
         offsets[side] += 1

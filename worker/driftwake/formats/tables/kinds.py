@@ -165,7 +165,7 @@ def _numbers(cells: Cells, index: int, tally: _Tally, mark: str) -> Reading:
         raise UsageError(
             f"{cells.path}: column {name!r} is mostly numbers, but {odd_cells:,} of its {filled:,} values are not,"
             f" such as {text!r} in row {row}. Correct or empty those cells, read the column as categories with"
-            " --category, or leave it out with --exclude"
+            " --categorical, or leave it out with --exclude"
         )
 
     if tally.plain and mark == ".":

@@ -1,0 +1,35 @@
+"""What the inputs held at one moment, and whether the group has committed all of it."""
+
+from confluent_kafka import KafkaException, TopicPartition
+
+from driftwake.errors import DriftwakeError
+from driftwake.kafka.clients import Cluster, Mark, Place, Reader
+from driftwake.kafka.failures import raise_if_hopeless
+
+_PATIENCE_SECONDS = 30.0
+
+
+def all_offsets(cluster: Cluster, places: list[Place], mark: Mark) -> dict[Place, int]:
+    """`Cluster.offsets`, for a caller that cannot do without any of them."""
+    for _ in range(3):
+        if len(offsets := cluster.offsets(places, mark, _PATIENCE_SECONDS / 3)) == len(places):
+            return offsets
+    topic, partition = next(place for place in places if place not in offsets)
+    raise DriftwakeError(f"No broker answers for partition {partition} of {topic}. Check the brokers and the rights.")
+
+
+class Backlog:
+    def __init__(self, cluster: Cluster, inputs: tuple[str, str], partitions: int) -> None:
+        places = [(topic, partition) for topic in inputs for partition in range(partitions)]
+        starts, ends = all_offsets(cluster, places, "start"), all_offsets(cluster, places, "stable")
+        self.ends = {place: end for place, end in ends.items() if end > starts[place]}
+
+    def cleared(self, reader: Reader) -> bool:
+        if not self.ends:
+            return True
+        try:
+            committed = reader.committed([TopicPartition(*place) for place in self.ends], 1.0)
+        except KafkaException as failure:
+            raise_if_hopeless(failure.args[0])
+            return False
+        return all(one.offset >= self.ends[one.topic, one.partition] for one in committed)

@@ -1,0 +1,69 @@
+"""What a worker checks now and then, between transactions: its topics, its lag and its scores."""
+
+from collections.abc import Collection
+
+import structlog
+
+from driftwake.errors import DriftwakeError
+from driftwake.kafka.clients import Clients
+from driftwake.kafka.plan import Plan
+from driftwake.kafka.shift import Shift
+from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.entries import RESET
+from driftwake.records import Side
+
+log = structlog.get_logger()
+
+_EVERY_SECONDS = 2.0
+_LOG_EVERY_SECONDS = 60.0
+
+
+class Lookout:
+    def __init__(self, plan: Plan, clients: Clients, monitor: Monitor, partitions: int) -> None:
+        self._plan, self._clients, self._monitor, self._partitions = plan, clients, monitor, partitions
+        self._ids: dict[str, str] = {}
+        self._looked = float("-inf")
+        self._logged = clients.clock.monotonic()
+
+    @property
+    def due(self) -> bool:
+        return self._clients.clock.monotonic() >= self._looked + _EVERY_SECONDS
+
+    def inputs_replaced(self) -> bool:
+        """Whether an input was created anew. Raises for any other change to the topics that a task cannot outlive."""
+        topics, replaced = self._plan.topics, False
+        for name, info in self._clients.cluster.topics(list(self._plan.used_topics.values()), 1.0).items():
+            if info is None:
+                raise DriftwakeError(f"The topic {name} was deleted. Create it again, then start the worker.")
+            if name in topics.inputs and info.partitions != self._partitions:
+                raise DriftwakeError(
+                    f"{name} now has {info.partitions} partitions, not {self._partitions}, so keys no longer go where "
+                    f"their features wait and their model is. Give both inputs the same count; then {RESET}."
+                )
+            if self._ids.setdefault(name, info.id) != info.id:
+                if name == topics.topic("state"):
+                    raise DriftwakeError(f"The state topic {name} was created anew. Restore it from a copy, or {RESET}.")
+                self._ids[name] = info.id
+                replaced |= name in topics.inputs
+        self._looked = self._clients.clock.monotonic()
+        return replaced
+
+    def report(self, shifts: Collection[Shift], *, aloud: bool = False) -> None:
+        now = self._clients.clock.monotonic()
+        if aloud := aloud or now >= self._logged + _LOG_EVERY_SECONDS:
+            self._logged = now
+        ends = self._clients.cluster.offsets([feed.place for one in shifts for feed in one.feeds], "stable", 1.0)
+        for shift in shifts:
+            self._monitor.report(status := shift.task.status())
+            for side, feed, offset in zip(Side, shift.feeds, shift.task.offsets, strict=True):
+                if feed.place in ends:
+                    self._monitor.lag(shift.partition, side, ends[feed.place] - (offset or 0))
+            if aloud:
+                log.info(
+                    "progress",
+                    partition=shift.partition,
+                    predicted=status.counts.predicted,
+                    learned=status.model_version,
+                    waiting=status.waiting_features,
+                    recent_accuracy=status.scores.recent_accuracy,
+                )

@@ -1,0 +1,65 @@
+"""From settings to a worker that runs."""
+
+import re
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import structlog
+from filelock import FileLock, Timeout
+
+from driftwake.errors import DriftwakeError
+from driftwake.kafka.brokers import KafkaClients
+from driftwake.kafka.connection import ConnectionConfig, connect
+from driftwake.kafka.failures import DuplicateInstance
+from driftwake.kafka.plan import Plan
+from driftwake.kafka.topics import provide
+from driftwake.kafka.worker import Worker
+from driftwake.learning.model import compile_kernels
+from driftwake.ops.monitor import Monitor
+
+log = structlog.get_logger()
+
+
+def run_worker(
+    connection: ConnectionConfig, plan: Plan, monitor: Monitor, should_stop: Callable[[], bool], start: bytes | None
+) -> None:
+    group, admin = plan.topics.group, connect(connection)
+    partitions = provide(admin, plan)
+    compile_kernels(plan.task.learner, plan.task.flags)  # before joining: the group would not wait so long
+    with _instance_id(plan.worker.instance_id, group) as instance_id:
+        log.info("worker starting", name=group, instance_id=instance_id, learner=plan.task.learner.learner)
+        try:
+            Worker(plan, KafkaClients(connection, admin, group, instance_id), monitor, partitions, start).run(should_stop)
+        except DuplicateInstance:
+            raise DriftwakeError(
+                f"Another worker has taken the instance id {instance_id}. Give each worker its own --instance-id."
+            ) from None
+        log.info("worker stopped")
+
+
+@contextmanager
+def _instance_id(chosen: str | None, group: str) -> Iterator[str]:
+    """The host's name and the lowest free slot, so that a restarted worker takes its predecessor's place at once."""
+    if chosen is not None:
+        yield chosen
+        return
+    host = re.sub(r"[^A-Za-z0-9._-]", "-", socket.gethostname())[:80]
+    for slot in count():
+        lock = FileLock(Path(tempfile.gettempdir(), f"driftwake-{group}-{slot}.lock"), timeout=0, mode=0o644)
+        try:
+            lock.acquire()
+        except Timeout:
+            continue
+        except PermissionError:
+            if Path(lock.lock_file).exists():  # another user's
+                continue
+            raise
+        try:
+            yield f"{host}-{slot}"
+        finally:
+            lock.release()
+        return

@@ -1,0 +1,118 @@
+"""Finding and creating a deployment's topics, before the loop starts."""
+
+import time
+from collections.abc import Collection, Mapping
+
+import structlog
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from driftwake.errors import DriftwakeError, UsageError
+from driftwake.kafka.brokers import KafkaCluster
+from driftwake.kafka.plan import Plan
+
+log = structlog.get_logger()
+
+STATE_RETENTION_SECONDS = 3600
+STATE_SETTINGS = {
+    "cleanup.policy": "compact",
+    # The segment being written is never compacted, so it is kept small.
+    "segment.bytes": str(32 * 1024 * 1024),
+    "segment.ms": "600000",
+    "min.cleanable.dirty.ratio": "0.1",
+    "delete.retention.ms": str(STATE_RETENTION_SECONDS * 1000),
+}
+_TIMEOUT = 15.0
+
+
+def partition_count(admin: AdminClient, topic: str) -> int | None:
+    """None if the topic does not exist."""
+    try:
+        # Asking for one topic by name could create it, on a broker that does so.
+        described = admin.describe_topics(TopicCollection([topic]), request_timeout=_TIMEOUT)[topic].result()
+    except KafkaException as failure:
+        if failure.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return None
+        raise DriftwakeError(f"cannot describe the topic {topic}: {failure.args[0].str()}") from None
+    return len(described.partitions)
+
+
+def input_partitions(admin: AdminClient, inputs: tuple[str, str]) -> int:
+    counts = [partition_count(admin, topic) for topic in inputs]
+    features, labels = counts
+    if features is None or labels is None:
+        missing = " and ".join(topic for topic, count in zip(inputs, counts, strict=True) if count is None)
+        raise DriftwakeError(
+            f"missing input: {missing}. Create the two inputs with one partition count, send a file with "
+            "`driftwake publish`, or name your own with --features-topic and --labels-topic"
+        )
+    if features != labels:
+        raise UsageError(
+            f"{inputs[0]} has {features} partitions and {inputs[1]} has {labels}. A label must reach the partition of "
+            "its feature, so both need the same number"
+        )
+    return features
+
+
+def topic_settings(admin: AdminClient, topic: str) -> dict[str, str] | None:
+    """None without the right to read them."""
+    (answer,) = admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)], request_timeout=_TIMEOUT).values()
+    try:
+        return {name: entry.value for name, entry in answer.result().items()}
+    except KafkaException:
+        return None
+
+
+def create_missing(admin: AdminClient, topics: Collection[str], partitions: int, settings: Mapping[str, str]) -> None:
+    """Returns once every partition takes requests. The replication factor is the brokers' default."""
+    missing = [topic for topic in topics if partition_count(admin, topic) is None]
+    if not missing:
+        return
+    wanted = [NewTopic(topic, partitions, -1, config=dict(settings)) for topic in missing]
+    refused = {}
+    for topic, answer in admin.create_topics(wanted, request_timeout=_TIMEOUT).items():
+        failure = answer.exception()
+        if failure is None:
+            log.info("topic created", topic=topic, partitions=partitions)
+        elif failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:  # by another worker, just now
+            refused[topic] = failure.args[0].str()
+    if refused:
+        how = "".join(f", {name}={value}" for name, value in settings.items())
+        raise DriftwakeError(
+            f"cannot create {', '.join(refused)}: {next(iter(refused.values()))}. "
+            f"Have each created with {partitions} partitions{how}"
+        )
+    places, deadline = [(topic, 0) for topic in missing], time.monotonic() + _TIMEOUT
+    while len(KafkaCluster(admin).offsets(places, "end", 1.0)) < len(places) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def check_state_topic(admin: AdminClient, topic: str, partitions: int) -> None:
+    if (count := partition_count(admin, topic) or 0) < partitions:
+        raise UsageError(
+            f"the state topic {topic} has {count} partitions and the inputs have {partitions}. If the inputs have "
+            "grown, keys no longer go where their model is: `driftwake reset` drops the state and starts again"
+        )
+    settings = topic_settings(admin, topic)
+    if settings is not None and settings["cleanup.policy"] != "compact":
+        raise UsageError(
+            f"the state topic {topic} has cleanup.policy={settings['cleanup.policy']}, so Kafka would delete the "
+            "model. Set it to compact alone"
+        )
+
+
+def provide(admin: AdminClient, plan: Plan) -> int:
+    """Make sure of every topic that a worker needs, and give the number of partitions."""
+    partitions, state = input_partitions(admin, plan.topics.inputs), plan.topics.topic("state")
+    outputs = [topic for topic in plan.used_topics.values() if topic not in (*plan.topics.inputs, state)]
+    refusals = []
+    for topics, settings in (outputs, {}), ([state], STATE_SETTINGS):
+        try:
+            create_missing(admin, topics, partitions, settings)
+        except DriftwakeError as refusal:
+            refusals.append(str(refusal))
+    if refusals:
+        raise DriftwakeError("\n".join(refusals))
+    check_state_topic(admin, state, partitions)
+    return partitions

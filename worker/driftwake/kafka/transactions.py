@@ -1,0 +1,133 @@
+"""The transactional producer. There is one way to recover from any failure: a new producer, then a restore."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TypeAlias
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from driftwake.errors import DriftwakeError
+from driftwake.kafka.clients import Clients, Message, Producer
+from driftwake.kafka.failures import raise_if_hopeless
+from driftwake.records import Headers
+
+Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers | None]
+"""A key, a value and headers."""
+
+_PATIENCE = 10.0
+"""Seconds. By then the broker has given the transaction up as well."""
+_ATTEMPTS = 3
+_REFUSALS = {
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_MSG,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+}
+
+
+class TransactionFailed(Exception):
+    """The transaction was aborted, or nobody can tell yet. Either way, memory may be ahead of Kafka."""
+
+
+class Transactions:
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._producer: Producer | None = None
+        self._ready = False
+        self._open = False
+        self._refused: tuple[int, str, bytes | None, KafkaError] | None = None
+        """The largest record that was refused in this transaction: a batch fails as a whole."""
+        self._refusals: Counter[tuple[str, bytes | None]] = Counter()
+
+    def prepare(self) -> bool:
+        """Whether a transaction can begin. A new producer first ends whatever its predecessor left open."""
+        if not self._ready:
+            self._producer = self._producer or self._clients.producer(self._note_failure)
+            try:
+                self._producer.init_transactions(1.0)
+                self._ready = True
+            except KafkaException as failure:
+                raise_if_hopeless(failure.args[0])
+                if not failure.args[0].retriable():
+                    self._producer = None
+                    self._clients.clock.sleep(0.5)
+        return self._ready
+
+    def send(self, topic: str, records: Iterable[Outgoing], partition: int = -1) -> None:
+        producer = self._begin()
+        for key, value, headers in records:
+            try:
+                try:
+                    producer.produce(topic, value, key, partition, headers=headers)
+                except BufferError:
+                    self._flush(producer)
+                    producer.produce(topic, value, key, partition, headers=headers)
+            except KafkaException as failure:
+                self._note_refusal(failure.args[0], topic, key, value)
+                raise self._failed(failure.args[0]) from None
+
+    def commit(self, offsets: list[TopicPartition], group: object) -> None:
+        producer = self._begin()
+        # Flushed first, so that whoever waits out these offsets then finds all of the transaction's records.
+        self._flush(producer)
+        try:
+            producer.send_offsets_to_transaction(offsets, group, _PATIENCE)
+            producer.commit_transaction(_PATIENCE)
+        except KafkaException as failure:
+            raise self._failed(failure.args[0]) from None
+        self._open = False
+
+    def abandon(self) -> None:
+        """Give up the open transaction, if there is one, and the producer with it."""
+        if self._open and self._producer is not None:
+            producer, self._producer, self._ready, self._open = self._producer, None, False, False
+            producer.purge()
+            with suppress(KafkaException):
+                producer.abort_transaction(1.0)  # only to spare readers the wait for the next producer
+            self._refused = None
+
+    def _begin(self) -> Producer:
+        assert self._producer is not None, "tasks run only once `prepare` has succeeded"
+        if not self._open:
+            self._open = True
+            try:
+                self._producer.begin_transaction()
+            except KafkaException as failure:
+                raise self._failed(failure.args[0]) from None
+        return self._producer
+
+    def _flush(self, producer: Producer) -> None:
+        try:
+            if producer.flush(_PATIENCE):
+                raise self._failed(KafkaError(KafkaError._TIMED_OUT, "the broker takes no records"))
+        except KafkaException as failure:
+            raise self._failed(failure.args[0]) from None
+
+    def _note_failure(self, error: KafkaError, message: Message) -> None:
+        self._note_refusal(error, message.topic(), message.key(), message.value())
+
+    def _note_refusal(self, error: KafkaError, topic: str, key: bytes | None, value: bytes | None) -> None:
+        size = len(key or b"") + len(value or b"")
+        if error.code() in _REFUSALS and (self._refused is None or size > self._refused[0]):
+            self._refused = size, topic, key, error
+
+    def _failed(self, error: KafkaError) -> Exception:
+        with suppress(KafkaException):
+            if self._producer is not None:
+                self._producer.flush(0)  # brings the reports that say which record it was
+        if self._refused is not None:
+            size, topic, key, error = self._refused
+            self._refusals[topic, key] += 1
+            if self._refusals[topic, key] >= _ATTEMPTS:
+                return DriftwakeError(
+                    f"Kafka refused the same record {_ATTEMPTS} times: topic {topic}, key {key and key[:100]!r}, "
+                    f"{size:,} bytes: {error.str()}. Nothing is lost; change the topic's settings or rights, "
+                    "such as max.message.bytes, and start again."
+                )
+        else:
+            raise_if_hopeless(error)
+        return TransactionFailed(error.str())
