@@ -50,7 +50,9 @@ class Run:
     @property
     def accuracy(self) -> float:
         """In percent. No prediction counts as wrong."""
-        return 100 * sum(label == truth for label, truth in zip(self.labels, self.truths, strict=True)) / len(self.truths)
+        return (
+            100 * sum(label == truth for label, truth in zip(self.labels, self.truths, strict=True)) / len(self.truths)
+        )
 
     @property
     def microseconds_per_row(self) -> float:

@@ -13,7 +13,9 @@ CLASSES = np.array([0, 1, 1, 0])
 
 def table(name: str, values: np.ndarray, labels: np.ndarray) -> Stream:
     names = [f"x{column}" for column in range(values.shape[1])]
-    return Stream(name, [dict(zip(names, row, strict=True)) for row in values.tolist()], list(map(str, labels.tolist())))
+    return Stream(
+        name, [dict(zip(names, row, strict=True)) for row in values.tolist()], list(map(str, labels.tolist()))
+    )
 
 
 def gaussian(random: np.random.Generator, rows: int, width: int, share: float = 0.5) -> Stream:

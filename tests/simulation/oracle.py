@@ -72,7 +72,9 @@ def _inputs(read, topics):
     decoder, inputs = Decoder(JSON), defaultdict(list)
     for side in Side:
         for message in read(topics.inputs[side]):
-            record = decoder.decode(side, message.key(), message.value(), None, message.offset(), message.timestamp()[1])
+            record = decoder.decode(
+                side, message.key(), message.value(), None, message.offset(), message.timestamp()[1]
+            )
             inputs[side, message.partition()].append(record)
     return inputs
 

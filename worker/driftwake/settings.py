@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from pydantic import SecretStr, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -18,8 +18,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource
 from driftwake.config import Config, Duration
 from driftwake.errors import UsageError
 from driftwake.formats.config import FormatConfig
-from driftwake.formats.tables.config import TableConfig
-from driftwake.kafka.config import TopicConfig, WarmStartConfig, WorkerConfig
+from driftwake.formats.tables.config import TableConfig, WarmStartConfig
+from driftwake.kafka.config import TopicConfig, WorkerConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.flags.config import FlagConfig
@@ -44,6 +44,9 @@ SECTIONS: dict[type[Config], str] = {
 }
 
 ConfigT = TypeVar("ConfigT", bound=Config)
+ComposedT = TypeVar("ComposedT")
+_Layer: TypeAlias = Mapping[str, tuple[object, str]]
+"""For each setting, its value and where the user gave it."""
 _KINDS: dict[object, str] = {
     bool: "switch",
     int: "integer",
@@ -136,15 +139,32 @@ class Settings:
     commands are let be, so that one file serves all commands.
     """
 
-    def __init__(
-        self, flags: Mapping[str, object], file: Path | None = None, defaults: Mapping[str, object] | None = None
-    ) -> None:
-        self._layers = [
-            {name: (value, name) for name, value in (defaults or {}).items()},
-            {name: (value, f"{name} in {file}") for name, value in _read_file(file).items()},
+    def __init__(self, *layers: _Layer) -> None:
+        """A later layer wins."""
+        self._layers = layers
+
+    @classmethod
+    def of_command(cls, flags: Mapping[str, object], file: Path | None, defaults: Mapping[str, object]) -> Self:
+        return cls(
+            {name: (value, name) for name, value in defaults.items()},
+            _file_layer(file),
             {name: (value, SETTINGS[name].variable) for name, value in _read_variables().items()},
             {name: (_split(SETTINGS[name], value), SETTINGS[name].flag) for name, value in flags.items()},
-        ]
+        )
+
+    @classmethod
+    def given(cls, values: Mapping[str, object], file: Path | None = None) -> Self:
+        """From a program's keywords, over a file. Variables are not read."""
+        for name in values.keys() - SETTINGS.keys():
+            raise UsageError(f"unknown setting {name!r}{_hint(name, 'name')}")
+        return cls(_file_layer(file), {name: (value, name) for name, value in values.items()})
+
+    def compose(self, kind: type[ComposedT]) -> ComposedT:
+        """A section, or a dataclass whose fields are sections or such dataclasses."""
+        if issubclass(kind, Config):
+            return self.load(kind)
+        parts: dict[str, Any] = get_type_hints(kind)
+        return kind(**{name: self.compose(part) for name, part in parts.items()})
 
     def load(self, section: type[ConfigT]) -> ConfigT:
         values: dict[str, object] = {}
@@ -187,6 +207,10 @@ def _flatten(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[st
             yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, as_text(value) if isinstance(value, bool | int | float) else value
+
+
+def _file_layer(file: Path | None) -> _Layer:
+    return {name: (value, f"{name} in {file}") for name, value in _read_file(file).items()}
 
 
 def _read_file(file: Path | None) -> dict[str, object]:

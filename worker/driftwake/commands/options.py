@@ -47,9 +47,9 @@ def command(**defaults: object) -> Callable[[Command], Command]:
         @functools.wraps(function)
         def load_and_run(*arguments: object, config: Path | None = None, **options: object) -> int | None:
             given = {flag.name: options.pop(flag.name) for flag in flags if flag.name in options}
-            settings = Settings(given, config, defaults)
+            settings = Settings.of_command(given, config, defaults)
             configure_logs(settings.load(LogConfig))
-            return function(*arguments, **options, **{name: _load(kind, settings) for name, kind in configs.items()})
+            return function(*arguments, **options, **{name: settings.compose(kind) for name, kind in configs.items()})
 
         signature = inspect.Signature([*own, _keyword("config", Annotated[Path | None, _FILE]), *flags])
         load_and_run.__signature__ = signature  # type: ignore[attr-defined]
@@ -66,12 +66,6 @@ def _sections(kind: Any) -> Iterator[type[Config]]:
             yield from _sections(field.type)
     elif isinstance(kind, type) and issubclass(kind, Config):
         yield kind
-
-
-def _load(kind: Any, settings: Settings) -> object:
-    if issubclass(kind, Config):
-        return settings.load(kind)
-    return kind(**{field.name: _load(field.type, settings) for field in dataclasses.fields(kind)})
 
 
 def _grouped(own: inspect.Parameter) -> inspect.Parameter:

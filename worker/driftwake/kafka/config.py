@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self, TypeAlias, get_args
 
-from pydantic import AfterValidator, Field, FilePath, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from driftwake.config import Config
 from driftwake.errors import UsageError
@@ -81,10 +81,3 @@ class WorkerConfig(Config):
     """Stop once the group has committed everything that the inputs held when this worker started."""
     on_input_gap: Literal["stop", "skip"] = "stop"
     """What to do when input records were deleted before they were read, or an input topic was created anew."""
-
-
-class WarmStartConfig(Config):
-    """A start from labelled examples."""
-
-    warm_start: FilePath | None = None
-    """A labelled table that each partition with no stored model learns first, raising no flags."""

@@ -42,7 +42,9 @@ class Lookout:
                 )
             if self._ids.setdefault(name, info.id) != info.id:
                 if name == topics.topic("state"):
-                    raise DriftwakeError(f"The state topic {name} was created anew. Restore it from a copy, or {RESET}.")
+                    raise DriftwakeError(
+                        f"The state topic {name} was created anew. Restore it from a copy, or {RESET}."
+                    )
                 self._ids[name] = info.id
                 replaced |= name in topics.inputs
         self._looked = self._clients.clock.monotonic()

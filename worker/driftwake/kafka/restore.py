@@ -110,7 +110,11 @@ class Restorer:
         grounds = {}
         for partition in partitions:
             places, state = plan.inputs(partition), plan.state(partition)
-            if len(ids) == 2 and state in ends and all(one in group and one in ends and one in starts for one in places):
+            if (
+                len(ids) == 2
+                and state in ends
+                and all(one in group and one in ends and one in starts for one in places)
+            ):
                 grounds[partition] = Ground(
                     committed=tuple(group[one].offset if group[one].offset >= 0 else None for one in places),
                     token=group[places[Side.FEATURES]].metadata,

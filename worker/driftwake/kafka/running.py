@@ -25,15 +25,22 @@ log = structlog.get_logger()
 
 
 def run_worker(
-    connection: ConnectionConfig, plan: Plan, monitor: Monitor, should_stop: Callable[[], bool], start: bytes | None
+    connection: ConnectionConfig,
+    plan: Plan,
+    monitor: Monitor,
+    should_stop: Callable[[], bool],
+    starting_model: Callable[[], bytes | None],
 ) -> None:
     group, admin = plan.topics.group, connect(connection)
     partitions = provide(admin, plan)
     compile_kernels(plan.task.learner, plan.task.flags)  # before joining: the group would not wait so long
+    start = starting_model()
     with _instance_id(plan.worker.instance_id, group) as instance_id:
         log.info("worker starting", name=group, instance_id=instance_id, learner=plan.task.learner.learner)
         try:
-            Worker(plan, KafkaClients(connection, admin, group, instance_id), monitor, partitions, start).run(should_stop)
+            Worker(plan, KafkaClients(connection, admin, group, instance_id), monitor, partitions, start).run(
+                should_stop
+            )
         except DuplicateInstance:
             raise DriftwakeError(
                 f"Another worker has taken the instance id {instance_id}. Give each worker its own --instance-id."

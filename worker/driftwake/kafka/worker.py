@@ -40,7 +40,9 @@ class Worker:
         self._transactions = Transactions(clients)
         self._outputs = Outputs(plan, self._transactions)
         self._lookout = Lookout(plan, clients, monitor, partitions)
-        self._backlog = Backlog(clients.cluster, plan.topics.inputs, partitions) if plan.worker.until_caught_up else None
+        self._backlog = (
+            Backlog(clients.cluster, plan.topics.inputs, partitions) if plan.worker.until_caught_up else None
+        )
         self._restorer = Restorer(plan, clients, monitor, partitions, start)
         self._consumer = clients.consumer()
         self.shifts: dict[int, Shift] = {}
@@ -70,7 +72,9 @@ class Worker:
             if not self._transactions.prepare():
                 return
             if not self._subscribed:
-                self._consumer.subscribe(list(self._plan.topics.inputs), self._on_assign, self._on_revoke, self._on_lost)
+                self._consumer.subscribe(
+                    list(self._plan.topics.inputs), self._on_assign, self._on_revoke, self._on_lost
+                )
                 self._subscribed = True
             self._work()
             if self._clock.monotonic() >= self._commit_at or self._restorer.pending:
@@ -215,7 +219,9 @@ class Worker:
         self._consumer.pause([TopicPartition(*place) for one in partitions for place in self._plan.inputs(one)])
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
-        features, labels = ({one.partition for one in assigned if one.topic == name} for name in self._plan.topics.inputs)
+        features, labels = (
+            {one.partition for one in assigned if one.topic == name} for name in self._plan.topics.inputs
+        )
         if features != labels:
             log.error("the group parted features from their labels, which wait; does another program use the group?")
         consumer.assign([TopicPartition(one.topic, one.partition, OFFSET_BEGINNING) for one in assigned])

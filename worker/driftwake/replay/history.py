@@ -112,7 +112,10 @@ class History:
         steps = sorted(self._delays)
         reached = np.cumsum([self._delays[step] for step in steps])
         median, p95 = (
-            min(round(2 ** (steps[reached.searchsorted(share * reached[-1])] / _STEPS_PER_DOUBLING)) - 1, self._longest_delay)
+            min(
+                round(2 ** (steps[reached.searchsorted(share * reached[-1])] / _STEPS_PER_DOUBLING)) - 1,
+                self._longest_delay,
+            )
             for share in (0.5, 0.95)
         )
         return Delays(median, p95, self._longest_delay)

@@ -9,6 +9,8 @@ import msgspec
 from driftwake.config import parse_duration
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.decoding import Decoder
+from driftwake.formats.warm_start import WarmStart
+from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.output import Notice
 from driftwake.pipeline.routing import partition_for
 from driftwake.pipeline.status import TaskStatus
@@ -37,9 +39,9 @@ class Driver:
         if partitions < 1:
             raise ValueError(f"partitions must be 1 or more, not {partitions}")
         given = Settings.given(settings, None if config is None else Path(config))
-        self._config = given.task()
+        self._config = given.compose(TaskConfig)
         self._formats = given.load(FormatConfig)
-        self._start = starting_model(given)
+        self._start = given.compose(WarmStart).model(self._formats, self._config)
         self._tasks = [Task(self._config, number, partitions, start=self._start) for number in range(partitions)]
         self._stored: list[dict[bytes, bytes]] = [{} for _ in self._tasks]
         self._offsets = [[0, 0] for _ in self._tasks]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, FilePath
 
 from driftwake.config import Config, Duration
 
@@ -33,3 +33,10 @@ class TableConfig(Config):
     """What separates the cells of a CSV file. Unset, it is detected."""
     encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
     """The encoding of a CSV file."""
+
+
+class WarmStartConfig(Config):
+    """A start from labelled examples."""
+
+    warm_start: FilePath | None = None
+    """A labelled table that each partition with no stored model learns first, raising no flags."""

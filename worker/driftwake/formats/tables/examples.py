@@ -11,19 +11,45 @@ from driftwake.formats.tables.config import TableConfig
 from driftwake.formats.tables.table import Table
 from driftwake.learning.model import Model
 from driftwake.pipeline.config import TaskConfig
-from driftwake.records import MAX_CLASSES, Feature, Features, Label, Rejection
+from driftwake.records import Feature, Features, Label, Rejection
+
+log = structlog.get_logger()
 
 
-def read_examples(path: Path, config: TableConfig, formats: FormatConfig) -> Iterator[tuple[Features, str]]:
-    """The labelled rows of one table, in order. How labels reach a stream has no bearing on them."""
-    log = structlog.get_logger()
+def learn_table(path: Path, config: TableConfig, formats: FormatConfig, task: TaskConfig) -> bytes:
+    """The snapshot of a model that has learned the whole table."""
+    model = Model(task.learner, task.flags)
+    model.warm_start(_read_examples(path, config, formats, task.join.default_label))
+    if not model.version:
+        raise UsageError(f"{path} has no labelled row to start from. Check --label")
+    log.info("warm start learned", file=str(path), examples=model.version, classes=len(model.classes))
+    return model.snapshot()
+
+
+def _read_examples(
+    path: Path, config: TableConfig, formats: FormatConfig, default_label: str | None
+) -> Iterator[tuple[Features, str]]:
+    """The labelled rows, in order. How labels reach a stream has no bearing on them."""
     config = config.model_copy(update={"labels": None, "label_time": None, "label_delay": 0, "key": None})
-    waiting: dict[str, Features] = {}
-    classes: set[str] = set()
-    rejected: list[str] = []
+    unlabelled: dict[str, Features] = {}
+    time = None
     with Table(path, config, formats.model_copy(update={"passthrough": ()})) as table:
         for note in table.notes:
-            log.warning("About the warm start's table", note=note)
-        for batch in table.batches(1):
-            for _, record in batch:
-                pass
+            log.warning("about the warm start's table", note=note)
+        for _, record in (routed for batch in table.batches(1) for routed in batch):
+            if isinstance(record, Rejection):
+                raise UsageError(f"{path} has a row that cannot be learned: {record.detail}")
+            if isinstance(record, Label) and record.id in unlabelled:
+                yield unlabelled.pop(record.id), record.label
+            elif isinstance(record, Feature):
+                # With no delay, a label comes before any feature of a later time.
+                if record.timestamp != time:
+                    yield from _defaulted(unlabelled, default_label)
+                unlabelled[record.id], time = record.features, record.timestamp
+    yield from _defaulted(unlabelled, default_label)
+
+
+def _defaulted(unlabelled: dict[str, Features], label: str | None) -> Iterator[tuple[Features, str]]:
+    if label is not None:
+        yield from ((features, label) for features in unlabelled.values())
+    unlabelled.clear()

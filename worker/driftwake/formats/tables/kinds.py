@@ -160,7 +160,9 @@ def _numbers(cells: Cells, index: int, tally: _Tally, mark: str) -> Reading:
     if odd_cells > max(2, _ODD_SHARE * filled):
         row, text = min(tally.first[key] for key in odd)
         if unit or 2 * odd_cells >= filled:
-            note = f"column {name!r} mixes units or ways to write numbers, such as {text!r}, so it is read as categories"
+            note = (
+                f"column {name!r} mixes units or ways to write numbers, such as {text!r}, so it is read as categories"
+            )
             return Reading("category", as_category(index).value, note=note)
         raise UsageError(
             f"{cells.path}: column {name!r} is mostly numbers, but {odd_cells:,} of its {filled:,} values are not,"

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.limits import MAX_DEAD_LETTER_BYTES
-from driftwake.formats.tables.cells import connect, open_cells, reading, check_rows
+from driftwake.formats.tables.cells import check_rows, connect, open_cells, reading
 from driftwake.formats.tables.config import TableConfig
 from driftwake.formats.tables.layout import lay_out
 from driftwake.formats.tables.queries import write_queries
@@ -119,7 +119,9 @@ class Table:
                 partition = partition_for(key, partitions)
                 offset = offsets[partition]
                 offsets[partition] += 1
-                record = _rejection(Side.LABELS, fault, key, offset) if fault else Label(row_id, label, key, offset, time)
+                record = (
+                    _rejection(Side.LABELS, fault, key, offset) if fault else Label(row_id, label, key, offset, time)
+                )
                 labels.append((time, (partition, record)))
             yield labels
 

@@ -12,7 +12,9 @@ LOOKS_LIKE_A_DATE = (
     r"|\d\d?[ -][a-z]{3,9}[ -](\d\d)?\d\d|[a-z]{3,9} \d\d?,? \d{4})([ T,]+\d\d?:\d\d.*)?"
 )
 
-_DAYS = [f"{order.replace(' ', mark)}{mark}{year}" for order in ("%d %m", "%m %d") for mark in "/-." for year in ("%Y", "%y")]
+_DAYS = [
+    f"{order.replace(' ', mark)}{mark}{year}" for order in ("%d %m", "%m %d") for mark in "/-." for year in ("%Y", "%y")
+]
 _DAYS += ["%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"]
 _CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"]
 _MILLISECONDS = {"ms": 1, "s": 1000, "us": 0.001, "ns": 0.000001, "d": 86_400_000}
@@ -39,7 +41,9 @@ def time_of(database: duckdb.DuckDBPyConnection, cells: Cells, index: int, spell
             f"{where} holds numbers such as {example!r}, in no evident unit of time. Give it with --time-format:"
             " ms, s or d (days, as spreadsheets count), or a pattern such as %Y%m%d"
         )
-    [counts] = database.execute(f"SELECT {', '.join(f'count({sql})' for sql in readings.values())} FROM sample").fetchall()
+    [counts] = database.execute(
+        f"SELECT {', '.join(f'count({sql})' for sql in readings.values())} FROM sample"
+    ).fetchall()
     fitting = [name for name, count in zip(readings, counts, strict=True) if count]
     if 2 * max(counts) <= size and len(fitting) < 2:
         fault = f"does not fit --time-format {spelling}" if spelling else "holds no times in a known spelling"
@@ -48,7 +52,9 @@ def time_of(database: duckdb.DuckDBPyConnection, cells: Cells, index: int, spell
         return readings[fitting[0]]
 
     # Only the whole column can tell 01/02 from 02/01: its first 13th may come late.
-    [counts] = database.execute(f"SELECT {', '.join(f'count({readings[n]})' for n in fitting)} FROM {filled}").fetchall()
+    [counts] = database.execute(
+        f"SELECT {', '.join(f'count({readings[n]})' for n in fitting)} FROM {filled}"
+    ).fetchall()
     best, *rivals = [name for name, count in zip(fitting, counts, strict=True) if count == max(counts)]
     for rival in rivals:
         for (text,) in database.execute(

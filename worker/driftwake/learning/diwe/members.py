@@ -120,7 +120,9 @@ def rebuild_radii(
 
 
 @lean_kernel
-def vote(pool: Pool, rules: Rules, ranking: Ranking, neighbours: Neighbours, k: int, shares: NDArray[np.float64]) -> None:
+def vote(
+    pool: Pool, rules: Rules, ranking: Ranking, neighbours: Neighbours, k: int, shares: NDArray[np.float64]
+) -> None:
     """Equation 10: add to `shares`, by class, the mean vote of the voters, each from its k nearest `neighbours`."""
     voters, voting_size = pool.marks[VOTERS], 0
     for member in range(len(pool.shared)):

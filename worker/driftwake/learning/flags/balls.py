@@ -235,7 +235,11 @@ def _admit(
 
 @lean_kernel
 def _size_balls(
-    keys: NDArray[np.int32], histogram: NDArray[np.int32], ranks: NDArray[np.int64], radii: NDArray[np.float32], slot: int
+    keys: NDArray[np.int32],
+    histogram: NDArray[np.int32],
+    ranks: NDArray[np.int64],
+    radii: NDArray[np.float32],
+    slot: int,
 ) -> None:
     """Bin the distances by their bits, and round each radius up to the end of its bin: a larger ball is safe."""
     high, low = np.int32(0), np.int32(2**31 - 1)

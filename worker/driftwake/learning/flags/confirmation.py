@@ -71,7 +71,9 @@ class Confirmation:
         if not self._reorder.passes(examples):
             triggers, free = self._put_in_order(rows, labels.tolist(), predicted.tolist(), examples)
             widths = np.array([len(held.row) // rows.itemsize for held in free], np.int64)
-            padded = b"".join(held.row + self._blanks[width:].tobytes() for held, width in zip(free, widths, strict=True))
+            padded = b"".join(
+                held.row + self._blanks[width:].tobytes() for held, width in zip(free, widths, strict=True)
+            )
             rows = np.frombuffer(bytearray(padded)).reshape(len(free), rows.shape[1])
             labels = np.array([held.label for held in free], np.int32)
             predicted = np.array([held.predicted for held in free], np.int32)

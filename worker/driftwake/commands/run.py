@@ -1,0 +1,28 @@
+"""`driftwake run`."""
+
+import signal
+from threading import Event
+
+from driftwake.commands.options import command
+from driftwake.formats.warm_start import WarmStart
+from driftwake.kafka.connection import ConnectionConfig
+from driftwake.kafka.plan import Plan
+from driftwake.kafka.running import run_worker
+from driftwake.ops.config import OpsConfig
+from driftwake.ops.monitor import Monitor
+from driftwake.ops.server import serve
+
+
+@command()
+def run(*, connection: ConnectionConfig, plan: Plan, warm_start: WarmStart, ops: OpsConfig) -> None:
+    """Run the worker. SIGTERM or Ctrl-C commits what was done and stops it; a second one stops it at once."""
+    stopping, monitor = Event(), Monitor()
+
+    def stop(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        stopping.set()
+
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, stop)
+    with serve(ops, monitor):
+        run_worker(connection, plan, monitor, stopping.is_set, lambda: warm_start.model(plan.formats, plan.task))
