@@ -1,0 +1,74 @@
+"""A real worker in a thread, against any broker."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from threading import Event
+
+from driftwake.formats.warm_start import WarmStart
+from driftwake.kafka.backlog import Backlog
+from driftwake.kafka.brokers import KafkaCluster, new_reader
+from driftwake.kafka.connection import ConnectionConfig, connect
+from driftwake.kafka.plan import Plan
+from driftwake.kafka.running import run_worker
+from driftwake.kafka.topics import create_missing, input_partitions, partition_count
+from driftwake.ops.monitor import Monitor
+from driftwake.settings import Settings
+
+
+class RunningWorker:
+    """What `running_worker` gives."""
+
+    def __init__(self, connection: ConnectionConfig, plan: Plan, monitor: Monitor, running: Future[None]) -> None:
+        self._connection, self._plan, self._monitor, self._running = connection, plan, monitor, running
+        self.topics: dict[str, str] = {str(kind): topic for kind, topic in plan.used_topics.items()}
+        """By kind: features, labels, predictions, flags, events, dead_letter, state and, if on, outcomes."""
+
+    def wait_until_caught_up(self, timeout: float = 120.0) -> None:
+        """Return once all that the inputs hold now is processed and committed. Flush your producer first.
+
+        Raises `TimeoutError`, or the error that stopped the worker.
+        """
+        deadline, admin, topics = time.monotonic() + timeout, connect(self._connection), self._plan.topics
+        backlog = Backlog(KafkaCluster(admin), topics.inputs, input_partitions(admin, topics.inputs))
+        with closing(new_reader(self._connection, topics.group)) as reader:
+            while not (self._monitor.health.ready and backlog.cleared(reader)):
+                if self._running.done():
+                    return self._running.result()
+                if time.monotonic() > deadline:
+                    phase = self._monitor.health.phase
+                    raise TimeoutError(f"the worker has not caught up in {timeout:g} s; it is {phase}")
+                time.sleep(0.02)
+
+
+@contextmanager
+def running_worker(
+    bootstrap_servers: str, name: str, *, partitions: int = 1, config: str | Path | None = None, **settings: object
+) -> Iterator[RunningWorker]:
+    """Run a worker for the length of a block. It is caught up when the block begins, and again when it ends.
+
+    Input topics that do not exist are created with `partitions`. `config` is a TOML file and `settings` are named as
+    its keys. `DRIFTWAKE_*` variables are not read.
+    """
+    values = {"bootstrap_servers": bootstrap_servers, "name": name, **settings}
+    given = Settings.given(values, None if config is None else Path(config))
+    connection, plan = given.load(ConnectionConfig), given.compose(Plan)
+    start = given.compose(WarmStart).model(plan.formats, plan.task)
+    admin, inputs = connect(connection), plan.topics.inputs
+    existing = [count for topic in inputs if (count := partition_count(admin, topic))]
+    # Tests often send old timestamps, by which a broker would delete the records.
+    create_missing(admin, inputs, existing[0] if existing else partitions, {"retention.ms": "-1"})
+
+    stopping, monitor = Event(), Monitor()
+    with ThreadPoolExecutor(1, "driftwake") as thread:
+        running = thread.submit(run_worker, connection, plan, monitor, stopping.is_set, lambda: start)
+        try:
+            worker = RunningWorker(connection, plan, monitor, running)
+            worker.wait_until_caught_up(timeout=600)  # the first start compiles the learner
+            yield worker
+            worker.wait_until_caught_up()
+        finally:
+            stopping.set()
+    running.result()
