@@ -99,13 +99,17 @@ def run_learner(
     *,
     flags: FlagConfig = NO_FLAGS,
     instance: Learner | None = None,
+    taught: Sequence[bool] | None = None,
 ) -> Run:
-    """Row t is predicted when the rows up to t − 1 − delay have been learned, as in `replay`."""
+    """Row t is predicted when the rows up to t − 1 − delay have been learned, as in `replay`.
+
+    `taught` says which rows get their label; by default all do.
+    """
     config = LearnerConfig.model_validate({"learner": learner}) if isinstance(learner, str) else learner
-    return run_model(Model(config, flags, instance=instance), stream, delay)
+    return run_model(Model(config, flags, instance=instance), stream, delay, taught)
 
 
-def run_model(model: Model, stream: Stream, delay: int = 0) -> Run:
+def run_model(model: Model, stream: Stream, delay: int = 0, taught: Sequence[bool] | None = None) -> Run:
     run, size = Run(stream.labels), len(stream)
     memos: list[bytes] = []
     for start in range(0, size + delay, _BATCH):
@@ -113,7 +117,7 @@ def run_model(model: Model, stream: Stream, delay: int = 0) -> Run:
         for now in range(start, min(start + _BATCH, size + delay)):
             if now < size:
                 steps.append(Predict(stream.rows[now]))
-            if (row := now - delay) >= 0:
+            if (row := now - delay) >= 0 and (taught is None or taught[row]):
                 memo = memos[row] if row < start else row - start
                 waiting = row + 1 if row < min(now, size - 1) else None
                 steps.append(Learn(stream.rows[row], stream.labels[row], memo, str(row), None, row, now, row, waiting))

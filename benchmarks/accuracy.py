@@ -1,0 +1,233 @@
+"""Every learner beside the peers, and the blend under late labels, rare classes, odd units, noise and partitions.
+
+python -m benchmarks.accuracy DATA [--parts sets delays ...] [--models blend river ...]
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from sklearn.metrics import average_precision_score
+
+from benchmarks.data import Run, Stream, best_peer, load_peers, load_stream, print_table, run_learner, run_river
+from driftwake.learning.blend.learner import Blend
+from driftwake.learning.config import LearnerConfig
+from driftwake.pipeline.routing import partition_for
+
+MODELS = ("blend", "diwe", "dela", "diwe-paper", "river")
+
+_runs: dict[tuple[str, str, int], Run] = {}
+
+
+def run(stream: Stream, model: str, delay: int = 0) -> Run:
+    """Parts share their runs, so a stream's name must tell it from all others."""
+    key = stream.name, model, delay
+    if key not in _runs:
+        _runs[key] = run_river(stream, delay) if model == "river" else run_learner(stream, model, delay)
+    return _runs[key]
+
+
+def peer_sets(folder: Path) -> list[str]:
+    return [name for name, delay in load_peers(folder) if delay == 0]
+
+
+def sets(folder: Path, models: list[str]) -> None:
+    """Test-then-train accuracy, in percent."""
+    peers = load_peers(folder)
+
+    def rows() -> Iterator[list[str]]:
+        table = []
+        for name in peer_sets(folder):
+            stream, (peer, best) = load_stream(folder, name), best_peer(peers[name, 0])
+            table.append([*(run(stream, model).accuracy for model in models), best])
+            yield [name, *(f"{score:.2f}" for score in table[-1]), peer]
+        yield ["mean", *(f"{fmean(column):.2f}" for column in zip(*table, strict=True)), ""]
+
+    print_table(["set", *models, "best peer", "which"], rows())
+
+
+def delays(folder: Path, models: list[str]) -> None:
+    """Accuracy with late labels: of all rows, and in brackets of those after the first label came."""
+
+    def cell(done: Run, delay: int) -> str:
+        return f"{done.accuracy:.2f} ({Run(done.truths[delay + 1 :], done.labels[delay + 1 :]).accuracy:.2f})"
+
+    def rows() -> Iterator[list[object]]:
+        for (name, delay), peers in load_peers(folder).items():
+            if delay:
+                stream, (peer, best) = load_stream(folder, name), best_peer(peers)
+                yield [name, delay, *(cell(run(stream, model, delay), delay) for model in models), f"{best:.2f}", peer]
+
+    print_table(["set", "delay", *models, "best peer", "which"], rows())
+
+
+def calibration_error(done: Run, bins: int = 15) -> float:
+    """The mean gap between confidence and accuracy, over equal bins of the chosen class's probability."""
+    made = [row for row, label in enumerate(done.labels) if label is not None]
+    confidence = np.array([max(done.probabilities[row].values()) for row in made])
+    right = np.array([done.labels[row] == done.truths[row] for row in made])
+    places = np.minimum((confidence * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(places, confidence - right)).sum() / len(made))
+
+
+def calibration(folder: Path, models: list[str]) -> None:
+    """Expected calibration error, over 15 bins."""
+    print_table(
+        ["set", "delay", *models],
+        (
+            [name, delay, *(f"{calibration_error(run(stream, model, delay)):.3f}" for model in models)]
+            for name in ("elec", "weather")
+            for stream in [load_stream(folder, name)]
+            for delay in (0, 100)
+        ),
+    )
+
+
+def thinned(stream: Stream, share: float) -> Stream:
+    """A two-class stream with so much of its smaller class dropped at random that `share` is left, as class 1."""
+    smaller = min(set(stream.labels), key=stream.labels.count)
+    rare = np.array(stream.labels) == smaller
+    chance = share / (1 - share) * (~rare).sum() / rare.sum()
+    kept = np.flatnonzero(~rare | (np.random.default_rng(1).random(len(rare)) < chance)).tolist()
+    return Stream(stream.name, [stream.rows[row] for row in kept], [str(int(rare[row])) for row in kept])
+
+
+def pockets(share: float, rows: int = 30_000) -> Stream:
+    """Ten normal features. Class 1 lies in three small clusters, each off centre in three of them; one moves halfway."""
+    random = np.random.default_rng(1)
+    values, rare = random.normal(size=(rows, 10)), random.random(rows) < share
+    centres = np.zeros((4, 10))
+    for centre in centres:
+        centre[random.choice(10, 3, replace=False)] = random.choice([-2.0, 2.0], 3)
+    pocket = random.integers(3, size=rows)
+    pocket[(pocket == 0) & (np.arange(rows) >= rows // 2)] = 3
+    values[rare] = np.where(centres[pocket] == 0, values, centres[pocket] + values / 2)[rare]
+    features = [{f"x{column}": value for column, value in enumerate(row)} for row in values.tolist()]
+    return Stream("generated pockets", features, [str(int(one)) for one in rare])
+
+
+def rare_streams(folder: Path) -> Iterator[Stream]:
+    sources = [load_stream(folder, name) for name in ("elec", "weather", "phishing")]
+    for share in (0.01, 0.003):
+        for stream in [*(thinned(source, share) for source in sources), pockets(share)]:
+            yield Stream(f"{stream.name}, {share:.1%}", stream.rows, stream.labels)
+
+
+def average_precision(done: Run) -> float:
+    scores = [shares.get("1", 0.0) for shares in done.probabilities]
+    return float(average_precision_score([truth == "1" for truth in done.truths], scores))
+
+
+def rare(folder: Path, models: list[str]) -> None:
+    """Average precision for a rare class."""
+    print_table(
+        ["stream", "rare rows", *models],
+        (
+            [one.name, one.labels.count("1"), *(f"{average_precision(run(one, model)):.3f}" for model in models)]
+            for one in rare_streams(folder)
+        ),
+    )
+
+
+def converted(stream: Stream, name: str, convert: Callable[[float], float]) -> Stream:
+    rows = [{key: convert(x) if isinstance(x, float) else x for key, x in row.items()} for row in stream.rows]
+    return Stream(f"{stream.name}, {name}", rows, stream.labels)
+
+
+def units(folder: Path, models: list[str]) -> None:
+    """Accuracy with every number in other units."""
+
+    def streams() -> Iterator[Stream]:
+        for name in ("weather", "sea-sudden", "agrawal-sudden"):
+            yield (plain := load_stream(folder, name))
+            yield converted(plain, "× 10⁶", lambda x: x * 1e6)
+            yield converted(plain, "+ 10⁹", lambda x: x + 1e9)
+
+    print_table(["set", *models], ([one.name, *(f"{run(one, m).accuracy:.2f}" for m in models)] for one in streams()))
+
+
+def with_noise(stream: Stream) -> Stream:
+    noise = np.random.default_rng(1).uniform(0, 10, (len(stream), 20)).tolist()
+    rows = [
+        row | {f"noise{column}": value for column, value in enumerate(noise[number])} | {"id": f"order-{number}"}
+        for number, row in enumerate(stream.rows)
+    ]
+    return Stream(f"{stream.name}, with noise", rows, stream.labels)
+
+
+def noise(folder: Path, models: list[str]) -> None:
+    """Accuracy on sea-sudden, and with 20 noise features and a column of unique ids added."""
+    plain = load_stream(folder, "sea-sudden")
+    scores = ((model, run(plain, model).accuracy, run(with_noise(plain), model).accuracy) for model in models)
+    print_table(
+        ["model", "plain", "with noise", "loss"],
+        ([model, f"{before:.2f}", f"{after:.2f}", f"{before - after:.2f}"] for model, before, after in scores),
+    )
+
+
+def partitioned_accuracy(stream: Stream, model: str, partitions: int, labelled: float) -> float:
+    """Rows are routed by their number, as `replay` does. All are scored, and a random share of them is learned."""
+    places = np.array([partition_for(str(row).encode(), partitions) for row in range(len(stream))])
+    taught = np.random.default_rng(1).random(len(stream)) < labelled
+    right = 0.0
+    for partition in range(partitions):
+        rows = np.flatnonzero(places == partition).tolist()
+        part = Stream(stream.name, [stream.rows[row] for row in rows], [stream.labels[row] for row in rows])
+        right += len(rows) * run_learner(part, model, taught=taught[rows].tolist()).accuracy
+    return right / len(stream)
+
+
+def partitions(folder: Path, models: list[str]) -> None:
+    """Accuracy when each partition learns alone."""
+    ours = [model for model in models if model != "river"]
+    print_table(
+        ["set", "labelled", "partitions", *ours],
+        (
+            [name, f"{share:.0%}", count, *(f"{partitioned_accuracy(stream, m, count, share):.2f}" for m in ours)]
+            for name in ("elec", "weather")
+            for stream in [load_stream(folder, name)]
+            for share in (0.05, 1)
+            for count in (1, 6, 24)
+        ),
+    )
+
+
+def ablation(folder: Path, models: list[str]) -> None:
+    """The blend without each voter: the change in mean accuracy, the set that loses most, and the CPU time left."""
+    if "blend" not in models:
+        return
+    config, streams = LearnerConfig(learner="blend"), [load_stream(folder, name) for name in peer_sets(folder)]
+    whole = [run(stream, "blend") for stream in streams]
+
+    def row(voter: str) -> list[str]:
+        runs = [run_learner(stream, config, instance=Blend(config, without=[voter])) for stream in streams]
+        changes = {one.name: cut.accuracy - full.accuracy for one, cut, full in zip(streams, runs, whole, strict=True)}
+        worst = min(changes, key=changes.__getitem__)
+        time = sum(cut.seconds for cut in runs) / sum(full.seconds for full in whole)
+        return [voter, f"{fmean(changes.values()):+.2f}", f"{worst} {changes[worst]:+.2f}", f"{time:.0%}"]
+
+    print_table(["without", "mean", "loses most", "time"], map(row, Blend(config).voters))
+
+
+PARTS = {part.__name__: part for part in (sets, delays, calibration, rare, units, noise, partitions, ablation)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, help="a folder of NAME.csv.gz streams and peers.csv")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument(
+        "--models", nargs="+", choices=MODELS, help="default: all for the sets; blend and river for the other parts"
+    )
+    arguments = parser.parse_args()
+    if not (arguments.data / "peers.csv").is_file():
+        parser.error(f"{arguments.data} holds no peers.csv")
+    for name in arguments.parts:
+        print(f"## {name}\n\n{PARTS[name].__doc__}\n", flush=True)
+        PARTS[name](arguments.data, arguments.models or list(MODELS if name == "sets" else ("blend", "river")))
+
+
+if __name__ == "__main__":
+    main()
