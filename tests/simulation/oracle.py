@@ -53,6 +53,10 @@ def check(read, topics, config, partitions, *, complete=False):
     return {kind: len(found[kind]) for kind in kinds}
 
 
+def stored_status(messages, partition):
+    return describe(stored_entries(messages)[partition])
+
+
 def stored_entries(messages):
     """Partition -> the latest value of each key that has one."""
     states = defaultdict(dict)
