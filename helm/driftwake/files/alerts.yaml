@@ -1,0 +1,120 @@
+# Plain Prometheus rules for a scrape job named driftwake. The chart puts in its release's namespace and job.
+# Each has an entry in docs/runbook.md.
+groups:
+  - name: driftwake
+    rules:
+      - alert: DriftwakeDown
+        expr: absent(up{job="driftwake"} == 1)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No worker answers, so nothing is predicted.
+
+      - alert: DriftwakeNotReady
+        # An average, since a worker that keeps crashing may be ready for moments.
+        expr: |
+          avg_over_time(up{job="driftwake"}[10m]) < 0.5 and up{job="driftwake"} >= 0
+          or avg_over_time(driftwake_ready{job="driftwake"}[10m]) < 0.5 and driftwake_ready{job="driftwake"}
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The worker {{ $labels.instance }} keeps stopping, or does not finish restoring.
+
+      - alert: DriftwakeNoFeatures
+        expr: sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake", side="features"}[10m])) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No feature was processed for 15 minutes. The producer or Kafka may be down.
+
+      - alert: DriftwakeFallingBehind
+        # More than five minutes of work waits, and no less than ten minutes ago.
+        expr: |
+          sum by (namespace, job) (driftwake_lag_records{job="driftwake"})
+            > 1000 + 300 * sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake"}[5m]))
+          and sum by (namespace, job) (driftwake_lag_records{job="driftwake"})
+            >= sum by (namespace, job) (driftwake_lag_records{job="driftwake"} offset 10m)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanize }} records wait, and the workers are not catching up."
+
+      - alert: DriftwakeAborting
+        expr: sum by (namespace, job) (increase(driftwake_aborts_total{job="driftwake"}[15m])) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: Transactions keep failing, and their work is done again.
+
+      - alert: DriftwakeRebalancing
+        expr: max by (namespace, job) (increase(driftwake_rebalances_total{job="driftwake"}[10m])) > 5
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: Partitions keep moving between workers.
+
+      - alert: DriftwakeRegistryUnreachable
+        expr: sum by (namespace, job) (rate(driftwake_registry_failures_total{job="driftwake"}[2m])) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Records wait for the Schema Registry.
+
+      - alert: DriftwakeInputLost
+        # A gap is met as a worker starts, often before its first scrape, and increase() alone would miss that.
+        expr: |
+          driftwake_input_gaps_total{job="driftwake"} > 0
+          unless driftwake_input_gaps_total{job="driftwake"} == driftwake_input_gaps_total{job="driftwake"} offset 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Input was deleted before it was read, and was skipped.
+
+      - alert: DriftwakeDeadLetters
+        expr: |
+          sum by (namespace, job, reason) (rate(driftwake_dead_letters_total{job="driftwake", reason!="orphan_label"}[10m]))
+            / on (namespace, job) group_left sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake"}[10m]))
+            > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the input is rejected as {{ $labels.reason }}."
+
+      - alert: DriftwakeOrphanLabels
+        expr: |
+          sum by (namespace, job) (rate(driftwake_orphan_labels_total{job="driftwake"}[30m]))
+            / sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake", side="labels"}[30m])) > 0.1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the labels find no feature."
+
+      - alert: DriftwakeNoLabels
+        expr: |
+          sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake", side="labels"}[1h])) == 0
+          and sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake", side="features"}[1h])) > 0
+        for: 24h
+        labels: { severity: warning }
+        annotations:
+          summary: Features come, but no label has for a day.
+
+      - alert: DriftwakeJoinFull
+        expr: |
+          sum by (namespace, job) (rate(driftwake_examples_total{job="driftwake", outcome=~"evicted|not_admitted"}[10m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: More features wait for a label than max_pending allows.
+
+      - alert: DriftwakeBelowBaseline
+        expr: |
+          avg by (namespace, job) (driftwake_accuracy_ratio{job="driftwake"})
+            < avg by (namespace, job) (driftwake_baseline_accuracy_ratio{job="driftwake", baseline="majority"}) - 0.02
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The model does worse than always naming the commonest class.
+
+      - alert: DriftwakeDrift
+        expr: sum by (namespace, job) (increase(driftwake_episodes_total{job="driftwake", kind="started"}[30m])) > 0
+        labels: { severity: info }
+        annotations:
+          summary: The data has changed. The drift-events topic says where.
