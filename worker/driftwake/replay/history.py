@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.output import Output, Scored
@@ -33,6 +33,8 @@ class Episode(Struct):
     """How many examples had been scored when it was raised."""
     end: int | None
     """None if it had not ended by the end of the stream."""
+    raised: int
+    """The time of its `started` event."""
     event: DriftEvent
     """Its latest event."""
 
@@ -45,6 +47,12 @@ class Delays(Struct):
     longest: int
 
 
+class Rejected(Struct):
+    count: int
+    first: str
+    """The detail of the first."""
+
+
 class History:
     def __init__(self, config: TaskConfig, expected: int) -> None:
         """`expected` is the most examples that can be scored; it fixes the size of a window."""
@@ -52,10 +60,9 @@ class History:
         self.window_size = next(size for size in sizes if size * MAX_WINDOWS >= expected)
         self.windows: list[Window] = []
         self.total = Tally()
-        self.rejections: Counter[str] = Counter()
-        self.rejection_examples: dict[str, str] = {}
+        self.rejections: dict[str, Rejected] = {}
         self.notices: dict[str, str] = {}
-        """The first message of each code."""
+        """The latest message of each code."""
         self._episodes: dict[tuple[int, int], Episode] = {}
         self._positive_class = config.decision.positive_class
         self._held_for = config.join.label_timeout if config.join.holds else None
@@ -89,10 +96,8 @@ class History:
             for event in output.events:
                 self._add_event(event, min(before + int(times.searchsorted(event.timestamp)), last))
             for rejection in output.rejections:
-                self.rejections[rejection.reason] += 1
-                self.rejection_examples.setdefault(rejection.reason, rejection.detail)
-            for notice in output.notices:
-                self.notices.setdefault(notice.code, notice.message)
+                self.rejections.setdefault(rejection.reason, Rejected(0, rejection.detail)).count += 1
+            self.notices |= {notice.code: notice.message for notice in output.notices}
 
         if len(delays):
             steps, counts = np.unique(np.rint(np.log2(delays + 1) * _STEPS_PER_DOUBLING), return_counts=True)
@@ -139,9 +144,9 @@ class History:
     def _add_event(self, event: DriftEvent, place: int) -> None:
         key = (event.partition, event.episode)
         if event.kind == "started":
-            self._episodes[key] = Episode(place, None, event)
+            self._episodes[key] = Episode(place, None, event.timestamp, event)
         elif key in self._episodes:
-            self._episodes[key] = Episode(self._episodes[key].start, place, event)
+            self._episodes[key] = structs.replace(self._episodes[key], end=place, event=event)
         if len(self._episodes) > MAX_EPISODES:
             # One that has not ended may yet grow.
             sizes = {key: (one.end is None, one.event.count) for key, one in self._episodes.items()}

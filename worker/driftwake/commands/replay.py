@@ -1,0 +1,128 @@
+"""`driftwake replay`."""
+
+import dataclasses
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import structlog
+from cyclopts import Parameter, validators
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from driftwake.commands.options import command
+from driftwake.commands.progress import progress
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.warm_start import WarmStart
+from driftwake.learning.config import LearnerConfig
+from driftwake.ops.logs import printable
+from driftwake.pipeline.config import TaskConfig
+from driftwake.replay import figures
+from driftwake.replay.driver import run_tasks
+from driftwake.replay.files import RecordFiles, staged
+from driftwake.replay.sources import Source, open_source
+from driftwake.replay.summary import Summary
+from driftwake.settings import Settings
+
+log = structlog.get_logger()
+
+_MOST_PARTITIONS = 10_000
+_EPISODES_SHOWN = 5
+
+
+@command()
+def replay(
+    file: Path,
+    /,
+    *,
+    learner: str | None = None,
+    partitions: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=_MOST_PARTITIONS))] = None,
+    out: Path | None = None,
+    json: bool = False,
+    task: TaskConfig,
+    formats: FormatConfig,
+    warm_start: WarmStart,
+) -> None:
+    """Run the worker's tasks over a file, with no broker, and score the predictions.
+
+    Args:
+        file: A table (CSV, TSV, Parquet or JSON Lines, gzipped or not), or a recording.
+        learner: blend (the default), diwe, diwe-paper or dela. Several, as in diwe,blend, are compared.
+        partitions: How many tasks share a table's rows, each with its own model. One by default.
+        out: A folder for the predictions, flags, events, rejected rows, summary.json and report.html.
+        json: Print the summary as JSON, and nothing else.
+    """
+    configs = _for_each_learner(task, learner)
+    with ExitStack() as stack:
+        source = stack.enter_context(open_source(file, partitions, warm_start.table, formats))
+        for note in source.notes:
+            log.warning(note)
+        folder = None if out is None else stack.enter_context(staged(out))
+        summaries = {
+            name: _run(source, config, warm_start, folder / name if folder and len(configs) > 1 else folder)
+            for name, config in configs.items()
+        }
+        document = msgspec.json.encode(summaries if len(summaries) > 1 else next(iter(summaries.values())))
+        if folder:
+            (folder / "summary.json").write_bytes(msgspec.json.format(document) + b"\n")
+    for warning in dict.fromkeys(warning for summary in summaries.values() for warning in summary.warnings):
+        if warning not in source.notes:
+            log.warning(warning)
+    if json:
+        print(msgspec.json.format(document).decode())
+    else:
+        _show(source, list(summaries.values()), out)
+
+
+def _for_each_learner(task: TaskConfig, learners: str | None) -> dict[str, TaskConfig]:
+    if learners is None:
+        return {task.learner.learner: task}
+    others = {name: (value, name) for name, value in task.learner.model_dump(exclude_unset=True).items()}
+    return {
+        name: dataclasses.replace(task, learner=Settings(others, {"learner": (name, "--learner")}).load(LearnerConfig))
+        for name in map(str.strip, learners.split(","))
+    }
+
+
+def _run(source: Source, config: TaskConfig, warm_start: WarmStart, folder: Path | None) -> Summary:
+    start = warm_start.model(source.formats, config)
+    with ExitStack() as stack:
+        files = None if folder is None else stack.enter_context(RecordFiles(folder, config.join.outcomes))
+        advance = stack.enter_context(progress(f"{source.path.name}, {config.learner.learner}", source.records))
+        return run_tasks(source, config, start=start, files=files, advance=advance)
+
+
+def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+
+    def say(line: str = "") -> None:
+        console.print(printable(line), soft_wrap=True)
+
+    # The join, the baselines and so the counts are the same for every learner.
+    first = summaries[0]
+    say(f"{source.path}: {first.rows:,} rows, {first.labelled:,} labelled, {first.rejected:,} rejected")
+    if source.columns:
+        kinds = ", ".join(f"{kind} × {count}" for kind, count in Counter(source.columns.values()).items())
+        say(f"Label: {source.label_column!r}, {len(first.classes):,} classes. Features: {kinds}.")
+    say()
+    table = Table("", box=None, pad_edge=False)
+    for summary in summaries:
+        table.add_column(summary.learner, justify="right")
+    columns = [figures.scores(summary) for summary in summaries]
+    for name in columns[0]:
+        table.add_row(Text(printable(name)), *(column[name] for column in columns))
+    console.print(table)
+    say()
+    if first.labelled:
+        majority, last = figures.percent(first.majority_accuracy), figures.percent(first.last_label_accuracy)
+        say(f"Baselines: the majority class scores {majority}, and repeating the last label {last}.")
+    for episode in sorted(first.episodes, key=lambda episode: -episode.event.count)[:_EPISODES_SHOWN]:
+        say(f"Drift at {figures.moment(episode.raised, source.timed)}: {episode.event.summary}")
+    for reason, rejected in first.rejections.items():
+        say(f"Rejected, {reason}: {rejected.count:,}. The first: {rejected.first}")
+    if first.waiting_features or first.waiting_labels:
+        say(f"Still waiting at the end: {first.waiting_features:,} features and {first.waiting_labels:,} labels.")
+    say(f"Report: {out / 'report.html'}" if out else "For the predictions, the flags and a report, add --out DIR.")

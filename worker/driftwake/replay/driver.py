@@ -1,0 +1,68 @@
+"""Runs one task for each partition over a source."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from driftwake.errors import BadStreamError, UsageError
+from driftwake.learning.model import compile_kernels
+from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.output import Output
+from driftwake.pipeline.task import Task
+from driftwake.records import Input
+from driftwake.replay.files import RecordFiles
+from driftwake.replay.history import History
+from driftwake.replay.sources import Source
+from driftwake.replay.summary import Summary, summarise
+
+_RECORDS_PER_TASK = 1000
+"""A call into a task has a fixed cost, so with many partitions more of the file is read at a time."""
+_MOST_RECORDS = 32_000
+
+
+def run_tasks(
+    source: Source,
+    config: TaskConfig,
+    *,
+    start: bytes | None = None,
+    files: RecordFiles | None = None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Summary:
+    """Whatever still waits at the end of the source stays waiting, as it would in a worker."""
+    compile_kernels(config.learner, config.flags)
+    tasks = [Task(config, number, source.partitions, start=start, durable=False) for number in range(source.partitions)]
+    history = History(config, source.most_examples)
+    began = time.perf_counter()
+    for stretch in _stretches(source):
+        for task, records in zip(tasks, stretch, strict=True):
+            task.offer_ordered(records)
+        while outputs := _process(tasks, source):
+            history.add(list(outputs.values()))
+            if files:
+                files.write(outputs)
+        advance(sum(map(len, stretch)))
+    history.finish()
+    seconds = time.perf_counter() - began
+    return summarise(source, config, [task.status() for task in tasks], history, seconds)
+
+
+def _stretches(source: Source) -> Iterator[list[list[Input]]]:
+    """The stream in pieces, each as its records by partition."""
+    enough = min(_RECORDS_PER_TASK * source.partitions, _MOST_RECORDS)
+    batches = source.batches()
+    while True:
+        stretch: list[list[Input]] = [[] for _ in range(source.partitions)]
+        size = 0
+        while size < enough and (batch := next(batches, None)) is not None:
+            size += len(batch)
+            for partition, record in batch:
+                stretch[partition].append(record)
+        if not size:
+            return
+        yield stretch
+
+
+def _process(tasks: list[Task], source: Source) -> dict[int, Output]:
+    try:
+        return {partition: task.process(_MOST_RECORDS) for partition, task in enumerate(tasks) if not task.idle}
+    except BadStreamError as error:
+        raise UsageError(f"{source.path}: {error}") from None

@@ -1,0 +1,61 @@
+"""Figures as the terminal and the report write them."""
+
+from datetime import UTC, datetime, timedelta
+
+from driftwake.replay.summary import Summary
+
+_NONE = "–"
+_UNITS = (("days", 86_400_000), ("hours", 3_600_000), ("min", 60_000), ("s", 1000))
+
+
+def percent(share: float | None) -> str:
+    return _NONE if share is None else f"{share:.2%}"
+
+
+def decimal(score: float | None) -> str:
+    return _NONE if score is None else f"{score:.3f}"
+
+
+def duration(milliseconds: int, timed: bool) -> str:
+    """
+    >>> duration(5_400_000, timed=True), duration(100, timed=False)
+    ('90 min', '100 rows')
+    """
+    if not timed:
+        return f"{milliseconds:,} row{'s' * (milliseconds != 1)}"
+    unit, size = next(((unit, size) for unit, size in _UNITS if milliseconds >= 2 * size), ("ms", 1))
+    return f"{milliseconds / size:,.4g} {unit}"
+
+
+def moment(timestamp: int, timed: bool) -> str:
+    """
+    >>> moment(86_400_000, timed=True), moment(1234, timed=False)
+    ('1970-01-02 00:00:00', 'row 1,234')
+    """
+    if not timed:
+        return f"row {timestamp:,}"
+    try:
+        return f"{datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=timestamp):%Y-%m-%d %H:%M:%S}"
+    except OverflowError:  # a producer's clock can say anything
+        return f"{timestamp} ms"
+
+
+def scores(summary: Summary) -> dict[str, str]:
+    """What learners are compared by."""
+    shown = {
+        "accuracy": percent(summary.accuracy),
+        "kappa": decimal(summary.kappa),
+        "kappa-temporal": decimal(summary.kappa_temporal),
+        "log loss": decimal(summary.log_loss),
+        "average precision": decimal(summary.average_precision),
+    }
+    if (name := summary.positive_class) is not None:
+        positive = summary.classes.get(name)
+        shown[f"precision of {name}"] = percent(positive.precision if positive else None)
+        shown[f"recall of {name}"] = percent(positive.recall if positive else None)
+    return shown | {
+        "below_alpha flags": f"{summary.flags['below_alpha']:,}",
+        "confirmed flags": f"{summary.flags['confirmed']:,}",
+        "drift episodes": f"{summary.counts.episodes:,}",
+        "rows a second": f"{summary.rows_per_second:,.0f}",
+    }

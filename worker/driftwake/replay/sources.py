@@ -1,0 +1,83 @@
+"""A table or a recording as the one ordered stream that a replay runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from driftwake.errors import UsageError
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.recording import Recording, is_recording
+from driftwake.formats.tables.config import TableConfig
+from driftwake.formats.tables.table import Routed, Table
+
+_BATCH_RECORDS = 2000
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    partitions: int
+    batches: Callable[[], Iterator[list[Routed]]]
+    """Reads from the start at each call."""
+    records: int
+    """Features and labels together."""
+    most_examples: int
+    formats: FormatConfig
+    timed: bool
+    """Whether timestamps are real times, and not row numbers."""
+    notes: list[str]
+    label_column: str | None = None
+    columns: dict[str, str] | None = None
+    """How each feature of a table is read."""
+
+
+@contextmanager
+def open_source(path: Path, partitions: int | None, table: TableConfig, formats: FormatConfig) -> Iterator[Source]:
+    if is_recording(path):
+        yield _recording(path, partitions, table, formats)
+        return
+    with Table(path, table, formats) as opened:
+        yield Source(
+            path,
+            partitions or 1,
+            partial(opened.batches, partitions or 1),
+            records=opened.rows + opened.labels,
+            most_examples=opened.rows,
+            formats=formats,
+            timed=opened.timed,
+            notes=opened.notes,
+            label_column=opened.label_column,
+            columns=opened.kinds,
+        )
+
+
+def _recording(path: Path, partitions: int | None, table: TableConfig, formats: FormatConfig) -> Source:
+    recording = Recording(path)
+    if partitions not in (None, recording.partitions):
+        raise UsageError(
+            f"{path} was recorded from {recording.partitions} partitions, and its order holds only for those;"
+            " leave out --partitions"
+        )
+    # The other settings of tables may be meant for a warm start.
+    if table.label_delay or table.labels:
+        flag = "--labels" if table.labels else "--label-delay"
+        raise UsageError(f"{flag} is for tables. {path} is a recording, which holds its own labels and their times")
+
+    def batches() -> Iterator[list[Routed]]:
+        inputs = recording.inputs(formats)
+        while batch := list(islice(inputs, _BATCH_RECORDS)):
+            yield batch
+
+    return Source(
+        path,
+        recording.partitions,
+        batches,
+        records=recording.count,
+        most_examples=recording.count,
+        formats=recording.formats(formats),
+        timed=True,
+        notes=[],
+    )
