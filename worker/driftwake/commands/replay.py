@@ -23,6 +23,7 @@ from driftwake.pipeline.config import TaskConfig
 from driftwake.replay import figures
 from driftwake.replay.driver import run_tasks
 from driftwake.replay.files import RecordFiles, staged
+from driftwake.replay.report import render_report
 from driftwake.replay.sources import Source, open_source
 from driftwake.replay.summary import Summary
 from driftwake.settings import Settings
@@ -68,6 +69,7 @@ def replay(
         document = msgspec.json.encode(summaries if len(summaries) > 1 else next(iter(summaries.values())))
         if folder:
             (folder / "summary.json").write_bytes(msgspec.json.format(document) + b"\n")
+            (folder / "report.html").write_text(render_report(source, list(summaries.values())), "utf-8")
     for warning in dict.fromkeys(warning for summary in summaries.values() for warning in summary.warnings):
         if warning not in source.notes:
             log.warning(warning)

@@ -14,7 +14,16 @@ from driftwake.replay.evaluation import Evaluation, Tally
 
 MAX_WINDOWS = 200
 MAX_EPISODES = 100
+_SMALLEST_WINDOW = 100
 _STEPS_PER_DOUBLING = 64
+
+
+def round_size(least: float) -> int:
+    """
+    >>> [round_size(least) for least in (0.3, 100, 101, 227)]
+    [1, 100, 200, 500]
+    """
+    return next(size for power in count() for digit in (1, 2, 5) if (size := digit * 10**power) >= least)
 
 
 class Window(Struct):
@@ -56,8 +65,7 @@ class Rejected(Struct):
 class History:
     def __init__(self, config: TaskConfig, expected: int) -> None:
         """`expected` is the most examples that can be scored; it fixes the size of a window."""
-        sizes = (digit * 10**power for power in count(2) for digit in (1, 2, 5))
-        self.window_size = next(size for size in sizes if size * MAX_WINDOWS >= expected)
+        self.window_size = round_size(max(expected / MAX_WINDOWS, _SMALLEST_WINDOW))
         self.windows: list[Window] = []
         self.total = Tally()
         self.rejections: dict[str, Rejected] = {}
