@@ -9,7 +9,7 @@ import confluent_kafka
 from confluent_kafka import IsolationLevel, KafkaError, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from driftwake.kafka.clients import Consumer, Mark, Message, Place, Producer, Reader, TopicInfo
+from driftwake.kafka.clients import Cluster, Consumer, Mark, Message, Place, Producer, Reader, TopicInfo
 from driftwake.kafka.connection import ConnectionConfig
 
 # librdkafka's own back-offs would stall a merge or a commit for 100 to 1,000 ms.
@@ -79,7 +79,7 @@ class KafkaCluster:
 class KafkaClients:
     def __init__(self, connection: ConnectionConfig, admin: AdminClient, group: str, instance_id: str) -> None:
         self.clock = time
-        self.cluster = KafkaCluster(admin)
+        self.cluster: Cluster = KafkaCluster(admin)
         self._connection = connection
         self._group = group
         self._identity = f"{group}-{instance_id}"
