@@ -1,0 +1,61 @@
+"""`driftwake publish`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import structlog
+from cyclopts import Parameter, validators
+
+from driftwake.commands.options import command
+from driftwake.commands.progress import progress
+from driftwake.commands.terminal import counted, say
+from driftwake.errors import UsageError
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.recording import Recording, is_recording
+from driftwake.formats.tables.config import TableConfig
+from driftwake.formats.tables.table import Table
+from driftwake.kafka.config import TopicConfig
+from driftwake.kafka.connection import ConnectionConfig
+from driftwake.kafka.deployment import Deployment
+from driftwake.kafka.publishing import publish_recording, publish_table
+
+log = structlog.get_logger()
+
+
+@command()
+def publish(
+    file: Path,
+    /,
+    *,
+    partitions: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=10_000))] = None,
+    connection: ConnectionConfig,
+    topics: TopicConfig,
+    table: TableConfig,
+    formats: FormatConfig,
+) -> None:
+    """Send a table or a recording to the input topics, creating them if absent. All times are moved to end now.
+
+    Args:
+        file: A table (CSV, TSV, Parquet or JSON Lines, gzipped or not), or a recording.
+        partitions: The partitions of the inputs. Unset, those that they have, or else one.
+    """
+    if is_recording(file):
+        if table.label_delay:
+            raise UsageError("a recording keeps the times of its labels; leave out --label-delay")
+        recording, deployment = Recording(file), Deployment(connection, topics)
+        with progress(file.name, recording.count) as advance:
+            published = publish_recording(deployment, recording, formats, partitions, advance)
+    else:
+        with Table(file, table, formats) as rows:
+            for note in rows.notes:
+                log.warning(note)
+            deployment = Deployment(connection, topics)
+            with progress(file.name, rows.rows + rows.labels) as advance:
+                published = publish_table(deployment, rows, formats, partitions, advance)
+    features, labels = published.sent
+    say(
+        f"Sent {counted(features, 'feature record')} to {topics.inputs[0]} and {counted(labels, 'label')} to "
+        f"{topics.inputs[1]}, in {counted(published.partitions, 'partition')}."
+    )
+    if published.left_out:
+        say(f"Left out {counted(published.left_out, 'row')} that cannot be used; `driftwake replay --out` lists them.")

@@ -1,0 +1,81 @@
+"""`driftwake record`."""
+
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from driftwake.commands.options import command
+from driftwake.commands.progress import progress
+from driftwake.commands.terminal import counted, say
+from driftwake.config import parse_duration
+from driftwake.errors import UsageError
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.recording import is_recording
+from driftwake.kafka.config import TopicConfig
+from driftwake.kafka.connection import ConnectionConfig
+from driftwake.kafka.deployment import Deployment
+from driftwake.kafka.recorder.recorder import Recorder
+from driftwake.pipeline.config import JoinConfig
+
+
+@command()
+def record(
+    file: Path,
+    /,
+    *,
+    since: str | None = None,
+    until: str | None = None,
+    by_time: bool = False,
+    connection: ConnectionConfig,
+    topics: TopicConfig,
+    formats: FormatConfig,
+    join: JoinConfig,
+) -> None:
+    """Save the input topics to one file, for replay and publish. Give the settings that the worker has.
+
+    Args:
+        file: The recording to write, an Avro container file.
+        since: Begin at this Kafka timestamp: ISO 8601 (UTC unless it says otherwise), or an age such as 7d.
+        until: End before this time, written as for --since.
+        by_time: Order the records by their times alone, and not as the workers took them.
+    """
+    start, end = _moment(since, "--since"), _moment(until, "--until")
+    if start is not None and end is not None and start >= end:
+        raise UsageError(f"--since {since} is not before --until {until}")
+    if not file.parent.is_dir():
+        raise UsageError(f"cannot write {file}: there is no folder {file.parent}")
+    if file.exists() and not (file.is_file() and (is_recording(file) or not file.stat().st_size)):
+        raise UsageError(f"{file} exists and is no recording, so it is not overwritten")
+    recorder = Recorder(Deployment(connection, topics), formats, join, start, end)
+    if not recorder.offsets:
+        when = "" if start is None and end is None else " in that time"
+        raise UsageError(f"{' and '.join(topics.inputs)} hold no records{when}")
+    if not by_time:
+        with progress("reading the workers' order", None) as advance:
+            recorder.read_order(advance)
+    with progress(file.name, recorder.offsets) as advance:
+        contents = recorder.write(file, advance)
+    features, labels = recorder.records
+    say(
+        f"Recorded {counted(features, 'feature record')} and {counted(labels, 'label')} "
+        f"of {counted(contents.partitions, 'partition')} in {file}."
+    )
+    if not recorder.in_committed_order:
+        say("They are in order of time.")
+    elif recorder.in_committed_order >= features:
+        say("They are in the order that the workers committed.")
+    else:
+        say(f"{recorder.in_committed_order:,} are in the order that the workers committed, and the rest by time.")
+
+
+def _moment(text: str | None, flag: str) -> int | None:
+    """Milliseconds since 1970."""
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if text[-1:] in ("s", "m", "h", "d"):
+            return time.time_ns() // 1_000_000 - parse_duration(text)
+        moment = datetime.fromisoformat(text)
+        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+    raise UsageError(f"bad value {text!r} for {flag}: write a time such as 2025-03-01T12:00, or an age such as 7d")

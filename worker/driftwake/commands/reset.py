@@ -1,0 +1,66 @@
+"""`driftwake reset`."""
+
+import sys
+
+from driftwake.commands.options import command
+from driftwake.commands.progress import progress
+from driftwake.commands.terminal import counted, say
+from driftwake.errors import DriftwakeError, UsageError
+from driftwake.kafka.config import TopicConfig
+from driftwake.kafka.connection import ConnectionConfig
+from driftwake.kafka.deployment import Deployment
+from driftwake.kafka.resetting import Reset
+
+
+@command()
+def reset(*, model_only: bool = False, yes: bool = False, connection: ConnectionConfig, topics: TopicConfig) -> None:
+    """Drop the stored state, after saying what it holds and asking. Stop the workers first.
+
+    Args:
+        model_only: Drop only the models and their scores. Waiting records and offsets stay.
+        yes: Do not ask.
+    """
+    dropping = Reset(Deployment(connection, topics), model_only)
+    with progress(topics.topic("state"), None) as advance:
+        dropping.survey(advance)
+    if not dropping.needed:
+        say(f"{topics.group} has no {'model' if model_only else 'state'} to drop.")
+        return
+    _announce(dropping, topics, model_only)
+    if not yes:
+        _ask()
+    dropping.apply()
+    say("Dropped.")
+
+
+def _announce(dropping: Reset, topics: TopicConfig, model_only: bool) -> None:
+    known = [status for status in dropping.stored.values() if status is not None]
+    models = sum(status.model_bytes > 0 for status in known)
+    examples = counted(sum(status.model_version for status in known), "example")
+    waiting = (
+        f"{counted(sum(status.waiting_features for status in known), 'waiting feature')} and "
+        f"{counted(sum(status.waiting_labels for status in known), 'waiting label')}"
+    )
+    say(f"This drops from {topics.topic('state')}, for good:")
+    say(f"  {counted(models, 'model')} that learned {examples}, and the scores")
+    if model_only:
+        say(f"It keeps the offsets, {waiting}.")
+        return
+    say(f"  {waiting}")
+    if unreadable := len(dropping.stored) - len(known):
+        say(f"  the state of {counted(unreadable, 'partition')} that this release cannot read")
+    say(f"It deletes the group {topics.group}, so workers read the inputs from the start and predict them again.")
+    if dropping.grown_to:
+        say(f"It gives the state topic {dropping.grown_to} partitions, as the inputs have.")
+    say("The inputs and the outputs stay as they are.")
+
+
+def _ask() -> None:
+    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer or not sys.stdin.isatty():
+        print(file=sys.stderr)
+    if not answer:
+        raise UsageError("there was no answer, so nothing was dropped. To go on without asking, give --yes")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise DriftwakeError("nothing was dropped")

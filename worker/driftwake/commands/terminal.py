@@ -1,0 +1,35 @@
+"""Lines and tables on standard output, in which users' text stays text."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from driftwake.ops.logs import printable
+
+_UNWRAPPED = 10_000
+
+
+def say(*parts: str | tuple[str, str]) -> None:
+    """One line. A part may come with a style."""
+    styled = [(part, "") if isinstance(part, str) else part for part in parts]
+    Console().print(Text.assemble(*((printable(text), style) for text, style in styled)), soft_wrap=True)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: bool = False) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right" if numbers else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(table)
+
+
+def counted(count: int, noun: str) -> str:
+    """
+    >>> counted(1, "label"), counted(1200, "label")
+    ('1 label', '1,200 labels')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

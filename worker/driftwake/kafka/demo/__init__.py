@@ -1,0 +1,1 @@
+"""A drifting stream, and the real worker on it."""
