@@ -28,7 +28,8 @@ def test_a_threshold_decides_the_positive_class():
     task, output = run(drifting(600), positive_class="up", threshold=0.1)
     predictions = [prediction for _, prediction in output.predictions if len(prediction.probabilities) == 2]
     assert all(p.label == ("up" if p.probabilities["up"] >= 0.1 else "down") for p in predictions)
-    assert task.status().scores.recall > run(drifting(600), positive_class="up")[0].status().scores.recall
+    assert any(p.label == "up" and p.probabilities["up"] < 0.5 for p in predictions)
+    assert task.status().scores.precision < run(drifting(600), positive_class="up")[0].status().scores.precision
 
 
 def test_a_threshold_needs_its_class():

@@ -14,7 +14,7 @@ class Crew:
         """Creates the topics. `size_limits` maps a kind of topic to its largest record."""
         self.venue, self.topics, self.partitions = venue, venue.topics, partitions
         self.config = streams.task_config(**settings)
-        self.workers, self.clients = {}, {}
+        self.workers, self.clients, self.monitors = {}, {}, {}
         limits = size_limits or {}
         venue.create(*(name for kind, name in self.topics.topics.items() if kind not in limits), partitions=partitions)
         for kind, limit in limits.items():
@@ -22,8 +22,8 @@ class Crew:
 
     def start(self, name="a", *, timeouts=None, queue_size=100_000, **worker_settings):
         plan = Plan(self.topics, self.config, oracle.JSON, WorkerConfig(**worker_settings))
-        self.clients[name] = self.venue.clients(name, timeouts, queue_size)
-        self.workers[name] = Worker(plan, self.clients[name], Monitor(), self.partitions)
+        self.clients[name], self.monitors[name] = self.venue.clients(name, timeouts, queue_size), Monitor()
+        self.workers[name] = Worker(plan, self.clients[name], self.monitors[name], self.partitions)
         return self.workers[name]
 
     def stop(self, name="a"):

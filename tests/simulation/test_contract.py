@@ -1,5 +1,6 @@
 """What the loop relies on, shown of real Kafka and of the simulated broker alike."""
 
+from contextlib import suppress
 from random import Random
 
 import pytest
@@ -166,7 +167,9 @@ def test_a_transaction_that_times_out_is_aborted_and_its_producer_is_finished(ve
     write(producer, topic, b"late")
     settle(venue, topic, 2)
     if goes_on_with == "produce":
-        write(producer, topic, b"later")
+        producer.produce(topic, b"later", b"key", 0)
+        with suppress(KafkaException):  # a real client may tell of its end already
+            producer.flush(WAIT)
     assert failure(producer.commit_transaction, WAIT).fatal()
     assert read_to_eof(venue, topic) == ([], 2)
 
@@ -180,7 +183,7 @@ def test_a_record_that_the_broker_refuses_is_reported_and_spoils_the_transaction
     assert failure(producer.produce, topic, b"next", None).code() == KafkaError._STATE
     assert failure(producer.commit_transaction, WAIT).txn_requires_abort()
     producer.abort_transaction(WAIT)
-    producer.begin_transaction()
+    producer = begin(venue)
     write(producer, topic, b"small")
     producer.commit_transaction(WAIT)
     assert [each.value() for each in repeat(venue, lambda: venue.pause(0.02), lambda: venue.read(topic))] == [b"small"]

@@ -43,6 +43,9 @@ class Simulated:
     def truncate(self, topic, partition, offset):
         self.broker.log((topic, partition)).truncate(offset)
 
+    def forget_group(self):
+        self.broker.group.offsets = {}
+
     def append(self, topic, records):
         for record in records:
             self.broker.log((topic, record.partition)).append(record.key, record.value, time=record.timestamp)
@@ -84,7 +87,8 @@ class Real:
         return clients
 
     def create(self, *topics, partitions=1, size_limit=1_048_588):
-        brokers.create_topics(self.bootstrap, *topics, partitions=partitions, config={"max.message.bytes": size_limit})
+        config = {"max.message.bytes": size_limit, "message.timestamp.after.max.ms": 2**62}
+        brokers.create_topics(self.bootstrap, *topics, partitions=partitions, config=config)
 
     def delete(self, topic):
         brokers.delete_topics(self.bootstrap, topic)
@@ -96,6 +100,10 @@ class Real:
     def truncate(self, topic, partition, offset):
         for future in self._admin.delete_records([TopicPartition(topic, partition, offset)]).values():
             future.result()
+
+    def forget_group(self):
+        group = self.topics.group
+        brokers.wait_until(lambda: self._admin.delete_consumer_groups([group])[group].exception() is None)
 
     def append(self, topic, records):
         fields = "key", "value", "partition", "timestamp"

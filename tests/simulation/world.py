@@ -52,7 +52,7 @@ class World(Crew):
         self.broker, self.script, self.random = self.venue.broker, script, Random(script.seed)
         self.struck = Counter()
         self._laid = []
-        self._in_turn = set()
+        self._in_turn, self._duplicated = set(), set()
         self._unsent = streams.stream(self.random, 60 * len(script.episodes) + 100, script.partitions)
         self._share = len(self._unsent) // (len(script.episodes) + 1)
 
@@ -91,21 +91,20 @@ class World(Crew):
         self._in_turn.add(process)
         try:
             action()
-        except Crash:
+        except (Crash, DuplicateInstance) as end:
+            assert process.dead or name in self._duplicated, f"{end!r}, though no other worker had its id"
+            process.dead = True
             if self.clients[name] is process:
                 self.workers.pop(name, None)
                 if not self.workers or self.random.random() < 0.6:
                     self.start(name)
-        except DuplicateInstance:
-            assert self.clients[name] is not process, "only a worker whose id was taken may stop for it"
-            process.dead = True
         finally:
             self._in_turn.remove(process)
         if self.clients[name] is not process:
             self._finish_off(process, action)
 
     def _finish_off(self, process, action):
-        """A worker whose id was taken goes on beside its successor until it notices."""
+        """A worker whose id was taken goes on until it notices."""
         for _ in range(50):
             if process.dead or action.__name__ != "turn":
                 break
@@ -149,6 +148,7 @@ class World(Crew):
                 # The others run inside this call, so it wakes exactly where it fell asleep.
                 process.frozen = True
                 if fault.kind == "usurped" and self.clients[process.instance_id] is process:
+                    self._duplicated.add(process.instance_id)
                     self.start(process.instance_id)
                 elif len(self.workers) == 1:
                     self._join()
