@@ -95,6 +95,9 @@ def _tell(connection: ConnectionConfig, plan: Plan) -> None:
 def _show(stretch: Stretch) -> None:
     if stretch.first == ERA:
         say((f"{'':>8}  >> the drift: {CHANGE}", "yellow"))
+    if stretch.first + STRETCH <= LABEL_DELAY:
+        say(f"{stretch.first + STRETCH:>8,}  no label has come yet")
+        return
     accuracy = stretch.right / STRETCH
     bar = ("█" if Console().encoding.startswith("utf") else "#") * round(_BAR * accuracy)
     flagged = f"  {len(stretch.flags):>4}" if stretch.flags else ""

@@ -107,5 +107,9 @@ class FormatConfig(Config):
     def format_of(self, side: Side) -> Format:
         return (self.feature_format, self.label_format)[side] or self.format
 
+    @property
+    def uses_registry(self) -> bool:
+        return "registry" in (self.format, self.feature_format, self.label_format)
+
     def schema_of(self, side: Side) -> Path | None:
         return (self.feature_schema, self.label_schema)[side]

@@ -72,6 +72,18 @@ class Selection:
         self._flatten(fields.items(), "", features)
         return features
 
+    def is_category(self, name: str) -> bool:
+        return any(covers(pattern, name) for pattern in self._config.categorical)
+
+    def unmatched(self) -> list[tuple[str, str]]:
+        """Each setting and pattern that covers none of the names seen so far."""
+        return [
+            (setting, pattern)
+            for setting in ("include", "exclude", "categorical")
+            for pattern in getattr(self._config, setting)
+            if not any(covers(pattern, name) for name in self._rules)
+        ]
+
     def _flatten(self, fields: Iterable[tuple[str, Any]], prefix: str, features: Features) -> None:
         rules = self._rules
         for field, value in fields:
@@ -117,7 +129,7 @@ class Selection:
             if self._label_name in name.casefold().split("."):
                 self._withhold(name)
                 return _SKIP
-        return _CATEGORY if any(covers(pattern, name) for pattern in config.categorical) else _KEEP
+        return _CATEGORY if self.is_category(name) else _KEEP
 
     def _withhold(self, name: str) -> None:
         if name not in self.withheld and len(self.withheld) < _REPORTED_NAMES:

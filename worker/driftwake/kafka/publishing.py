@@ -145,7 +145,7 @@ def _ending_now(last_timestamp: int) -> Callable[[int], int]:
 def _new_frames(
     deployment: Deployment, recording: Recording, formats: FormatConfig, side: Side
 ) -> Callable[[bytes], bytes | None]:
-    """A schema's id holds in one registry only. If another is named, values get the ids that their schemas have there."""
+    """A schema's id holds in one registry only. If one is named, values get the ids of their schemas there."""
     if formats.format_of(side) != "registry" or formats.schema_registry_url is None:
         return lambda _: None
     registry, frames = Registry(formats), dict[int | None, bytes | None]()

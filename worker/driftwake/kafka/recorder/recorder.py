@@ -29,8 +29,7 @@ class Recorder:
     ) -> None:
         self._deployment, self._formats, self._join = deployment, formats, join
         self._inputs = deployment.topics.inputs
-        framed = "registry" in (formats.format, *map(formats.format_of, Side))
-        self._fetch = Registry(formats).fetch if framed else None
+        self._fetch = Registry(formats).fetch if formats.uses_registry else None
         self._decoder = Decoder(formats, fetch=self._fetch)
         self._partitions = input_partitions(deployment.admin, self._inputs)
         self._spans = self._choose(since, until)
@@ -48,19 +47,13 @@ class Recorder:
         spans = deployment.spans(self._inputs, self._partitions)
         self._committed = deployment.committed(spans)
         starts = deployment.offsets_at(spans, since) if since is not None else {}
-        # A worker that has passed an end meanwhile may have taken labels from beyond it before the last features.
-        ends = (
-            deployment.offsets_at(spans, until)
-            if until is not None
-            else {
-                place: min(self._committed.get(place, 0), now.stop)
-                for place, now in deployment.spans(self._inputs, self._partitions).items()
-                if self._committed.get(place, 0) > spans[place].stop
-            }
-        )
-        return {
-            place: range(starts.get(place, span.start), ends.get(place, span.stop)) for place, span in spans.items()
-        }
+        if until is not None:
+            ends = deployment.offsets_at(spans, until)
+        else:
+            # A worker that has passed an end meanwhile may have taken labels from beyond it before the last features.
+            now = deployment.spans(self._inputs, self._partitions)
+            ends = {one: max(spans[one].stop, min(self._committed.get(one, 0), now[one].stop)) for one in spans}
+        return {place: range(starts.get(place, span.start), ends[place]) for place, span in spans.items()}
 
     def read_order(self, advance: Callable[[int], None]) -> None:
         """Without this, the order is the merge's throughout."""

@@ -1,0 +1,52 @@
+"""`driftwake check`."""
+
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter, validators
+
+from driftwake.commands.options import command
+from driftwake.commands.terminal import counted, say, show_table
+from driftwake.kafka.checks.diagnosis import diagnose
+from driftwake.kafka.checks.findings import Diagnosis
+from driftwake.kafka.connection import ConnectionConfig
+from driftwake.kafka.plan import Plan
+
+_MARKS = {"ok": ("ok  ", "green"), "warning": ("warn", "yellow"), "failure": ("FAIL", "bold red")}
+_SHOWN_FEATURES = 50
+
+
+@command(log_level="error")
+def check(
+    *,
+    sample: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 10_000,
+    json: bool = False,
+    connection: ConnectionConfig,
+    plan: Plan,
+) -> int:
+    """Diagnose a set-up, with the worker's settings. Nothing is written. The exit code is 1 if anything fails.
+
+    Args:
+        sample: The records to read of each input, half of them the oldest and half the newest.
+        json: Print the findings and the features as JSON, and nothing else.
+    """
+    diagnosis = diagnose(connection, plan, sample)
+    if json:
+        print(msgspec.json.format(msgspec.json.encode(diagnosis)).decode())
+    else:
+        _show(diagnosis)
+    return 1 if diagnosis.failures else 0
+
+
+def _show(diagnosis: Diagnosis) -> None:
+    for finding in diagnosis.findings:
+        say(_MARKS[finding.level], "  ", finding.message)
+    if features := diagnosis.features:
+        say()
+        rows = [(one.name, one.kind, f"{one.missing:.0%}", str(one.columns), one.values) for one in features]
+        show_table(("feature", "kind", "missing", "columns", "values"), rows[:_SHOWN_FEATURES])
+        if len(rows) > _SHOWN_FEATURES:
+            say(f"and {len(rows) - _SHOWN_FEATURES:,} more, which --json lists")
+    warnings = sum(finding.level == "warning" for finding in diagnosis.findings)
+    say()
+    say(f"{counted(diagnosis.failures, 'failure')}, {counted(warnings, 'warning')}.")

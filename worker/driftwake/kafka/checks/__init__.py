@@ -1,0 +1,1 @@
+"""Diagnosing a set-up, with nothing written."""
