@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -57,6 +58,8 @@ _KINDS: dict[object, str] = {
     frozenset: "list",
     dict: "name=value",
 }
+# A property's value may hold commas itself, as debug=broker,topic does.
+_SEPARATORS = {"list": re.compile(","), "name=value": re.compile(r",(?=\s*[a-z0-9._]+=)")}
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ class Setting:
         """The value as its field expects it, whichever way its source spells lists and tables."""
         if self.kind == "text" and isinstance(value, bool | int | float):
             return as_text(value)
-        if self.kind not in ("list", "name=value"):
+        if self.kind not in _SEPARATORS:
             return value
         if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
             try:
@@ -121,7 +124,7 @@ class Setting:
             except ValueError:
                 raise UsageError(f"{source} starts as JSON does, but is not valid JSON") from None
         elif isinstance(value, str):
-            value = [item.strip() for item in value.split(",")]
+            value = [item.strip() for item in _SEPARATORS[self.kind].split(value)]
         if self.kind == "name=value" and isinstance(value, list):
             if not all(isinstance(item, str) and "=" in item for item in value):
                 raise UsageError(f"{source} takes name=value")

@@ -34,7 +34,7 @@
   {{- end -}}
 {{- end -}}
 {{- range $name, $_ := .Values.settings.kafka_properties -}}
-  {{- if regexMatch "(password|secret|passphrase|key\\.pem)$" $name -}}
+  {{- if regexMatch "(password|secret|passphrase|key\\.pem|jaas\\.config)$" $name -}}
     {{- fail (printf "the Kafka property %s would show in a ConfigMap: give DRIFTWAKE_KAFKA_PROPERTIES from a Secret in extraEnv" $name) -}}
   {{- end -}}
 {{- end -}}

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from cyclopts import App, CycloptsError, Parameter, UnknownCommandError
+from cyclopts import App, CycloptsError, Parameter, UnknownCommandError, UnknownOptionError
 
 from driftwake.errors import DriftwakeError, UsageError
 
@@ -35,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         near = difflib.get_close_matches(typed, _COMMANDS, n=1)
         hint = f"Did you mean {near[0]}?" if near else f"Begin with one of {', '.join(_COMMANDS)}"
         return _fail(UsageError(f"unknown command {typed!r}. {hint}"))
+    except UnknownOptionError as error:
+        return _fail(UsageError(_about_secret(error.token.keyword or error.token.value) or str(error)))
     except CycloptsError as error:
         return _fail(UsageError(str(error)))
     except DriftwakeError as error:
@@ -66,6 +68,15 @@ def _app() -> App:
     for position, (name, summary) in enumerate(_COMMANDS.items()):
         app.command(f"driftwake.commands.{name}:{name}", help=summary, sort_key=position)
     return app
+
+
+def _about_secret(option: str) -> str | None:
+    from driftwake.settings import SETTINGS  # Late, as in `_fail`.
+
+    for setting in SETTINGS.values():
+        if setting.secret and setting.flag == option.partition("=")[0]:
+            return f"a secret has no flag, since others can list it: set {setting.variable} or {setting.flag}-file"
+    return None
 
 
 def _fail(error: DriftwakeError) -> int:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+from confluent_kafka import KafkaException
 from cyclopts import Group, Parameter
 
 from driftwake.config import Config
+from driftwake.kafka.connection import told
 from driftwake.ops.config import LogConfig
 from driftwake.ops.logs import configure_logs
 from driftwake.settings import SECTIONS, SETTINGS, Setting, Settings
@@ -21,6 +23,7 @@ _GROUPS = {section: Group(title, sort_key=place) for place, (section, title) in 
 _FILE = Parameter(
     group=_OPTIONS,
     env_var="DRIFTWAKE_CONFIG",
+    metavar="PATH",
     help="A TOML file of settings. Flags win over DRIFTWAKE_* variables, and those over the file.",
 )
 
@@ -45,13 +48,17 @@ def command(**defaults: object) -> Callable[[Command], Command]:
         ]
 
         @functools.wraps(function)
-        def load_and_run(*arguments: object, config: Path | None = None, **options: object) -> int | None:
+        def load_and_run(*arguments: object, config: str | None = None, **options: object) -> int | None:
             given = {flag.name: options.pop(flag.name) for flag in flags if flag.name in options}
-            settings = Settings.of_command(given, config, defaults)
+            settings = Settings.of_command(given, Path(config) if config else None, defaults)
             configure_logs(settings.load(LogConfig))
-            return function(*arguments, **options, **{name: settings.compose(kind) for name, kind in configs.items()})
+            loaded = {name: settings.compose(kind) for name, kind in configs.items()}
+            try:
+                return function(*arguments, **options, **loaded)
+            except KafkaException as failure:
+                raise told(failure.args[0]) from None
 
-        signature = inspect.Signature([*own, _keyword("config", Annotated[Path | None, _FILE]), *flags])
+        signature = inspect.Signature([*own, _keyword("config", Annotated[str | None, _FILE]), *flags])
         load_and_run.__signature__ = signature  # type: ignore[attr-defined]
         load_and_run.__annotations__ = {name: one.annotation for name, one in signature.parameters.items()}
         del load_and_run.__wrapped__

@@ -72,6 +72,13 @@ class ConnectionConfig(Config):
     kafka_properties: dict[str, SecretStr] = Field(default_factory=dict)
     """Any librdkafka property, as name=value, except those that the guarantees rest on."""
 
+    @field_validator("bootstrap_servers")
+    @classmethod
+    def _address_holds_no_secret(cls, servers: str | None) -> str | None:
+        if servers is not None and "@" in servers:
+            raise ValueError("give credentials as sasl_username and a password in DRIFTWAKE_SASL_PASSWORD instead")
+        return servers
+
     @field_validator("kafka_properties")
     @classmethod
     def _leave_the_guarantees_alone(cls, properties: dict[str, SecretStr]) -> dict[str, SecretStr]:
@@ -79,6 +86,8 @@ class ConnectionConfig(Config):
             # librdkafka also takes a topic's properties with this prefix.
             if reason := RESERVED.get(name.removeprefix("topic.")):
                 raise ValueError(f"{name} cannot be set: {reason}")
+            if name.endswith("_cb") or name in ("logger", "on_delivery", "default.topic.config"):
+                raise ValueError(f"{name} cannot be set: it takes a Python object")
         return properties
 
     @model_validator(mode="after")
@@ -128,14 +137,21 @@ _client_log = logging.getLogger("librdkafka")
 _client_log.addFilter(_worth_logging)
 
 
+def told(error: KafkaError) -> DriftwakeError:
+    """A client's error that no caller has explained."""
+    if error.code() == KafkaError._INVALID_ARG:
+        # Some properties are refused only by the kind of client that they are meant for.
+        return UsageError(f"the connection's settings cannot be used: {error.str()}")
+    return DriftwakeError(f"Kafka reports an error: {error.str()}")
+
+
 def connect(config: ConnectionConfig) -> AdminClient:
     """A client that a broker has answered, or within seconds an error that says why none has."""
     failures: list[KafkaError] = []
     try:
         admin = AdminClient({**config.properties("admin"), "error_cb": failures.append, "log_level": 2})
-    except (KafkaException, TypeError, ValueError) as error:
-        cause = error.args[0].str() if isinstance(error, KafkaException) else error
-        raise UsageError(f"the connection's settings cannot be used: {cause}") from None
+    except KafkaException as failure:
+        raise told(failure.args[0]) from None
     deadline = time.monotonic() + _CONNECT_SECONDS
     answer = admin.describe_cluster(request_timeout=_CONNECT_SECONDS)
     while not answer.done() and time.monotonic() < deadline:

@@ -7,7 +7,7 @@ from typing import Literal
 STUCK_AFTER_SECONDS = 120.0
 """Far above the timeout of any one call to a broker, so that an outage is not taken for a stuck loop."""
 
-Phase = Literal["starting", "restoring", "running", "stopping"]
+Phase = Literal["joining", "restoring", "running", "stopping"]
 
 
 class Health:
@@ -39,6 +39,8 @@ class Health:
         self.restoring -= {partition}
 
     def release(self, partition: int) -> None:
+        """The group takes all partitions at once. Until it gives some or none again, this worker is no spare."""
+        self._joined = False
         self.running -= {partition}
         self.restoring -= {partition}
 
@@ -59,7 +61,7 @@ class Health:
         if self._stopping:
             return "stopping"
         if not self._joined:
-            return "starting"
+            return "joining"
         return "restoring" if self.restoring else "running"
 
     @property

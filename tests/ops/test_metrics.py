@@ -1,0 +1,120 @@
+import time
+
+import pytest
+from prometheus_client import generate_latest
+
+from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.output import Output
+from driftwake.records import Rejection, Side
+from tests.ops.scrapes import samples
+from tests.pipeline.streams import DAY, drain, drifting, feature, label, numbered, run
+
+
+def scrape(monitor):
+    return samples(generate_latest(monitor.registry).decode())
+
+
+def watched(records, **settings):
+    """A monitor that has seen a task do this work and commit it."""
+    monitor, (task, _) = Monitor(), run([], **settings)
+    monitor.running(task.status())
+    task.offer_ordered(numbered(records))
+    monitor.processed(output := drain(task))
+    monitor.committed(0.02)
+    monitor.report(task.status())
+    return monitor, task, output
+
+
+def test_every_record_is_counted_by_what_became_of_it():
+    monitor, _, _ = watched(
+        [
+            *(feature("a", 0), label("a", 1), feature("b", 2), feature("b", 3), label("nobody", 4)),
+            Rejection(Side.FEATURES, "undecodable", "", None, b"?", 0),
+            *(feature(id, 2 * DAY) for id in "cde"),
+        ],
+        label_timeout=DAY,
+    )
+    wanted = {
+        "records_in_total/features": 7,
+        "records_in_total/labels": 2,
+        "records_out_total/prediction": 6,
+        "records_out_total/dead_letter": 2,
+        "examples_total/learned": 1,
+        "examples_total/replaced": 1,
+        "examples_total/expired": 1,
+        "waiting_records/0/features": 3,
+        "orphan_labels_total": 1,
+        "dead_letters_total/orphan_label": 1,
+        "dead_letters_total/undecodable": 1,
+        "model_examples/0": 1,
+        "commit_seconds_sum": 0.02,
+    }
+    assert {name: scrape(monitor)[name] for name in wanted} == wanted
+
+
+def test_drift_shows_in_flags_episodes_and_scores():
+    monitor, task, output = watched(drifting(3000))
+    found, scores = scrape(monitor), task.status().scores
+    for level in "below_alpha", "confirmed":
+        assert found[f"flags_total/{level}"] == sum(flag.level == level for _, flag in output.flags) > 0
+    assert found["episodes_total/started"] == sum(event.kind == "started" for event in output.events) > 0
+    assert found["accuracy_ratio/0"] == scores.recent_accuracy > 0.8
+    assert found["baseline_accuracy_ratio/majority/0"] == scores.recent_majority_accuracy < 0.6
+    assert found["baseline_accuracy_ratio/last_label/0"] == scores.recent_last_label_accuracy < 0.6
+
+
+def test_no_label_takes_its_values_from_the_data():
+    def series(classes):
+        records = [one for row in range(100) for one in (feature(row, row), label(row, row, f"c{row % classes}"))]
+        return scrape(watched(records)[0]).keys()
+
+    assert series(2) == series(40)
+
+
+def test_counters_exist_before_their_first_increase():
+    found = scrape(Monitor())
+    assert found["examples_total/evicted"] == found["episodes_total/started"] == found["input_gaps_total"] == 0
+
+
+def test_aborted_work_is_not_counted():
+    monitor = Monitor()
+    monitor.processed(run([feature("a", 0)])[1])
+    monitor.aborted()
+    monitor.processed(Output())
+    monitor.committed(0.01)
+    found = scrape(monitor)
+    assert (found["aborts_total"], found["records_out_total/prediction"], found["end_to_end_seconds_count"]) == (
+        1,
+        0,
+        0,
+    )
+
+
+def test_work_of_earlier_owners_is_not_counted_again():
+    _, task, _ = watched(drifting(50))
+    monitor = Monitor()
+    monitor.running(task.status())
+    found = scrape(monitor)
+    assert (found["records_in_total/features"], found["model_examples/0"]) == (0, 50)
+
+
+def test_gauges_leave_with_their_partition_and_counters_stay():
+    monitor, _, _ = watched(drifting(50))
+    monitor.lag(0, Side.LABELS, 9)
+    assert scrape(monitor)["lag_records/0/labels"] == 9
+    monitor.released(0)
+    assert 'partition="' not in generate_latest(monitor.registry).decode()
+    assert scrape(monitor)["records_in_total/features"] == 50
+
+
+def test_restore_shows_its_progress():
+    monitor = Monitor()
+    monitor.restoring(3, 25, 100)
+    found = scrape(monitor)
+    assert (found["restore_progress_ratio/3"], found["partitions/restoring"], found["ready"]) == (0.25, 1, 0)
+
+
+def test_latency_is_the_age_of_the_oldest_feature(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 10.0)
+    monitor, _, _ = watched([feature("a", 7000), feature("b", 9000)])
+    assert scrape(monitor)["end_to_end_seconds_sum"] == pytest.approx(3)
