@@ -41,7 +41,7 @@ def test_probabilities_are_those_of_the_workers_model(estimator, settings):
         model.apply([Predict(row), Learn(row, label, memo=0)])
     predictions = model.apply([Predict(row) for row in STREAM.rows[-20:]]).predictions
     expected = [[one.probabilities["0"], one.probabilities["1"]] for one in predictions]
-    assert estimator.fit(X[:100], Y[:100]).predict_proba(X[-20:]).tolist() == expected
+    np.testing.assert_allclose(estimator.fit(X[:100], Y[:100]).predict_proba(X[-20:]), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS.values())
