@@ -1,6 +1,7 @@
 """`driftwake replay`."""
 
 import dataclasses
+import sys
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -66,15 +67,16 @@ def replay(
             name: _run(source, config, warm_start, folder / name if folder and len(configs) > 1 else folder)
             for name, config in configs.items()
         }
-        document = msgspec.json.encode(summaries if len(summaries) > 1 else next(iter(summaries.values())))
+        result = summaries if len(summaries) > 1 else next(iter(summaries.values()))
+        document = msgspec.json.format(msgspec.json.encode(result)) + b"\n"
         if folder:
-            (folder / "summary.json").write_bytes(msgspec.json.format(document) + b"\n")
+            (folder / "summary.json").write_bytes(document)
             (folder / "report.html").write_text(render_report(source, list(summaries.values())), "utf-8")
     for warning in dict.fromkeys(warning for summary in summaries.values() for warning in summary.warnings):
         if warning not in source.notes:
             log.warning(warning)
     if json:
-        print(msgspec.json.format(document).decode())
+        sys.stdout.buffer.write(document)
     else:
         _show(source, list(summaries.values()), out)
 

@@ -84,6 +84,8 @@ def _why_nothing_was_scored(config: TaskConfig, counts: Counts, waiting: int) ->
         cause = f"examples are held for {timeout}, and the file ends before that. With no time column, a row is 1ms"
     elif not counts.labels:
         cause = "the file holds no labels"
+    elif counts.labels_unsampled == counts.labels:
+        cause = "join_sample left out every labelled row"
     elif counts.expired:
         cause = f"features expired before their labels came. Check the ids, or raise {timeout}"
     else:

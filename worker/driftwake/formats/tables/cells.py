@@ -19,8 +19,10 @@ from driftwake.formats.tables.config import TableConfig
 
 _TOP_ROWS = 50
 _MAX_LINE_BYTES = 4 << 20
+# Without ignore_errors, one ragged row makes the sniffer prefer a delimiter that the file does not hold.
+_SNIFFING = "ignore_errors=true, all_varchar=true, sample_size=2048"
 # Ragged rows are let through, padded with nulls, so that each can be rejected in its place.
-_LENIENT = "header=false, skip=0, comment='', strict_mode=false, null_padding=true, parallel=false"
+_READING = "auto_detect=false, header=false, skip=0, strict_mode=false, hive_partitioning=false"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Cells:
     names: list[str]
     """Empty for a column that has no name."""
     delimiter: str | None = None
+    title_rows: int = 0
+    """The rows above the header."""
 
     def find(self, name: str) -> int | None:
         """The column of that name, in any letter case if none matches exactly."""
@@ -94,14 +98,14 @@ def open_cells(database: duckdb.DuckDBPyConnection, path: Path, view: str, confi
 
     target = literal(glob.escape(str(source.absolute())))
     packing = f"compression='{'gzip' if zipped else 'none'}'"
-    delimiter = None
+    delimiter, title_rows = None, 0
     if head.startswith(b"PAR1"):
         names, query = _parquet(database, f"read_parquet({target}, hive_partitioning=false)")
-    elif start := re.match(rb"(?:\xef\xbb\xbf)?\s*(\[\s*)?\{", head):
-        layout = "format='array'" if start[1] else "format='newline_delimited', ignore_errors=true"
-        names, query = _json(database, f"read_json_objects({target}, {packing}, {layout}, hive_partitioning=false)")
+    elif re.match(rb"(?:\xef\xbb\xbf)?[\s\[]*\{", head):
+        options = f"{packing}, format='auto', ignore_errors=true, hive_partitioning=false"
+        names, query = _json(database, f"read_json_objects({target}, {options})")
     else:
-        names, query, delimiter = _csv(database, path, f"{target}, {packing}", config)
+        names, query, delimiter, title_rows = _csv(database, path, f"{target}, {packing}", config)
 
     named = [name for name in names if name]
     if len(set(named)) < len(named):
@@ -112,7 +116,7 @@ def open_cells(database: duckdb.DuckDBPyConnection, path: Path, view: str, confi
     if not named:
         raise UsageError(f"{path} has no columns: JSON Lines holds one whole object on each line")
     database.execute(f"CREATE VIEW {view} AS SELECT row_number() OVER () - 1 AS row, * FROM ({query})")
-    return Cells(path, view, names, delimiter)
+    return Cells(path, view, names, delimiter, title_rows)
 
 
 def check_rows(database: duckdb.DuckDBPyConnection, cells: Cells) -> None:
@@ -127,12 +131,14 @@ def check_rows(database: duckdb.DuckDBPyConnection, cells: Cells) -> None:
         raise UsageError(f"{cells.path} has no usable row: {problem}" if problem else f"{cells.path} has no rows")
 
 
-def _csv(database: duckdb.DuckDBPyConnection, path: Path, file: str, config: TableConfig) -> tuple[list[str], str, str]:
-    options = f"{file}, {_LENIENT}, encoding='{config.encoding}', max_line_size={_MAX_LINE_BYTES}"
-    options += f", buffer_size={_MAX_LINE_BYTES + 1}"
+def _csv(
+    database: duckdb.DuckDBPyConnection, path: Path, file: str, config: TableConfig
+) -> tuple[list[str], str, str, int]:
+    options = f"{file}, encoding='{config.encoding}', comment='', null_padding=true, parallel=false"
+    options += f", max_line_size={_MAX_LINE_BYTES}, buffer_size={_MAX_LINE_BYTES + 1}"
     given = f", delim={literal(config.delimiter)}" if config.delimiter else ""
     [(delimiter, quote, escape, sniffed)] = database.execute(
-        f"SELECT Delimiter, Quote, Escape, Columns FROM sniff_csv({options}, all_varchar=true, sample_size=2048{given})"
+        f"SELECT Delimiter, Quote, Escape, Columns FROM sniff_csv({options}, {_SNIFFING}{given})"
     ).fetchall()
     # The first quoted cell may come after the sample.
     quote = '"' if quote == "(empty)" else quote
@@ -141,7 +147,7 @@ def _csv(database: duckdb.DuckDBPyConnection, path: Path, file: str, config: Tab
     fields = [f"f{index}" for index in range(len(sniffed) + 1)]
     columns = ", ".join(f"{field}: 'VARCHAR'" for field in fields)
     lines = (
-        f"SELECT * FROM read_csv({options}, auto_detect=false, hive_partitioning=false, delim={literal(delimiter)},"
+        f"SELECT * FROM read_csv({options}, {_READING}, delim={literal(delimiter)},"
         f" quote={literal(quote)}, escape={literal(escape)}, nullstr=chr(1), columns={{{columns}}})"
         f" WHERE CASE WHEN f0 >= '!' AND f0 < chr(127) THEN true ELSE trim(concat({', '.join(fields)})) <> '' END"
     )
@@ -165,13 +171,13 @@ def _csv(database: duckdb.DuckDBPyConnection, path: Path, file: str, config: Tab
     )
     cells = ", ".join(f"coalesce(trim(f{index}), '') AS c{index}" for index in range(width))
     query = f"SELECT {problem} AS problem, {raw} AS raw, {cells} FROM ({lines} OFFSET {header + 1})"
-    return top[header][:width], query, delimiter
+    return top[header][:width], query, delimiter, header
 
 
 def _header_row(top: list[list[str]]) -> int:
-    """The first row that names every column in use, which a title does not. An index column may go unnamed."""
-    in_use = [index for index in range(1, len(top[0])) if 2 * sum(bool(line[index]) for line in top) > len(top)]
-    return next((number for number, line in enumerate(top) if all(line[index] for index in in_use)), 0)
+    """The first row that reaches the last column in use. The sniffer misses a title that is padded with delimiters."""
+    in_use = [index for index in range(len(top[0])) if 2 * sum(bool(line[index]) for line in top) > len(top)]
+    return next((number for number, line in enumerate(top) if in_use and line[in_use[-1]]), 0)
 
 
 def _parquet(database: duckdb.DuckDBPyConnection, source: str) -> tuple[list[str], str]:

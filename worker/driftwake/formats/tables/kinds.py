@@ -22,10 +22,9 @@ _UNIT = r"\p{Sc}|[%\p{L}°][\p{L}/²³]{0,7}$"
 _MISSING = r"(?i)|n/?a|n\.a\.|-?nan|null|none|nil|\\n|<na>|[-–—?.]+|[+-]?inf(inity)?|#(n/a|[a-z/0]+[!?])"
 
 _MACROS = rf"""
-CREATE OR REPLACE MACRO unit_of(v) AS regexp_extract(v, '{_UNIT}');
 -- Without its unit, accountants' signs, and spaces or apostrophes between thousands.
-CREATE OR REPLACE MACRO bare(v) AS regexp_replace(
-    regexp_replace(trim(regexp_replace(replace(v, '−', '-'), '{_UNIT}', '')), '^\((.+)\)$|^(.+)-$', '-\1\2'),
+CREATE OR REPLACE MACRO bare(v, unit) AS regexp_replace(
+    regexp_replace(trim(replace(replace(v, '−', '-'), unit, '')), '^\((.+)\)$|^(.+)-$', '-\1\2'),
     '[\p{{Zs}}''’](\d{{3}})\b', '\1', 'g');
 CREATE OR REPLACE MACRO is_missing(v) AS regexp_full_match(trim(v), '{_MISSING}');
 CREATE OR REPLACE MACRO is_plain(v) AS
@@ -40,12 +39,12 @@ CREATE OR REPLACE MACRO number_form(v) AS CASE
         THEN CASE WHEN regexp_full_match(v, '{_WRITTEN[","]}') THEN ',?' ELSE '.' END
     WHEN regexp_full_match(v, '{_WRITTEN[","]}') THEN ','
     ELSE 'text' END;
-CREATE OR REPLACE MACRO other_form(v) AS CASE
+CREATE OR REPLACE MACRO other_form(v, digits) AS CASE
     WHEN is_missing(v) THEN 'missing'
     WHEN lower(v) IN ('true', 'false') THEN 'boolean'
     WHEN NOT regexp_matches(v, '\d') THEN 'text'
     WHEN regexp_full_match(v, '{LOOKS_LIKE_A_DATE}') THEN 'date'
-    ELSE number_form(bare(v)) END;
+    ELSE number_form(digits) END;
 """
 _NUMBER_FORMS = ("whole", ".", ",", ".?", ",?")
 """No mark, a decimal point, a decimal comma, and the two that could also mark thousands: 1.234 and 1,234."""
@@ -103,14 +102,16 @@ def _tally(database: duckdb.DuckDBPyConnection, cells: Cells, columns: list[int]
     if not columns:
         return tallies
     database.execute(_MACROS)
+    # In stages, since each mention of a pattern is compiled anew, and one with all letters takes long.
     found = database.execute(f"""
-        SELECT i, form, CASE WHEN plain OR form NOT IN {_NUMBER_FORMS} THEN '' ELSE unit_of(v) END,
-               count(*), bool_and(plain), min(row), first(v)
-        FROM (SELECT *, CASE WHEN plain THEN plain_form(v) ELSE other_form(v) END AS form
-              FROM (SELECT *, coalesce(is_plain(v), false) AS plain
-                    FROM (SELECT row, unnest({columns}) AS i, unnest([{", ".join(f"c{i}" for i in columns)}]) AS v
-                          FROM {cells.view} WHERE problem IS NULL)))
-        GROUP BY 1, 2, 3""").fetchall()
+        WITH cell AS (SELECT row, unnest({columns}) AS i, unnest([{", ".join(f"c{i}" for i in columns)}]) AS v
+                      FROM {cells.view} WHERE problem IS NULL),
+             tried AS (SELECT *, coalesce(is_plain(v), false) AS plain FROM cell),
+             measured AS (SELECT *, if(plain, '', regexp_extract(v, '{_UNIT}')) AS unit FROM tried),
+             stripped AS (SELECT *, if(plain, '', bare(v, unit)) AS digits FROM measured),
+             formed AS (SELECT *, if(plain, plain_form(v), other_form(v, digits)) AS form FROM stripped)
+        SELECT i, form, if(form IN {_NUMBER_FORMS}, unit, ''), count(*), bool_and(plain), min(row), first(v)
+        FROM formed GROUP BY 1, 2, 3""").fetchall()
     for index, form, unit, count, plain, row, text in sorted(found):
         tally = tallies[index]
         tally.cells[form, unit] = count
@@ -174,12 +175,14 @@ def _numbers(cells: Cells, index: int, tally: _Tally, mark: str) -> Reading:
         return Reading("number", f"CASE WHEN isfinite(try_cast({cell} AS DOUBLE)) THEN {cell}::DOUBLE END"
                        if tally.count("missing") else f"try_cast({cell} AS DOUBLE)")  # fmt: skip
     thousands = "," if mark == "." else "."
+    digits = f"bare({cell}, {literal(unit)})"
     value = (
-        f"CASE WHEN unit_of({cell}) = {literal(unit)} AND regexp_full_match(bare({cell}), '{_WRITTEN[mark]}')"
-        f" THEN try_cast(replace(replace(bare({cell}), '{thousands}', ''), ',', '.') AS DOUBLE) END"
+        f"CASE WHEN contains({cell}, {literal(unit)}) AND regexp_full_match({digits}, '{_WRITTEN[mark]}')"
+        f" THEN try_cast(replace(replace({digits}, '{thousands}', ''), ',', '.') AS DOUBLE) END"
     )
-    if mark == "." and not unit:
-        value = f"CASE WHEN is_plain({cell}) THEN {cell}::DOUBLE ELSE {value} END"
+    if not unit:  # most cells need no pattern
+        pointed = cell if mark == "." else f"replace(replace({cell}, '.', '_'), ',', '.')"
+        value = f"CASE WHEN is_plain({pointed}) THEN {pointed}::DOUBLE ELSE {value} END"
     return Reading(
         "number",
         value,

@@ -35,6 +35,11 @@ def lay_out(
     database: duckdb.DuckDBPyConnection, rows: Cells, labels: Cells | None, config: TableConfig, formats: FormatConfig
 ) -> Layout:
     layout = _roles(rows, labels, config)
+    for cells in rows, labels:
+        if cells and cells.title_rows:
+            layout.notes.append(
+                f"{cells.path.name} has a title above its header, which is skipped. {_columns_of(cells)}"
+            )
     label_name = (labels or rows).names[layout.label]
     # The key is no role of its own here: a customer may well pick the partition and be a feature too.
     taken = {layout.id, layout.time, rows.find(label_name), rows.find(config.label_time or label_name)}

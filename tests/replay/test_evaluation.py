@@ -1,0 +1,109 @@
+"""Scores, against scikit-learn's."""
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.output import Output, Scored
+from driftwake.records import DriftEvent
+from driftwake.replay.evaluation import Tally
+from driftwake.replay.history import MAX_EPISODES, MAX_WINDOWS, History
+
+CLASSES = ["a", "b", "rare"]
+
+
+def examples(size):
+    random = np.random.default_rng(1)
+    chances = random.dirichlet([2, 1, 0.2], size)
+    labels = [CLASSES[random.choice(3, p=row)] for row in chances]
+    return [
+        Scored(label, CLASSES[row.argmax()], dict(zip(CLASSES, row.tolist(), strict=True)), last, "a", time, time % 100)
+        for time, (label, last, row) in enumerate(zip(labels, [None, *labels], chances, strict=False))
+    ]
+
+
+def history_of(scored, step):
+    history = History(TaskConfig(), len(scored))
+    for start in range(0, len(scored), step):
+        history.add([Output(scored=scored[start : start + step])])
+    history.finish()
+    return history
+
+
+def assert_agrees(scores, scored):
+    truth, said = [one.label for one in scored], [one.predicted for one in scored]
+    chances = np.array([list(one.probabilities.values()) for one in scored])
+    accuracy, repeating = metrics.accuracy_score(truth, said), np.mean([one.label == one.last_label for one in scored])
+    assert scores.accuracy == pytest.approx(accuracy)
+    assert scores.kappa == pytest.approx(metrics.cohen_kappa_score(truth, said))
+    assert scores.kappa_temporal == pytest.approx((accuracy - repeating) / (1 - repeating))
+    assert scores.majority_accuracy == pytest.approx(truth.count("a") / len(truth))
+    assert scores.log_loss == pytest.approx(metrics.log_loss(truth, chances, labels=CLASSES))
+    by_class = zip(*metrics.precision_recall_fscore_support(truth, said, labels=CLASSES, zero_division=0), strict=True)
+    for name, column, wanted in zip(CLASSES, chances.T, by_class, strict=True):
+        own = scores.classes[name]
+        assert (own.precision or 0, own.recall, own.f1, own.support) == pytest.approx(wanted)
+        ranked = metrics.average_precision_score(np.array(truth) == name, column)
+        assert own.average_precision == pytest.approx(ranked, abs=0.005)
+
+
+@pytest.mark.parametrize("step", [37, 5000])
+def test_overall_and_windowed_scores_are_scikit_learns_in_any_batches(step):
+    scored = examples(3050)
+    history = history_of(scored, step)
+    assert_agrees(history.total.evaluate(), scored)
+    assert [window.scores.labelled for window in history.windows] == [100] * 30 + [50]
+    assert_agrees(history.windows[7].scores, scored[700:800])
+
+
+def test_average_precision_is_of_the_positive_class_or_else_the_mean():
+    total = history_of(examples(500), 500).total
+    each = {name: scores.average_precision for name, scores in total.evaluate().classes.items()}
+    assert total.evaluate("rare").average_precision == each["rare"]
+    assert total.evaluate().average_precision == pytest.approx(sum(each.values()) / 3)
+
+
+def test_a_class_that_appears_late_is_ranked_against_the_examples_before_it():
+    early = [Scored("a", "a", {"a": 1.0}, None, None, 0, 0)] * 150
+    pairs = [("b", 0.0), ("b", 0.9), ("a", 0.6), ("b", 0.3), ("a", 0.1)]
+    late = [Scored(label, "a", {"a": 1 - chance, "b": chance}, None, None, 0, 0) for label, chance in pairs]
+    wanted = metrics.average_precision_score(
+        [one.label == "b" for one in early + late], [one.probabilities.get("b", 0) for one in early + late]
+    )
+    assert history_of(early + late, 50).total.evaluate("b").average_precision == pytest.approx(wanted)
+
+
+def test_no_prediction_is_wrong_but_has_no_loss():
+    scored = [Scored("a", None, {}, None, None, 0, 0), Scored("a", "a", {"a": 0.8, "b": 0.2}, "a", "a", 1, 0)]
+    scores = history_of(scored, 2).total.evaluate()
+    assert (scores.accuracy, scores.log_loss) == (0.5, pytest.approx(-np.log(0.8)))
+
+
+def test_scores_of_nothing_are_undefined():
+    scores = Tally().evaluate()
+    assert (scores.accuracy, scores.kappa, scores.log_loss, scores.average_precision) == (None,) * 4
+
+
+def test_delays_are_told_by_their_quantiles():
+    delays = history_of(examples(1000), 300).delays()
+    assert (delays.median, delays.p95, delays.longest) == (pytest.approx(49, abs=1), pytest.approx(94, abs=1), 99)
+
+
+@pytest.mark.parametrize("expected", [0, 20_001, 10**9 + 1])
+def test_windows_are_few_however_long_the_stream(expected):
+    assert History(TaskConfig(), expected).window_size * MAX_WINDOWS >= expected
+
+
+def test_only_the_largest_episodes_are_kept():
+    history = History(TaskConfig(), 0)
+    sizes = np.random.default_rng(1).permutation(3 * MAX_EPISODES).tolist()
+    for number, size in enumerate(sizes):
+        events = [
+            DriftEvent(kind, 0, number, "", 0, 0, count, {}, [], None, None, [], "", number)
+            for kind, count in (("started", 1), ("ended", size))
+        ]
+        history.add([Output(events=events)])
+    kept = [episode.event.count for episode in history.episodes]
+    assert len(kept) == MAX_EPISODES
+    assert set(sorted(sizes)[-MAX_EPISODES:]) == set(kept)
