@@ -42,7 +42,8 @@ def _announce(dropping: Reset, topics: TopicConfig, model_only: bool) -> None:
         f"{counted(sum(status.waiting_labels for status in known), 'waiting label')}"
     )
     say(f"This drops from {topics.topic('state')}, for good:")
-    say(f"  {counted(models, 'model')} that learned {examples}, and the scores")
+    if models:
+        say(f"  {counted(models, 'model')} that learned {examples}, and the scores")
     if model_only:
         say(f"It keeps the offsets, {waiting}.")
         return

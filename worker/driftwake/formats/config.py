@@ -46,7 +46,7 @@ class FormatConfig(Config):
     """A label record's id, written as feature_id_field is. Unset, it is `id`, else the key."""
     label_field: Source = "label"
     """Where a label record holds its label."""
-    label_value: str | None = Field(None, min_length=1)
+    label_value: str | None = Field(default=None, min_length=1)
     """The label of every record on the labels topic, for events such as clicks that have no label field."""
     feature_time_field: Source | None = None
     """A feature record's event time. Unset, it is the Kafka timestamp."""
@@ -55,7 +55,7 @@ class FormatConfig(Config):
     event_time_unit: Literal["s", "ms", "us", "ns"] = "ms"
     """The unit of an event time that is a plain number since 1970."""
 
-    features_field: str = Field("features", min_length=1)
+    features_field: str = Field(default="features", min_length=1)
     """The path of the object that holds the features; `.` is the whole record. Nested fields are flattened."""
     include: tuple[str, ...] = ()
     """Use only these features. A name covers what is nested in it, and * matches anything."""

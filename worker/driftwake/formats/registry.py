@@ -134,7 +134,7 @@ def _text(schema: "Schema") -> str:
 
 def _password(config: FormatConfig) -> str | None:
     if config.schema_registry_password_file is None:
-        return config.schema_registry_password and config.schema_registry_password.get_secret_value()
+        return config.schema_registry_password.get_secret_value() if config.schema_registry_password else None
     try:
         return config.schema_registry_password_file.read_text(encoding="utf-8").rstrip("\r\n")
     except (OSError, UnicodeError) as error:

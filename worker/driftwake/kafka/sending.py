@@ -1,6 +1,6 @@
 """Sending records to the input topics, as a user's own producer would."""
 
-from typing import cast
+from typing import Any, cast
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
@@ -36,7 +36,7 @@ class Sender:
     ) -> None:
         while True:
             try:
-                self._producer.produce(topic, value, key, partition, timestamp=timestamp, headers=headers)
+                self._producer.produce(topic, value, key, partition, timestamp=timestamp, headers=cast(Any, headers))
                 return
             except BufferError:
                 self.poll(0.05)

@@ -45,7 +45,7 @@ def check_own_topics(deployment: Deployment, plan: Plan, partitions: int) -> Ite
         return
     wanted = [NewTopic(one, partitions, -1, config=dict(STATE_SETTINGS if one == state else {})) for one in missing]
     answers = deployment.admin.create_topics(wanted, request_timeout=TIMEOUT, validate_only=True)
-    if refused := {topic: error for topic, answer in answers.items() if (error := answer.exception())}:
+    if refused := {topic: cause for topic, answer in answers.items() if (cause := answer.exception())}:
         how = f", and {state} with cleanup.policy=compact" if state in refused else ""
         yield failure(
             "outputs",

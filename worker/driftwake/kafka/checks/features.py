@@ -72,7 +72,8 @@ def check_features(sample: Sample, selection: Selection) -> Iterator[Finding]:
     if rising := _rising(sample):
         yield warning(
             "rising",
-            f"These only rise, as a time or a counter does, and will look like drift: {_some(rising)}. Exclude them.",
+            f"These only rise, as a time or a counter does: {_some(rising)}. "
+            "They will keep raising drift flags, unless you exclude them.",
         )
     if leaks := _leaks(sample):
         yield warning(

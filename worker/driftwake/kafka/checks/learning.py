@@ -76,7 +76,7 @@ def _check_store(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
     wait = join.label_timeout if join.holds else _mean_wait(sample, rate, join.label_timeout)
     waiting = rate * sample.busiest * wait * join.join_sample
     message = (
-        f"At {1000 * rate:,.3g} features a second and a label_timeout of {format_duration(join.label_timeout)}, "
+        f"At {1000 * rate:{',.0f' if rate >= 0.01 else '.2g'}} features a second and a label_timeout of {format_duration(join.label_timeout)}, "
         f"about {waiting:,.0f} will wait in the busiest partition; max_pending is {join.max_pending:,}."
     )
     if waiting <= join.max_pending:

@@ -95,7 +95,6 @@ def running_demo(connection: ConnectionConfig, plan: Plan) -> Iterator[Demo]:
         else:
             partitions = _provide_fresh_topics(Deployment(connection, plan.topics), plan)
             work = partial(run_worker, connection, plan, monitor, stopping.is_set, lambda: None)
-        compile_kernels(plan.task.learner, plan.task.flags)
         reader = stack.enter_context(closing(new_reader(connection, plan.topics.group)))
         outputs = [plan.topics.topic("predictions"), plan.topics.topic("flags"), plan.topics.topic("events")]
         reader.incremental_assign(
@@ -103,6 +102,7 @@ def running_demo(connection: ConnectionConfig, plan: Plan) -> Iterator[Demo]:
         )
         worker = stack.enter_context(ThreadPoolExecutor(1, "worker")).submit(work)
         stack.callback(stopping.set)
+        compile_kernels(plan.task.learner, plan.task.flags)  # while the worker joins its group
         yield Demo(connection, plan, reader, worker)
     worker.result()
 

@@ -1,0 +1,3 @@
+from tests.formats.registries import gate, registry
+
+__all__ = ["gate", "registry"]
