@@ -58,6 +58,7 @@ FORMS = {
     "tabs.tsv": CLEAN.replace(",", "\t"),
     "pipes.txt": CLEAN.replace(",", "|"),
     "byte-order mark and CRLF.csv": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "mixed line endings.csv": CLEAN.replace("\n", "\r\n", 2),
     "semicolons and decimal commas.csv": CLEAN.replace(",", ";").replace(".", ","),
     "thousands.csv": CLEAN.replace("1234.5", '"1,234.50"'),
     "spaces after commas.csv": CLEAN.replace(",", ", "),

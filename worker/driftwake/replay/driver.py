@@ -1,7 +1,9 @@
 """Runs one task for each partition over a source."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from driftwake.errors import BadStreamError, UsageError
 from driftwake.learning.model import compile_kernels
@@ -32,17 +34,29 @@ def run_tasks(
     tasks = [Task(config, number, source.partitions, start=start, durable=False) for number in range(source.partitions)]
     history = History(config, source.most_examples)
     began = time.perf_counter()
-    for stretch in _stretches(source):
-        for task, records in zip(tasks, stretch, strict=True):
-            task.offer_ordered(records)
-        while outputs := _process(tasks, source):
-            history.add(list(outputs.values()))
-            if files:
-                files.write(outputs)
-        advance(sum(map(len, stretch)))
+    with _rare_collections():
+        for stretch in _stretches(source):
+            for task, records in zip(tasks, stretch, strict=True):
+                task.offer_ordered(records)
+            while outputs := _process(tasks, source):
+                history.add(list(outputs.values()))
+                if files:
+                    files.write(outputs)
+            advance(sum(map(len, stretch)))
     history.finish()
     seconds = time.perf_counter() - began
     return summarise(source, config, [task.status() for task in tasks], history, seconds)
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Records hold no cycles, and at Python's usual threshold the collector would walk each batch several times."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _stretches(source: Source) -> Iterator[list[list[Input]]]:

@@ -137,9 +137,12 @@ def _csv(
     options = f"{file}, encoding='{config.encoding}', comment='', null_padding=true, parallel=false"
     options += f", max_line_size={_MAX_LINE_BYTES}, buffer_size={_MAX_LINE_BYTES + 1}"
     given = f", delim={literal(config.delimiter)}" if config.delimiter else ""
-    [(delimiter, quote, escape, sniffed)] = database.execute(
-        f"SELECT Delimiter, Quote, Escape, Columns FROM sniff_csv({options}, {_SNIFFING}{given})"
-    ).fetchall()
+    sniff = f"SELECT Delimiter, Quote, Escape, Columns FROM sniff_csv({options}, {_SNIFFING}{given}, strict_mode="
+    try:
+        [(delimiter, quote, escape, sniffed)] = database.execute(sniff + "true)").fetchall()
+    except duckdb.InvalidInputException:
+        # Only the lenient sniffer takes mixed line endings, and only the strict one gets "1,5";"2,5" right.
+        [(delimiter, quote, escape, sniffed)] = database.execute(sniff + "false)").fetchall()
     # The first quoted cell may come after the sample.
     quote = '"' if quote == "(empty)" else quote
     escape = quote if escape == "(empty)" else escape

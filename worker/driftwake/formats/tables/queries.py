@@ -77,7 +77,8 @@ def write_queries(
         )
     database.execute(f"CREATE TABLE found AS FROM ({found}) WHERE label <> '' OR fault IS NOT NULL ORDER BY row")
     [(label_count, last_label)] = database.execute("SELECT count(*), coalesce(max(time), 0) FROM found").fetchall()
-    labels_query = f"SELECT {_placed('time')} + {config.label_delay} AS known, id, key, label, fault FROM found ORDER BY known, row"
+    known = f"{_placed('time')} + {config.label_delay}"
+    labels_query = f"SELECT {known} AS known, id, key, label, fault FROM found ORDER BY known, row"
     return Queries(rows_query, labels_query, row_count, label_count, max(last, last_label + config.label_delay))
 
 
