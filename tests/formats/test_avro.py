@@ -24,7 +24,7 @@ AN_ID = "12345678-1234-5678-1234-567812345678"
 OWN = json.loads(own_schema("feature"))
 
 
-def logical(kind, name, **more):
+def logical(kind, name, /, **more):
     return {"type": kind, "logicalType": name, **more}
 
 

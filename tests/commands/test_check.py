@@ -1,0 +1,139 @@
+import json
+from zlib import crc32
+
+import pytest
+from confluent_kafka.admin import AdminClient
+
+from tests.brokers import create_topics, free_port
+
+JSON = "--format", "json"
+
+
+def features(count=600, fields=lambda n: {"x": n * 7 % 10}, id=str, **more):
+    return [
+        {"key": str(n), "value": {"id": id(n), "features": fields(n)}, "timestamp": 1000 * (n + 1), **more}
+        for n in range(count)
+    ]
+
+
+def labels(ids=range(600), label=lambda n: n % 2, key=str, id=str):
+    return [{"key": key(n), "value": {"id": id(n), "label": label(n)}, "timestamp": 1000 * (n + 11)} for n in ids]
+
+
+@pytest.fixture
+def check(site):
+    """Fills the inputs, and gives what is not in order: the level and the message, by subject."""
+
+    def fill_and_check(features, labels, *flags, partitions=2, code=0):
+        site.create_inputs(partitions)
+        site.send("features", features)
+        site.send("labels", labels)
+        return troubles(site, *flags, code=code)
+
+    return fill_and_check
+
+
+def troubles(site, *flags, code=0):
+    findings = json.loads(site("check", "--json", *JSON, *flags, code=code).stdout)["findings"]
+    return {one["subject"]: f"{one['level']}: {one['message']}" for one in findings if one["level"] != "ok"}
+
+
+def test_a_sound_set_up_passes_and_nothing_is_written(site, check):
+    assert check(features(), labels()) == {}
+    admin = AdminClient({"bootstrap.servers": site.kafka})
+    ours = {topic for topic in admin.list_topics(timeout=30).topics if topic.startswith(site.name)}
+    assert ours == {site.topic("features"), site.topic("labels")}
+    assert site.name not in [group.group_id for group in admin.list_consumer_groups().result().valid]
+
+
+def test_check_does_not_disturb_a_running_worker(site):
+    with site.worker(format="json"):
+        site.send("features", features())
+        site.send("labels", labels())
+        assert "is compacted" in site("check", *JSON).stdout
+    assert len(site.messages("predictions")) == 600
+
+
+def test_features_are_shown_as_the_learner_sees_them_and_stay_text(site, check):
+    def fields(n):
+        return {"x": n % 5 or None, "user": {"new": n % 4 == 0}, "[bold]\x1b[2J": "abc"[n % 3]}
+
+    check(features(fields=fields), labels())
+    shown = site("check", *JSON).stdout
+    rows = [line.split() for line in shown.splitlines()]
+    assert ["x", "number", "20%", "1", "1", "to", "4"] in rows
+    assert ["user.new", "boolean", "0%", "1", "25%", "true"] in rows
+    assert ["[bold]\\x1b[2J", "category", "0%", "3"] in [row[:4] for row in rows]
+    assert "\x1b" not in shown
+
+
+def test_missing_and_unequal_inputs_fail(site):
+    assert "driftwake publish" in troubles(site, code=1)["inputs"]
+    create_topics(site.kafka, site.topic("features"), partitions=2)
+    create_topics(site.kafka, site.topic("labels"), partitions=3)
+    assert "same number" in troubles(site, code=1)["inputs"]
+
+
+def test_empty_inputs_only_warn_and_a_state_topic_that_deletes_fails(site, check):
+    assert check([], []).keys() == {"features", "labels"}
+    create_topics(site.kafka, site.topic("state"), partitions=2, config={"cleanup.policy": "compact,delete"})
+    assert "compact alone" in troubles(site, code=1)["state"]
+
+
+def test_the_wrong_format_fails_and_a_few_bad_records_warn(site, check):
+    found = check([*features(), {"value": {"features": {}}}], labels(), "--label-format", "avro", code=1)
+    assert found["features"].startswith("warning: 1 of 601") and "missing_id" in found["features"]
+    assert found["labels"].startswith("failure") and "to json" in found["labels"]
+
+
+def test_a_registry_that_is_down_fails(check):
+    url = f"http://127.0.0.1:{free_port()}"
+    assert url in check([], [], "--feature-format", "registry", "--schema-registry-url", url, code=1)["registry"]
+
+
+@pytest.mark.parametrize("ids", [range(600), range(5000, 5600)], ids=["same ids", "no id in common"])
+def test_producers_that_hash_keys_differently_are_caught(check, ids):
+    as_librdkafka = [one | {"partition": crc32(one["key"].encode()) % 2} for one in labels(ids)]
+    pairing = check(features(), as_librdkafka, code=1)["pairing"]
+    assert "Java" in pairing and "labels by CRC-32" in pairing and "partitioner=murmur2_random" in pairing
+
+
+def test_labels_with_another_key_are_caught(check):
+    assert "the key of its feature" in check(features(), labels(key=lambda n: f"c{n}"), code=1)["pairing"]
+
+
+def test_ids_that_never_match_are_caught(check):
+    assert "label_id_field" in check(features(), labels(id=lambda n: f"o-{n}"), code=1)["pairing"]
+
+
+def test_a_single_class_warns_until_there_is_a_default_label(site, check):
+    assert "set default_label" in check(features(), labels(label=lambda n: "fraud"))["classes"]
+    assert troubles(site, "--default-label", "ok", "--positive-class", "Fraud").keys() == {"positive_class"}
+
+
+def test_labels_that_all_differ_fail(check):
+    assert "regression" in check(features(), labels(label=lambda n: n / 7), code=1)["classes"]
+
+
+def test_repeated_ids_and_too_few_labels_warn(check):
+    found = check(features(id=lambda n: n % 50), labels(range(50)), partitions=1)
+    assert "550 of 600" in found["repeated_ids"] and "about 50 labels to a partition" in found["few_labels"]
+
+
+def test_a_join_that_will_outgrow_its_store_warns_with_a_sample_that_fits(site, check):
+    """One feature a second, of which every other waits the whole 1,000 s and the rest 10 s."""
+    flags = "--label-timeout", "1000s", "--max-pending", 100, "--sample", 200
+    store = check(features(2000), labels(range(0, 2000, 2), lambda n: n % 4), *flags, partitions=1)["store"]
+    assert "about 504 will wait" in store and "join_sample to 0.18" in store
+    assert "store" not in troubles(site, *flags, "--join-sample", 0.18)
+
+
+def test_features_that_would_mislead_the_model_are_named(check):
+    def fields(n):
+        return {"label": 1, "refunded": n % 2 == 1, "price": f"{n % 7}.5", "zip": "10115", "token": f"t{n}", "row": n}
+
+    found = check(features(fields=fields), labels(), "--categorical", "zip", "--exclude", "emial")
+    named = {"withheld": "label", "leak": "refunded", "numbers_as_text": "price", "unique_text": "token"}
+    assert found.keys() == {*named, "rising", "unmatched"}
+    assert all(f": {name}." in found[subject] for subject, name in (named | {"rising": "row"}).items())
+    assert "'emial'" in found["unmatched"]

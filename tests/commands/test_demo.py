@@ -1,0 +1,28 @@
+import signal
+import subprocess
+
+from tests.brokers import end_offsets, wait_until
+from tests.brokers.processes import COMMAND
+from tests.commands.sites import the_message
+from tests.commands.story import assert_tells_the_story
+
+
+def test_the_demo_runs_on_a_real_broker_but_never_on_topics_in_use(site):
+    assert_tells_the_story(site("demo").stdout)
+    assert len(site.messages("predictions")) == 5000
+    assert "topics of its own" in the_message(site("demo", code=2))
+
+
+def test_the_stream_goes_on_until_stopped_and_a_worker_learns_from_it(site):
+    site.create_inputs(2)
+    flags = ["--stream-only", "--rate", "2000", "--bootstrap-servers", site.kafka, "--name", site.name]
+    with subprocess.Popen([*COMMAND, "demo", *flags]) as stream:
+        try:
+            wait_until(lambda: sum(end_offsets(site.kafka, site.topic("labels")).values()) > 1500, "labels")
+        finally:
+            stream.send_signal(signal.SIGTERM)
+    assert stream.returncode == 0
+    site.catch_up()
+    partitions = site.inspect()["partitions"]
+    assert sum(one["waiting_features"] for one in partitions) == 300
+    assert all(one["scores"]["accuracy"] > one["scores"]["majority_accuracy"] for one in partitions)

@@ -1,0 +1,58 @@
+"""A user's mistake gives one message and the right exit code."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.brokers import create_topics, driftwake, free_port
+from tests.commands.sites import the_message, write_table
+
+
+def test_every_command_names_a_broker_that_cannot_be_reached(tmp_path):
+    broker, table = f"127.0.0.1:{free_port()}", write_table(tmp_path / "t.csv")
+    commands = [["run"], ["demo"], ["check"], ["inspect"], ["reset"], ["publish", table], ["record", tmp_path / "r"]]
+    with ThreadPoolExecutor(len(commands)) as threads:  # each waits some seconds for an answer
+        results = threads.map(lambda words: driftwake(*words, "--bootstrap-servers", broker, "--name", "n"), commands)
+    for done in results:
+        assert (done.returncode, done.stdout) == (1, ""), done
+        assert done.stderr.startswith(f"driftwake: cannot connect to Kafka at {broker}"), done
+        assert done.stderr.count("\n") == 1, done
+
+
+def test_unequal_partition_counts_are_refused(site, tmp_path):
+    create_topics(site.kafka, site.topic("features"), partitions=2)
+    create_topics(site.kafka, site.topic("labels"), partitions=3)
+    worker = driftwake("run", "--bootstrap-servers", site.kafka, "--name", site.name)
+    assert worker.returncode == 2
+    table = write_table(tmp_path / "t.csv")
+    for done in worker, site("publish", table, code=2), site("record", tmp_path / "r.avro", code=2):
+        assert f"has 2 partitions and {site.topic('labels')} has 3" in the_message(done)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["publish", "absent.csv"], "absent.csv"),
+        (["publish", "."], "."),
+        (["publish", "t.csv", "--label", "lable"], "Did you mean 'label'?"),
+        (["publish", "t.csv", "--partitions", "0"], "--partitions"),
+        (["publish", "t.csv", "--label-delay", "soon"], "not a duration"),
+        (["publish", "t.csv", "--format", "xml"], "--format"),
+        (["publish", "t.csv", "--name", "n"], "--bootstrap-servers"),
+        (["publish"], "FILE"),
+        (["replay", "absent.csv"], "absent.csv"),
+        (["replay", "t.csv", "--id", "order"], "no column 'order'"),
+        (["inspect"], "--name"),
+        (["reset", "--name", "a b"], "not a name that Kafka takes"),
+        (["check", "--name", "n", "--feature-schema", "absent.avsc"], "absent.avsc"),
+        (["check", "--name", "n", "--format", "registry"], "schema_registry_url"),
+        (["demo", "--stream-only"], "--name"),
+        (["demo", "--learner", "diwi"], "diwe"),
+    ],
+)
+def test_a_missing_file_or_column_or_a_bad_setting_exits_with_2(cli, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    write_table(tmp_path / "t.csv", 10)
+    done = cli(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in the_message(done)
