@@ -32,14 +32,15 @@ exclude = ["customer.email", "debug.*"]
 ```
 
 One file serves every command: each reads the sections that its `--help` shows. An unknown name is an error that
-suggests the nearest. A command exits with 0 when done, 2 for bad usage, settings or input, and 1 for a failure at run time.
+suggests the nearest. A command exits with 0 when done, 2 for bad usage, settings or input, and 1 for a failure at
+run time.
 
 | kind | written as |
 |---|---|
 | duration | `100ms`, `90s`, `5m`, `1.5h` or `7d`. A bare number is milliseconds. |
 | switch | `--outcomes` or `--no-outcomes`; `true` or `false` elsewhere |
 | list | `a,b`, a repeated flag, or an array: TOML in the file, JSON in a variable |
-| name=value | a repeated flag, a TOML table, or `a=1,b=2` or a JSON object in a variable. The sources are merged by name. |
+| name=value | a repeated flag, a TOML table, or in a variable `a=1,b=2` or JSON. The sources are merged by name. |
 | secret | a variable or the file, never a flag. Each has a twin ending in `_file`. See [Security](security.md). |
 """
 
@@ -52,7 +53,8 @@ def reference():
     reserved = textwrap.fill(", ".join(f"`{name}`" for name in sorted(RESERVED)) + ".", 120)
     parts.append(
         "## Reserved Kafka properties\n\n"
-        f"`kafka_properties` refuses these, since a setting above gives them or the guarantees rest on them:\n\n{reserved}\n"
+        "`kafka_properties` refuses these, since a setting above gives them or the guarantees rest on them:\n\n"
+        f"{reserved}\n"
     )
     return "\n".join(parts)
 

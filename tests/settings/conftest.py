@@ -1,24 +1,9 @@
-import logging
-import os
-import signal
-
 import pytest
-import structlog
 from cyclopts import App
 
 from driftwake.commands.app import main
 from driftwake.commands.options import command
-
-
-@pytest.fixture(autouse=True)
-def _own_settings(monkeypatch):
-    """Neither the developer's variables reach a test, nor a command's logs and signal handlers the next one."""
-    for name in [name for name in os.environ if name.startswith("DRIFTWAKE_") and "_TEST_" not in name]:
-        monkeypatch.delenv(name)
-    monkeypatch.setattr(logging.getLogger(), "handlers", [])
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    yield
-    structlog.reset_defaults()
+from tests.settings.isolation import isolated  # noqa: F401
 
 
 @pytest.fixture

@@ -41,6 +41,11 @@ RESERVED = {
         _GUARANTEES,
     ),
 }
+_FILE_HINTS = {
+    "ssl.ca.location": "tls_ca_file must hold PEM certificates",
+    "ssl.certificate.location": "tls_cert_file must hold a PEM certificate",
+    "ssl.key.location": "tls_key_file must hold the PEM key of tls_cert_file, and tls_key_password must open it",
+}
 _CONNECT_SECONDS = 6.0
 
 
@@ -141,7 +146,8 @@ def told(error: KafkaError) -> DriftwakeError:
     """A client's error that no caller has explained."""
     if error.code() == KafkaError._INVALID_ARG:
         # Some properties are refused only by the kind of client that they are meant for.
-        return UsageError(f"the connection's settings cannot be used: {error.str()}")
+        hints = "".join(f". {hint}" for name, hint in _FILE_HINTS.items() if name in error.str())
+        return UsageError(f"the connection's settings cannot be used: {error.str()}{hints}")
     return DriftwakeError(f"Kafka reports an error: {error.str()}")
 
 
@@ -172,6 +178,7 @@ def _explain(failures: list[KafkaError]) -> str:
     }
     for code, way_out in advice.items():
         for failure in failures:
-            if failure.code() == code:
+            # TLS 1.3 refuses a client's certificate after the handshake, where it counts as a broken connection.
+            if code == (KafkaError._SSL if "SSL routines" in failure.str() else failure.code()):
                 return f"{failure.str()}. {way_out}"
     return f"no answer in {_CONNECT_SECONDS:.0f} s. {advice[KafkaError._TRANSPORT]}"

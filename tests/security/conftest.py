@@ -1,0 +1,30 @@
+"""One broker that has a listener for each way of logging in, and its authorizer on."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from driftwake.commands.app import main
+from tests.security.guarded import Guarded
+from tests.settings.isolation import isolated  # noqa: F401
+
+
+@pytest.fixture(scope="package")
+def guarded(local_kafka, tmp_path_factory):
+    guarded = Guarded(local_kafka, tmp_path_factory.mktemp("certificates"))
+    with guarded.broker:
+        yield guarded
+
+
+@pytest.fixture
+def command(name, capsys, monkeypatch):
+    """Runs a command in this process, with settings as variables."""
+
+    def run(*arguments, **settings):
+        with monkeypatch.context() as patch:
+            for key, value in {"name": name, "format": "json", "learner": "diwe", **settings}.items():
+                patch.setenv(f"DRIFTWAKE_{key.upper()}", str(value))
+            code = main(arguments)
+        return SimpleNamespace(code=code, text="".join(capsys.readouterr()))
+
+    return run
