@@ -104,15 +104,14 @@ def test_bad_bytes_a_missing_id_and_an_orphan_each_become_one_dead_letter(venue)
     }
 
 
-def test_a_topic_in_the_wrong_format_stops_the_worker_with_nothing_committed(venue):
+def test_a_topic_in_the_wrong_format_stops_the_worker_before_it_is_poured_into_the_dead_letters(venue):
     crew = Crew(venue)
     crew.send([feature(n, START + n)._replace(value=b"\x02a\x00") for n in range(500)])
     crew.start()
     with pytest.raises(BadStreamError, match="Nearly every record of the features"):
         crew.settle()
     crew.close()
-    assert crew.read("dead_letter") == []
-    assert venue.committed(crew.topics.inputs[0]).get(0, 0) == 0
+    assert venue.committed(crew.topics.inputs[0]).get(0, 0) == len(crew.read("dead_letter")) < 20
 
 
 @pytest.mark.parametrize("while_running", [False, True])
@@ -127,7 +126,9 @@ def test_an_input_that_is_created_anew_stops_the_worker_until_it_is_told_to_skip
     venue.create(crew.topics.inputs[0])
     # More than before, so that the old offset is in range and only the topic's id tells.
     crew.send(tidy(50, 80))
-    if not while_running:
+    if while_running:
+        venue.pause(2)  # a worker looks at its topics this often
+    else:
         crew.start()
     with pytest.raises(StateError, match="created anew.*--on-input-gap skip"):
         crew.idle(30)

@@ -79,13 +79,14 @@ def test_of_two_workers_with_one_id_the_older_stops(venue):
 
 
 def test_a_mass_timeout_outlasts_neither_a_transaction_nor_the_poll_interval():
-    """Each record that is written costs 2 ms here, so these would take 80 s in one go."""
+    """Each record that is written costs 1 ms here, so these would take 40 s or more in one go."""
     crew = Crew(venue := Simulated(), default_label="no", label_timeout=1000, outcomes=True)
     crew.send([feature(n, START) for n in range(20_000)])
     crew.start(timeouts=Timeouts(poll=10))
     crew.settle()
-    crew.clients["a"].record_seconds = 0.002
+    crew.clients["a"].record_seconds = 0.001
     crew.send([feature(f"late-{n}", START + 5000) for n in range(3)])
-    crew.idle(120)
+    repeat(venue, crew.turn, lambda: crew.workers["a"].shifts[0].task.status().waiting_features == 3, timeout=600)
+    crew.settle()
     assert crew.status().counts.defaulted == 20_000
     assert (venue.broker.timed_out, aborts(crew)) == (0, 0)

@@ -1,4 +1,4 @@
-"""What a worker checks now and then, between transactions: its topics, its lag and its scores."""
+"""What a worker checks every few seconds: its topics, its lag and its scores."""
 
 from collections.abc import Collection
 
@@ -22,15 +22,13 @@ class Lookout:
     def __init__(self, plan: Plan, clients: Clients, monitor: Monitor, partitions: int) -> None:
         self._plan, self._clients, self._monitor, self._partitions = plan, clients, monitor, partitions
         self._ids: dict[str, str] = {}
-        self._looked = float("-inf")
+        self._looked = self._reported = float("-inf")
         self._logged = clients.clock.monotonic()
-
-    @property
-    def due(self) -> bool:
-        return self._clients.clock.monotonic() >= self._looked + _EVERY_SECONDS
 
     def inputs_replaced(self) -> bool:
         """Whether an input was created anew. Raises for any other change to the topics that a task cannot outlive."""
+        if self._clients.clock.monotonic() < self._looked + _EVERY_SECONDS:
+            return False
         topics, replaced = self._plan.topics, False
         for name, info in self._clients.cluster.topics(list(self._plan.used_topics.values()), 1.0).items():
             if info is None:
@@ -51,7 +49,11 @@ class Lookout:
         return replaced
 
     def report(self, shifts: Collection[Shift], *, aloud: bool = False) -> None:
+        """Only between transactions, so that what is reported is committed."""
         now = self._clients.clock.monotonic()
+        if not aloud and now < self._reported + _EVERY_SECONDS:
+            return
+        self._reported = now
         if aloud := aloud or now >= self._logged + _LOG_EVERY_SECONDS:
             self._logged = now
         ends = self._clients.cluster.offsets([feed.place for one in shifts for feed in one.feeds], "stable", 1.0)

@@ -76,6 +76,8 @@ class Worker:
                     list(self._plan.topics.inputs), self._on_assign, self._on_revoke, self._on_lost
                 )
                 self._subscribed = True
+            if self._lookout.inputs_replaced():
+                raise TransactionFailed("an input topic was created anew")
             self._work()
             if self._clock.monotonic() >= self._commit_at or self._restorer.pending:
                 self._commit()
@@ -184,10 +186,7 @@ class Worker:
         self._commit_at = max(began + COMMIT_SECONDS, self._clock.monotonic() + COMMIT_SECONDS / 2) if written else 0.0
 
     def _between_transactions(self) -> None:
-        if self._lookout.due:
-            if self._lookout.inputs_replaced():
-                self._restore_afresh(set(self.shifts))
-            self._lookout.report(self.shifts.values())
+        self._lookout.report(self.shifts.values())
         if self._restorer.pending:
             for shift in self._restorer.step():
                 self.shifts[shift.partition] = shift
