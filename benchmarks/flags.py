@@ -1,40 +1,53 @@
-"""False flags on stable streams, and what is found after a drift, beside River's ADWIN and DDM.
+"""False flags on stable streams and what is found after a drift, beside River's ADWIN and DDM; and what flags cost.
 
-python -m benchmarks.flags
+python -m benchmarks.flags [stable] [drift] [cost] [--data FOLDER]
 """
 
-from collections.abc import Iterator
+import argparse
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.data import Run, Stream, print_table, run_learner
-from benchmarks.streams import STABLE, Drift, clusters, gaussian, rare_class_moves
+from benchmarks.data import NO_FLAGS, Run, Stream, load_stream, print_table, run_learner, run_model, run_river
+from benchmarks.streams import STABLE, Drift, clusters, gaussian, many_classes, rare_class_moves
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.flags.config import FlagConfig
 from driftwake.learning.model import Model
-from driftwake.learning.steps import Learn
+from driftwake.learning.steps import Learn, Predict
 
 ROWS = 20_000
 SEEDS = range(5)
+LEARNER = LearnerConfig(learner="diwe")
+"""Flags do not depend on it, but the mistakes that River's detectors read do."""
+DETECTORS = "episode", "ADWIN", "DDM"
 
 
 def watch(stream: Stream) -> Run:
-    return run_learner(stream, "diwe", flags=FlagConfig())
+    return run_learner(stream, LEARNER, flags=FlagConfig())
 
 
-def watch_sorted_batches(stream: Stream, size: int = 200) -> Run:
+def sorted_batches(stream: Stream, size: int = 200) -> Iterator[list[Learn]]:
     """Each batch of labels comes sorted by a feature, while the rest of the batch waits."""
-    model, run = Model(LearnerConfig(learner="diwe"), FlagConfig()), Run([])
     for start in range(0, len(stream), size):
-        rows = sorted(range(start, start + size), key=lambda row: stream.rows[row]["x0"])
-        results = model.apply(
-            [
-                Learn(stream.rows[row], stream.labels[row], None, str(row), None, row, row, row, oldest)
-                for done, row in enumerate(rows, 1)
-                for oldest in [min(rows[done:], default=None)]
-            ]
-        )
+        rows = sorted(range(start, min(start + size, len(stream))), key=lambda row: stream.rows[row]["x0"])
+        yield [
+            Learn(stream.rows[row], stream.labels[row], None, str(row), None, row, start + done, row, oldest)
+            for done, row in enumerate(rows, 1)
+            for oldest in [min(rows[done:], default=None)]
+        ]
+
+
+def watch_sorted_batches(stream: Stream) -> Run:
+    model, run = Model(LEARNER, FlagConfig()), Run([])
+    for examples in sorted_batches(stream):
+        results = model.apply([*(Predict(example.features) for example in examples), *examples])
+        run.truths += [example.label for example in examples]
+        run.labels += [predicted.label for predicted in results.predictions]
         run.flags += [flag for _, flag in results.flags]
         run.events += results.events
     return run
@@ -45,16 +58,12 @@ def confirmed(run: Run) -> dict[int, int]:
     return {int(flag.id): int(flag.trigger_id) for flag in run.flags if flag.level == "confirmed"}
 
 
-def episodes(run: Run) -> list[int]:
-    return [int(event.trigger_id) for event in run.events if event.kind == "started"]
-
-
 def alarms(run: Run) -> dict[str, list[int]]:
-    """The rows at which each detector fires. River's read the learner's mistakes."""
+    """The rows at which each detector fires. River's have their default settings, and read the learner's mistakes."""
     from river.drift import ADWIN
     from river.drift.binary import DDM
 
-    found = {"episode": episodes(run)}
+    found = {"episode": [int(event.trigger_id) for event in run.events if event.kind == "started"]}
     for name, detector in ("ADWIN", ADWIN()), ("DDM", DDM()):
         found[name] = []
         for row, (label, truth) in enumerate(zip(run.labels, run.truths, strict=True)):
@@ -72,11 +81,11 @@ class Found:
     named: set[str]
 
 
-def measure(drift: Drift, run: Run, last: int = 500, among_affected: bool = False) -> Found:
-    flagged = confirmed(run)
-    recent = range(drift.at - last, drift.at)
-    affected = np.flatnonzero(drift.affected[: drift.at])[-last:] if among_affected else recent
-    affected = [row for row in affected if drift.affected[row]]
+def measure(drift: Drift, run: Run, rare: bool = False) -> Found:
+    """Among the last 500 rows before the change; for a rare class, the affected are its own last 200."""
+    flagged, recent = confirmed(run), range(drift.at - 500, drift.at)
+    affected = np.flatnonzero(drift.affected[: drift.at])
+    affected = affected[-200:] if rare else affected[affected >= recent.start]
     waits = [flagged[row] - drift.at for row in affected if row in flagged]
     events = [event for event in run.events if event.kind == "started" and int(event.trigger_id) >= drift.at]
     return Found(
@@ -89,49 +98,109 @@ def measure(drift: Drift, run: Run, last: int = 500, among_affected: bool = Fals
 
 def stable_rows() -> Iterator[list[object]]:
     cases = {name: (make, watch) for name, make in STABLE.items()}
-    cases["labels in sorted batches of 200"] = (lambda random, rows: gaussian(random, rows, 2), watch_sorted_batches)
+    cases["labels in sorted batches of 200"] = (partial(gaussian, width=2), watch_sorted_batches)
     for name, (make, run_it) in cases.items():
         runs = [run_it(make(np.random.default_rng(seed), ROWS)) for seed in SEEDS]
         shares = [len(confirmed(run)) / ROWS for run in runs]
         below = np.mean([len(run.flags) / ROWS for run in runs]) - np.mean(shares)
         fired = [alarms(run) for run in runs]
-        peers = [sum(len(one[peer]) for one in fired) if runs[0].labels else "" for peer in ("ADWIN", "DDM")]
-        counts = [len(episodes(run)) for run in runs]
-        yield [name, f"{below:.0%}", f"{np.mean(shares):.2%}", f"{max(shares):.2%}", sum(counts), *peers]
+        totals = [sum(len(one[detector]) for one in fired) for detector in DETECTORS]
+        yield [name, f"{below:.0%}", f"{np.mean(shares):.2%}", f"{max(shares):.2%}", *totals]
+
+
+DRIFTS: dict[str, Callable[[np.random.Generator], Drift]] = {
+    "a cluster moves": partial(clusters, change="move"),
+    "two clusters swap labels": partial(clusters, change="swap"),
+    "a class of 1% moves": rare_class_moves,
+    "a cluster moves, no noise features": partial(clusters, change="move", noise=0),
+    "labels swap, no noise features": partial(clusters, change="swap", noise=0),
+    "a cluster moves, 10 noise features": partial(clusters, change="move", noise=10),
+    "labels swap, 10 noise features": partial(clusters, change="swap", noise=10),
+    "a cluster fades over 1,000 rows": partial(clusters, change="move", ramp=1000),
+    "labels swap over 1,000 rows": partial(clusters, change="swap", ramp=1000),
+    "a cluster slides over 1,000 rows": partial(clusters, change="slide", ramp=1000),
+}
 
 
 def drift_rows() -> Iterator[list[object]]:
-    cases = {
-        "a cluster moves": (lambda random: clusters(random, "move"), {}),
-        "two clusters swap labels": (lambda random: clusters(random, "swap"), {}),
-        "a cluster moves over 1,000 rows": (lambda random: clusters(random, "move", ramp=1000), {}),
-        "labels swap over 1,000 rows": (lambda random: clusters(random, "swap", ramp=1000), {}),
-        "a class of 1% moves": (rare_class_moves, {"last": 200, "among_affected": True}),
-    }
-    for name, (make, how) in cases.items():
+    for name, make in DRIFTS.items():
         drifts = [make(np.random.default_rng(seed)) for seed in SEEDS]
         runs = [watch(drift.stream) for drift in drifts]
-        found = [measure(drift, run, **how) for drift, run in zip(drifts, runs, strict=True)]
+        found = [measure(drift, run, make is rare_class_moves) for drift, run in zip(drifts, runs, strict=True)]
         fired, at, times = [alarms(run) for run in runs], drifts[0].at, []
-        for detector in "episode", "ADWIN", "DDM":
+        for detector in DETECTORS:
             firsts = [later[0] - at for one in fired if (later := [row for row in one[detector] if row >= at])]
-            times.append(f"{np.median(firsts):.0f} ({len(firsts)} of {len(SEEDS)})" if firsts else "never")
+            missed = f" ({len(firsts)} of {len(SEEDS)})" if len(firsts) < len(SEEDS) else ""
+            times.append(f"{np.median(firsts):.0f}{missed}" if firsts else "never")
         yield [
             name,
             f"{np.mean([one.affected for one in found]):.1%}",
-            f"{np.median([one.wait for one in found]):.0f}",
+            f"{np.nanmedian([one.wait for one in found]):.0f}",
             f"{np.mean([one.others for one in found]):.1%}",
             ", ".join(sorted(set().union(*(one.named for one in found)))),
             *times,
         ]
 
 
+def watcher_seconds(stream: Stream, flags: FlagConfig) -> float:
+    """CPU time inside the watcher, its flag records included."""
+    model, seconds = Model(LEARNER, flags), 0.0
+    untimed = model._watcher.watch
+
+    def timed(*batch):
+        nonlocal seconds
+        began = time.process_time()
+        raised = untimed(*batch)
+        seconds += time.process_time() - began
+        return raised
+
+    model._watcher.watch = timed
+    run_model(model, stream)
+    return seconds
+
+
+def sizes(stream: Stream, flags: FlagConfig) -> np.ndarray:
+    """The bytes that a model holds after the stream, and those of its snapshot."""
+    tracemalloc.start()
+    model = Model(LEARNER, flags)
+    run_model(model, stream)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return np.array([held, len(model.snapshot())])
+
+
+def cost_rows(data: Path | None) -> Iterator[list[object]]:
+    random = np.random.default_rng(0)
+    streams = {"elec": load_stream(data, "elec")} if data else {}
+    streams |= {f"stable, {width} features": gaussian(random, 10_000, width) for width in (8, 200)}
+    streams["stable, 5 features, 30 classes"] = many_classes(random, ROWS)
+    watch(gaussian(random, 10, 2))
+    for name, stream in streams.items():
+        levels = FlagConfig(), FlagConfig(below_alpha_flags=False)
+        both, alone = (1e6 * watcher_seconds(stream, flags) / len(stream) for flags in levels)
+        river = run_river(stream.head(5000)).microseconds_per_row
+        added = (sizes(stream.head(12_000), FlagConfig()) - sizes(stream.head(12_000), NO_FLAGS)) / 1e6
+        yield [name, f"{both:.1f}", f"{alone:.1f}", f"{river:.0f}", f"{both / river:.1%}", *(f"{x:.1f}" for x in added)]
+
+
 def main() -> None:
-    print(f"Stable streams: {len(SEEDS)} of {ROWS:,} rows each. Episodes and alarms are totals.\n")
-    print_table(["stream", "below_alpha", "confirmed", "worst run", "episodes", "ADWIN", "DDM"], stable_rows())
-    print("Drifts. Waits are medians, in rows from the start of the change.\n")
-    header = ["drift", "affected confirmed", "wait", "others confirmed", "features named", "episode", "ADWIN", "DDM"]
-    print_table(header, drift_rows())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="stable, drift or cost; by default all")
+    parser.add_argument("--data", type=Path, help="a folder with elec.csv.gz, for the cost")
+    arguments, known = parser.parse_args(), {"stable", "drift", "cost"}
+    parts = set(arguments.parts) or known
+    if parts - known:
+        parser.error(f"there is no part {min(parts - known)!r}")
+    if "stable" in parts:
+        print(f"Stable streams: {len(SEEDS)} of {ROWS:,} rows each. Episodes and alarms are totals.\n")
+        print_table(["stream", "below_alpha", "confirmed", "worst run", "episodes", "ADWIN", "DDM"], stable_rows())
+    if "drift" in parts:
+        print(f"Drifts: {len(SEEDS)} runs each. Waits and alarms are medians, in rows from the start of the change.\n")
+        print_table(["drift", "affected confirmed", "wait", "others confirmed", "named", *DETECTORS], drift_rows())
+    if "cost" in parts:
+        print("Cost: CPU µs a row, with River's forest of 10 trees on the first 5,000 rows; MB added by flags.\n")
+        header = ["stream", "both levels", "confirmed alone", "River", "share of River", "memory", "snapshot"]
+        print_table(header, cost_rows(arguments.data))
 
 
 if __name__ == "__main__":

@@ -48,6 +48,11 @@ def late_columns(random: np.random.Generator, rows: int) -> Stream:
     return stream
 
 
+def many_classes(random: np.random.Generator, rows: int, classes: int = 30) -> Stream:
+    labels = random.integers(0, classes, rows)
+    return table("", random.normal(size=(rows, 5)) + 2 * random.normal(size=(classes, 5))[labels], labels)
+
+
 STABLE: dict[str, Callable[[np.random.Generator, int], Stream]] = {
     "continuous, 2 features": lambda random, rows: gaussian(random, rows, 2),
     "continuous, 20 features": lambda random, rows: gaussian(random, rows, 20),
@@ -56,6 +61,8 @@ STABLE: dict[str, Callable[[np.random.Generator, int], Stream]] = {
     "discrete, 10 features": lambda random, rows: discrete(random, rows, 10),
     "mixed scales, categories and gaps": mixed,
     "a class of 2%": lambda random, rows: gaussian(random, rows, 5, 0.02),
+    "four clusters": lambda random, rows: clusters(random, "move", at=rows, after=0).stream,
+    "30 classes": many_classes,
     "columns that appear later": late_columns,
 }
 
@@ -68,19 +75,26 @@ class Drift:
     """For each row: whether it is of a cluster and class that stops arriving."""
 
 
-def clusters(random: np.random.Generator, change: str, at: int = 4000, after: int = 2000, ramp: int = 0) -> Drift:
-    """Four clusters in x0 and x1, of two classes, beside two features of noise. Over `ramp` rows the change sets in."""
+def clusters(
+    random: np.random.Generator, change: str, at: int = 4000, after: int = 2000, ramp: int = 0, noise: int = 2
+) -> Drift:
+    """Four clusters in x0 and x1, of two classes, beside features of noise.
+
+    One cluster can "move" or "slide" along x0, or two can "swap" labels. Over `ramp` rows, a growing share of the rows
+    follows the change; a sliding cluster instead moves a little at every row.
+    """
     rows = at + after
     cluster = random.integers(0, 4, rows)
-    changed = random.random(rows) < (np.arange(rows) - at + 1) / (ramp + 1)
-    values = random.normal(size=(rows, 4))
+    progress = np.clip((np.arange(rows) - at + 1) / (ramp + 1), 0, 1)
+    changed = random.random(rows) < progress
+    values = random.normal(size=(rows, 2 + noise))
     values[:, :2] += CENTRES[cluster]
     labels = CLASSES[cluster]
-    affected = cluster == 0 if change == "move" else cluster < 2
-    if change == "move":
-        values[changed & affected, 0] -= 8
-    else:
+    affected = cluster < 2 if change == "swap" else cluster == 0
+    if change == "swap":
         labels = np.where(changed & affected, 1 - labels, labels)
+    else:
+        values[:, 0] -= 8 * affected * (progress if change == "slide" else changed)
     return Drift(table(change, values, labels), at, affected)
 
 

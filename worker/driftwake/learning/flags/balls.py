@@ -6,6 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.compiling import lean_kernel
+from driftwake.learning.flags.distances import (
+    BLOCK,
+    EVERYWHERE,
+    OCTAVE,
+    TYPICAL,
+    has_no_gaps,
+    radius_for,
+    take_keys,
+    term,
+    term_with_gaps,
+    whole_blocks,
+)
 from driftwake.learning.flags.evidence import BALLS, CERTAIN, CONFIRMED, FEWEST, NEVER, PHIS, Evidence, log_chance
 from driftwake.learning.flags.windows import (
     ABSENT,
@@ -32,10 +44,11 @@ from driftwake.learning.scaling import FACTOR, Scales, observe
 GATHERED, SUBSIDED = 10.0, 0.5
 """The heat at which an episode starts, and ends."""
 _OWN_FADING, _ANY_FADING = 1 - 1 / 50, 1 - 1 / 2000
-_CAP, _HALF_MISSING = np.float32(100), np.float32(2)
-"""What a column adds to a squared distance: at most, and when just one of two instances lacks it."""
-_BINS = 256
-_WIDEST_SPAN = 20 << 23
+_QUARTILE, _MOST_FOCUS = 0.4506, 2.0
+"""A quarter of all pairs of standard normal values are closer than the first."""
+_PAIRS, _FOCUS_RATE = 4, 0.01
+_SLACK = 32
+"""A ball may hold one instance in so many more than its rank, which is safe and shortens the search for its radius."""
 
 
 class Arrivals(NamedTuple):
@@ -52,11 +65,11 @@ class Desk(NamedTuple):
     """Working space, and the flags that were raised."""
 
     limits: NDArray[np.int16]
-    theirs: NDArray[np.float32]
-    """The arrival's squared distance to each instance, by that instance's scales."""
-    ours: NDArray[np.float32]
-    """The same by today's."""
-    histogram: NDArray[np.int32]
+    today: NDArray[np.float32]
+    """The scale of each column for the arrival's own balls."""
+    distances: NDArray[np.float32]
+    keys: NDArray[np.int16]
+    """The arrival's distance to each instance: first by that instance's scales, then by today's."""
     raised: NDArray[np.int64]
     """The step, the instance's place in the stream and its silence."""
     chances: NDArray[np.float64]
@@ -64,12 +77,18 @@ class Desk(NamedTuple):
     count: NDArray[np.int64]
 
 
-def new_desk(limits: NDArray[np.int16]) -> Desk:
+def new_desk(limits: NDArray[np.int16], columns: int) -> Desk:
     classes, _, length = limits.shape
-    room = (classes + 1) * length
-    distances = np.zeros((2, length), np.float32)
-    raised, chances = np.zeros((room, 3), np.int64), np.zeros((room, 2))
-    return Desk(limits, distances[0], distances[1], np.zeros(_BINS, np.int32), raised, chances, np.zeros(1, np.int64))
+    room, both = (classes + 1) * length, (2, whole_blocks(length))
+    return Desk(
+        limits,
+        np.zeros(columns, np.float32),
+        np.zeros(both, np.float32),
+        np.zeros(both, np.int16),
+        np.zeros((room, 3), np.int64),
+        np.zeros((room, 2)),
+        np.zeros(1, np.int64),
+    )
 
 
 @lean_kernel
@@ -79,11 +98,15 @@ def watch(windows: Windows, scales: Scales, evidence: Evidence, desk: Desk, arri
     desk.count[0] = 0
     for step in range(first, len(arrivals.labels)):
         label, row = np.int64(arrivals.labels[step]), arrivals.rows[step]
-        width = _settled_columns(windows, label)
-        _measure(windows, scales, desk, label, row, width)
-        if _listen(windows, desk, label):
-            _judge(windows, evidence, desk, label, step, arrivals.times[step])
-        _admit(windows, scales, evidence, desk, label, row, width, arrivals.widths[step])
+        _measure(windows, scales, desk, label, row)
+        held = windows.classes[label, HELD]
+        for ball in range(BALLS - 1, -1, -1):
+            if _listen(
+                windows.radii[label, ball], windows.silences[label, ball], desk.limits[label, ball], desk.keys[0], held
+            ):
+                _judge(windows, evidence, desk, label, ball, step, arrivals.times[step])
+        _refocus(windows, desk.today, label, row)
+        _admit(windows, evidence, desk, label, row, arrivals.widths[step])
         observe(scales, row)
         totals[PLACE] += 1
         totals[ALL_SCORED] += arrivals.predicted[step] >= 0
@@ -98,7 +121,7 @@ def watch(windows: Windows, scales: Scales, evidence: Evidence, desk: Desk, arri
         if warmth < SUBSIDED if totals[OPEN] else warmth >= GATHERED:
             totals[OPEN] = 1 - totals[OPEN]
             return step + 1
-        if desk.count[0] > len(desk.ours):
+        if desk.count[0] > windows.facts.shape[2]:
             return step + 1
     return len(arrivals.labels)
 
@@ -112,60 +135,84 @@ def _settled_columns(windows: Windows, label: int) -> int:
 
 
 @lean_kernel
-def _measure(windows: Windows, scales: Scales, desk: Desk, label: int, row: NDArray[np.float64], width: int) -> None:
-    held, theirs, ours = windows.classes[label, HELD], desk.theirs, desk.ours
-    for slot in range(held):
-        theirs[slot] = ours[slot] = 0
+def _measure(windows: Windows, scales: Scales, desk: Desk, label: int, row: NDArray[np.float64]) -> None:
+    held, theirs, ours = windows.classes[label, HELD], desk.distances[0], desk.distances[1]
+    settled = _settled_columns(windows, label)
     for column in range(len(row)):
         values, factors, centre = windows.values[label, column], windows.factors[label, column], np.float32(row[column])
-        today = np.float32(scales[FACTOR, column] if column < width else 0)
-        for slot in range(held):
-            theirs[slot] += _term(values[slot], centre, factors[slot])
-            ours[slot] += _term(values[slot], centre, today)
+        today = np.float32(scales[FACTOR, column] * windows.focus[label, column] if column < settled else 0)
+        desk.today[column] = today
+        if has_no_gaps(scales, column, centre, windows.totals[PLACE]):
+            for slot in range(held):
+                value = values[slot]
+                theirs[slot] += term(value, centre, factors[slot])
+                ours[slot] += term(value, centre, today)
+        else:
+            for slot in range(held):
+                value = values[slot]
+                theirs[slot] += term_with_gaps(value, centre, factors[slot])
+                ours[slot] += term_with_gaps(value, centre, today)
+    take_keys(theirs, held, desk.keys[0])
+    take_keys(ours, held, desk.keys[1])
 
 
 @lean_kernel
-def _term(value: np.float32, centre: np.float32, factor: np.float32) -> np.float32:
-    gap = (value - centre) * factor
-    square = gap * gap
-    missing = _HALF_MISSING if (factor > 0) & ((value == value) | (centre == centre)) else np.float32(0)
-    return (square if square < _CAP else _CAP) if gap == gap else missing
+def _refocus(windows: Windows, today: NDArray[np.float32], label: int, row: NDArray[np.float64]) -> None:
+    """Move each column's scale towards Rousseeuw and Croux's Qn within the class: the first quartile of its gaps.
+
+    The deviation of a column with clusters is the distance between them, and by that scale noise would blur them.
+    """
+    held, values, focus = windows.classes[label, HELD], windows.values[label], windows.focus[label]
+    for pair in range(_PAIRS if held > FEWEST else 0):
+        slot = (windows.classes[label, HEAD] + (2 * pair + 1) * held // (2 * _PAIRS)) % held
+        for column in range(len(row)):
+            gap = abs(values[column, slot] - np.float32(row[column])) * today[column]
+            if gap > 0:
+                change = 1 + _FOCUS_RATE * ((gap < _QUARTILE) - 0.25)
+                focus[column] = min(max(focus[column] * change, 1.0), _MOST_FOCUS)
 
 
 @lean_kernel
-def _listen(windows: Windows, desk: Desk, label: int) -> bool:
-    """Lengthen or end each silence, and tell whether any has reached its limit."""
-    held, distances, reached = windows.classes[label, HELD], desk.theirs, False
-    for ball in range(BALLS):
-        radii, silences, limits = windows.radii[label, ball], windows.silences[label, ball], desk.limits[label, ball]
-        for slot in range(held):
-            silence = np.int16(silences[slot] + 1) if distances[slot] > radii[slot] else np.int16(0)
-            silences[slot] = silence
-            reached |= silence >= limits[slot]
-    return reached
+def _listen(
+    radii: NDArray[np.int16], silences: NDArray[np.int16], limits: NDArray[np.int16], keys: NDArray[np.int16], held: int
+) -> bool:
+    """Lengthen or end the silence of one ball of each instance, and tell whether any has reached its limit."""
+    overdue = np.int16(-1)
+    for slot in range(held):
+        silence = np.int16(silences[slot] + 1) if keys[slot] > radii[slot] else np.int16(0)
+        silences[slot] = silence
+        overdue = max(overdue, np.int16(silence - limits[slot]))
+    return bool(overdue >= 0)
 
 
 @lean_kernel
-def _judge(windows: Windows, evidence: Evidence, desk: Desk, label: int, step: int, time: int) -> None:
+def _judge(windows: Windows, evidence: Evidence, desk: Desk, label: int, ball: int, step: int, time: int) -> None:
     held, facts = windows.classes[label, HELD], windows.facts[label]
-    for ball in range(BALLS - 1, -1, -1):
-        silences, limits = windows.silences[label, ball], desk.limits[label, ball]
-        for start in range(0, held, 64):
-            quiet, bounds, reached = silences[start : min(start + 64, held)], limits[start:], False
-            for at in range(len(quiet)):
-                reached |= quiet[at] >= bounds[at]
-            for slot in range(start, start + len(quiet) * reached):
-                if silences[slot] < limits[slot]:
-                    continue
-                size = min(facts[SIZE, slot], len(limits))
-                if facts[STAGE, slot] == CONFIRMED:
-                    windows.heat[label] += 1
-                else:
-                    chance = log_chance(size, evidence.ranks[size, ball], np.int64(silences[slot]))
-                    _raise(windows, desk, label, slot, step, time, np.int64(silences[slot]), PHIS[ball], chance)
-                facts[STAGE, slot] += 1
-                for other in range(BALLS):
-                    desk.limits[label, other, slot] = evidence.limits[facts[STAGE, slot], size, other]
+    silences, limits = windows.silences[label, ball], desk.limits[label, ball]
+    for start in range(0, held, BLOCK):
+        if start + BLOCK <= held and not _block_is_due(silences, limits, start):
+            continue
+        for slot in range(np.uint64(start), np.uint64(min(start + BLOCK, held))):
+            if silences[slot] < limits[slot]:
+                continue
+            size, silence = min(facts[SIZE, slot], len(limits)), np.int64(silences[slot])
+            if facts[STAGE, slot] == CONFIRMED:
+                windows.heat[label] += 1
+            else:
+                chance = log_chance(size, evidence.ranks[size, ball], silence)
+                _raise(windows, desk, label, np.int64(slot), step, time, silence, PHIS[ball], chance)
+            facts[STAGE, slot] += 1
+            for other in range(BALLS):
+                desk.limits[label, other, slot] = evidence.limits[facts[STAGE, slot], size, other]
+
+
+@lean_kernel
+def _block_is_due(silences: NDArray[np.int16], limits: NDArray[np.int16], start: int) -> bool:
+    due = False
+    for offset in range(BLOCK):
+        slot = np.uint64(start + offset)
+        due |= silences[slot] >= limits[slot]
+    return due
 
 
 @lean_kernel
@@ -206,24 +253,19 @@ def _raise(
 
 
 @lean_kernel
-def _admit(
-    windows: Windows,
-    scales: Scales,
-    evidence: Evidence,
-    desk: Desk,
-    label: int,
-    row: NDArray[np.float64],
-    settled: int,
-    width: int,
-) -> None:
+def _admit(windows: Windows, evidence: Evidence, desk: Desk, label: int, row: NDArray[np.float64], width: int) -> None:
     held, slot, facts = windows.classes[label, HELD], windows.classes[label, HEAD], windows.facts[label]
-    _size_balls(desk.ours[:held].view(np.int32), desk.histogram, evidence.ranks[held], windows.radii[label], slot)
-    for ball in range(BALLS):
+    enough, guess = EVERYWHERE - 1, TYPICAL
+    for ball in range(BALLS - 1, -1, -1):
+        rank = evidence.ranks[held, ball]
+        if rank:
+            enough = radius_for(desk.keys[1], held, rank, rank + rank // _SLACK, enough, guess)
+            guess = enough - OCTAVE // 2
+        windows.radii[label, ball, slot] = enough if rank else EVERYWHERE
         windows.silences[label, ball, slot] = 0
         desk.limits[label, ball, slot] = evidence.limits[0, held, ball]
     for column in range(len(row)):
-        windows.values[label, column, slot] = row[column]
-        windows.factors[label, column, slot] = scales[FACTOR, column] if column < settled else 0
+        windows.values[label, column, slot], windows.factors[label, column, slot] = row[column], desk.today[column]
     totals = windows.totals
     facts[BORN, slot], facts[SCORED, slot], facts[RIGHT, slot] = totals[PLACE], totals[ALL_SCORED], totals[ALL_RIGHT]
     facts[SIZE, slot], facts[WIDTH, slot] = held, width
@@ -231,37 +273,3 @@ def _admit(
     windows.classes[label, HELD] = min(held + 1, facts.shape[1])
     windows.classes[label, HEAD] = (slot + 1) % facts.shape[1]
     windows.classes[label, ABSENT] = 0
-
-
-@lean_kernel
-def _size_balls(
-    keys: NDArray[np.int32],
-    histogram: NDArray[np.int32],
-    ranks: NDArray[np.int64],
-    radii: NDArray[np.float32],
-    slot: int,
-) -> None:
-    """Bin the distances by their bits, and round each radius up to the end of its bin: a larger ball is safe."""
-    high, low = np.int32(0), np.int32(2**31 - 1)
-    for at in range(len(keys)):
-        high = max(high, keys[at])
-        low = min(low, keys[at] if keys[at] > 0 else np.int32(2**31 - 1))
-    low = np.int32(min(max(low, high - _WIDEST_SPAN), high))
-    shift = 0
-    while (high - low) >> shift >= _BINS - 1:
-        shift += 1
-    for place in range(_BINS):
-        histogram[place] = 0
-    for at in range(len(keys)):
-        # The first bin is for exact copies alone.
-        keys[at] = np.int32((np.int32(max(keys[at], low) - low) >> np.int32(shift & 31)) + (keys[at] > 0))
-    for key in keys:
-        histogram[np.uint32(key)] += 1
-    place, within = 0, histogram[0]
-    for ball in range(BALLS):
-        while within < ranks[ball]:
-            place += 1
-            within += histogram[place]
-        radii[ball].view(np.int32)[slot] = low + (place << shift) - 1 if place else 0
-        if not ranks[ball]:
-            radii[ball, slot] = np.inf

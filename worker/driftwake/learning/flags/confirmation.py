@@ -56,7 +56,7 @@ class Confirmation:
     def _take_up(self, windows: Windows) -> None:
         self._windows = windows
         self._evidence = weigh_evidence(windows.length, self._config.flag_alpha)
-        self._desk = new_desk(limits_of(windows, self._evidence))
+        self._desk = new_desk(limits_of(windows, self._evidence), len(self._columns))
 
     def watch(
         self,
@@ -65,7 +65,9 @@ class Confirmation:
         predicted: NDArray[np.int32],
         examples: list[Learn],
         identities: list[Identity],
-    ) -> tuple[Raised, list[DriftEvent]]:
+        raised: Raised,
+    ) -> list[DriftEvent]:
+        """Add the flags to `raised`, and give the events."""
         triggers: Sequence[int] = range(len(examples))
         widths = np.full(len(rows), rows.shape[1])
         if not self._reorder.passes(examples):
@@ -84,14 +86,13 @@ class Confirmation:
             self._forget()
         self._identities.update(enumerate(identities, int(self._windows.totals[PLACE])))
 
-        raised: Raised = []
         events, step = [], 0
         while step < len(rows):
             step = watch(self._windows, self._scales, self._evidence, self._desk, arrivals, step)
-            raised += self._flags(examples, triggers)
+            self._add_flags(raised, examples, triggers)
             if bool(self._windows.totals[OPEN]) != (self._episode is not None):
                 events.append(self._turn(examples[triggers[step - 1]]))
-        return raised, events
+        return events
 
     def _put_in_order(
         self, rows: NDArray[np.float64], labels: list[int], predicted: list[int], examples: list[Learn]
@@ -104,19 +105,21 @@ class Confirmation:
             triggers += [number] * (len(free) - len(triggers))
         return triggers, free
 
-    def _flags(self, examples: list[Learn], triggers: Sequence[int]) -> Raised:
-        count, alpha, partition, raised = self._desk.count[0], self._config.flag_alpha, self._partition, []
-        for (step, place, silence), (phi, p_value) in zip(
-            self._desk.raised[:count].tolist(), self._desk.chances[:count].tolist(), strict=True
-        ):
-            who, number = self._identities[place], triggers[step]
+    def _add_flags(self, raised: Raised, examples: list[Learn], triggers: Sequence[int]) -> None:
+        count, alpha, partition = self._desk.count[0], self._config.flag_alpha, self._partition
+        if not count:
+            return
+        identities, add_trigger, add_flag = self._identities, raised.triggers.append, raised.flags.append
+        facts = *self._desk.raised[:count].T.tolist(), *self._desk.chances[:count].T.tolist()
+        for step, place, silence, phi, p_value in zip(*facts, strict=True):
+            who, number = identities[place], triggers[step]
             trigger, weight = examples[number], (1 - phi) ** silence
             flag = DriftFlag(
                 who.id, who.label, "confirmed", weight, alpha, phi, silence, p_value,
                 trigger.id, partition, trigger.timestamp, who.timestamp,
             )  # fmt: skip
-            raised.append((number, (who.key, flag)))
-        return raised
+            add_trigger(number)
+            add_flag((who.key, flag))
 
     def _turn(self, trigger: Learn) -> DriftEvent:
         if self._episode is not None:

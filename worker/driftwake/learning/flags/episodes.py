@@ -64,9 +64,10 @@ def start_episode(
         if windows.classes[label, ABSENT] and counts[label]:
             phrases.append(f"the class {classes[label]!r} stopped arriving")
         elif 4 * counts[label] >= counts.max() > 0:
-            since = (windows.facts[label, BORN] > at[BORN]) & ~flagged[label]
-            values = windows.values[label]
-            found = describe_region(values[:, flagged[label]], values[:, since], columns, classes[label])
+            held = windows.in_order(label)
+            values, later = windows.values[label][:, held], windows.facts[label, BORN, held] > at[BORN]
+            sides = values[:, flagged[label, held]], values[:, ~later], values[:, later]
+            found = describe_region(*sides, columns, classes[label])
             features += found
             phrases.append(in_words(found, classes[label]))
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.compiling import lean_kernel
 
-PHIS = np.array([0.025, 0.05, 0.1, 0.2, 0.4])
+PHIS = np.array([0.025, 0.05, 0.1, 0.2, 0.3, 0.4])
 BALLS = len(PHIS)
 FEWEST = 10
 """A ball of fewer examples says too little of its own size."""

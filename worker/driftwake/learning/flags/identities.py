@@ -1,6 +1,6 @@
 """Who the watched instances are. Compiled code knows each only by a number."""
 
-from typing import TypeAlias
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -14,5 +14,8 @@ class Identity(Struct, array_like=True, gc=False):
     timestamp: int
 
 
-Raised: TypeAlias = list[tuple[int, tuple[bytes | None, DriftFlag]]]
-"""Flags with their keys, each after the number of its trigger in the batch."""
+class Raised(NamedTuple):
+    triggers: list[int]
+    """For each flag, the number of its trigger in the batch."""
+    flags: list[tuple[bytes | None, DriftFlag]]
+    """Each with the key of its instance."""

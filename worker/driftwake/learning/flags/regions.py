@@ -1,6 +1,7 @@
 """Which features set flagged instances apart from those that still arrive, in the user's own names and units."""
 
-from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,42 +10,112 @@ from driftwake.learning.learner import Column
 from driftwake.records import RegionFeature
 
 _MOST_FEATURES = 3
+_CANDIDATES = 8
 _LEAST_SEPARATION = 0.2
+_FEWEST = 5
+
+
+class _Ranges(NamedTuple):
+    """By column. That of a category is the one value 1."""
+
+    low: NDArray[np.float32]
+    typical: NDArray[np.float32]
+    high: NDArray[np.float32]
+
+    def hold(self, values: NDArray[np.float32]) -> NDArray[np.bool_]:
+        return (values >= self.low[:, None]) & (values <= self.high[:, None])
 
 
 def describe_region(
-    flagged: NDArray[np.float32], others: NDArray[np.float32], columns: list[Column], label: str
+    flagged: NDArray[np.float32],
+    before: NDArray[np.float32],
+    since: NDArray[np.float32],
+    columns: list[Column],
+    label: str,
 ) -> list[RegionFeature]:
-    """Both arrays are columns × instances. A gap that chance could give among so many columns is not reported."""
-    if not flagged.size or not others.size:
+    """The arrays are columns × instances of one class: those flagged, and all from before and since the onset.
+
+    The first instances to be flagged are no fair sample of the region, and stand out even in columns of pure noise. So
+    they only propose where to look, and all that is reported comes from comparing before with since.
+    """
+    if min(flagged.shape[1], before.shape[1], since.shape[1]) < _FEWEST or not columns:
         return []
-    spread = 0.4 * np.sqrt(1 / flagged.shape[1] + 1 / others.shape[1])
-    least = max(_LEAST_SEPARATION, spread * (1.5 + np.sqrt(2 * np.log(len(columns)))))
-    found = sorted(_separations(flagged, others, columns, label, least), key=lambda feature: -feature.separation)
-    return found[:_MOST_FEATURES]
+    # Flags that lie in several places have no one range in common, but those in one of them do.
+    for group in flagged, _larger_group(flagged):
+        bounding, inside = _emptied_box(group, before, since, columns)
+        if bounding:
+            break
+    else:
+        return []
+    gone = before[:, inside]
+    ranges = _ranges(gone, columns, 0.05)
+    among_gone, among_since = ranges.hold(gone), ranges.hold(since)
+    separations = among_gone.mean(axis=1) - among_since.mean(axis=1)
+    beyond_chance = _contrast(among_gone, among_since) > np.log(len(columns)) + 8
+    further = np.flatnonzero(beyond_chance & (separations >= _LEAST_SEPARATION)).tolist()
+    chosen = sorted({*bounding, *further}, key=lambda index: (index not in bounding, -separations[index], index))
+    return [_feature(columns[index], label, separations[index], ranges, index) for index in chosen[:_MOST_FEATURES]]
 
 
-def _separations(
-    flagged: NDArray[np.float32], others: NDArray[np.float32], columns: list[Column], label: str, least: float
-) -> Iterator[RegionFeature]:
-    """A column's separation is the share of the flagged in their own middle range, less that of the others."""
-    ordered = np.sort(flagged, axis=1)
-    last = np.maximum(np.count_nonzero(~np.isnan(flagged), axis=1) - 1, 0)
-    low, typical, high = (ordered[np.arange(len(last)), np.rint(last * q).astype(int)] for q in (0.05, 0.5, 0.95))
+def _ranges(values: NDArray[np.float32], columns: list[Column], tail: float) -> _Ranges:
+    ordered = np.sort(values, axis=1)
+    last = np.maximum(np.count_nonzero(~np.isnan(values), axis=1) - 1, 0)
+    ranges = _Ranges(*(ordered[np.arange(len(last)), np.rint(last * q).astype(int)] for q in (tail, 0.5, 1 - tail)))
     is_category = np.array([column.category is not None for column in columns])
-    low[is_category] = high[is_category] = 1
-    inside, beside = (((side >= low[:, None]) & (side <= high[:, None])).mean(axis=1) for side in (flagged, others))
-    for index in np.flatnonzero(inside - beside >= least).tolist():
-        name, category, origin = columns[index]
-        separation = round(float(inside[index] - beside[index]), 3)
-        if category is not None:
-            yield RegionFeature(name, label, separation, category=category)
-            continue
-        # float32 has seven digits, and more would show only its rounding.
-        size = max(abs(float(low[index])), abs(float(high[index])), 1e-30)
-        digits = 5 - int(np.floor(np.log10(size)))
-        bounds = (round(float(bound[index]) + origin, digits) + 0.0 for bound in (low, typical, high))
-        yield RegionFeature(name, label, separation, None, *bounds)
+    ranges.low[is_category] = ranges.high[is_category] = 1
+    return ranges
+
+
+def _larger_group(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The instances on the fuller side of the column that falls most clearly into two groups."""
+    ordered = np.sort(np.nan_to_num(values).astype(np.float64), axis=1)
+    size = ordered.shape[1]
+    left = np.arange(1, size)
+    centred = ordered - ordered.mean(axis=1, keepdims=True)
+    between = centred.cumsum(axis=1)[:, :-1] ** 2 / (left * (size - left))
+    explained = between / np.maximum((centred**2).sum(axis=1, keepdims=True), 1e-300)
+    column, cut = np.unravel_index(explained.argmax(), explained.shape)
+    lower = np.nan_to_num(values[column]) <= ordered[column, cut]
+    return values[:, lower if 2 * lower.sum() >= size else ~lower]
+
+
+def _emptied_box(
+    flagged: NDArray[np.float32], before: NDArray[np.float32], since: NDArray[np.float32], columns: list[Column]
+) -> tuple[tuple[int, ...], NDArray[np.bool_]]:
+    """The few columns whose flagged ranges bound the box that emptied most surely, and which of `before` lie in it.
+
+    A column of noise thins both sides alike, so it weakens the contrast and is left out.
+    """
+    ranges = _ranges(flagged, columns, 0.02)
+    was, now = ranges.hold(before), ranges.hold(since)
+    candidates = np.argsort(now.mean(axis=1) - ranges.hold(flagged).mean(axis=1), kind="stable")[:_CANDIDATES].tolist()
+    boxes = [box for size in range(1, _MOST_FEATURES + 1) for box in combinations(candidates, size)]
+    was_in, now_in = (np.array([side[list(box)].all(axis=0) for box in boxes]) for side in (was, now))
+    scores = _contrast(was_in, now_in) - (np.log(len(was)) + 2) * np.array([len(box) for box in boxes])
+    best = int(scores.argmax())
+    return boxes[best] if scores[best] > 0 else (), was_in[best]
+
+
+def _contrast(first: NDArray[np.bool_], second: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """For each row, the log-likelihood ratio for `first` being true more often than `second`, or 0 if it is not."""
+
+    def likelihood(truths: NDArray[np.bool_]) -> NDArray[np.float64]:
+        counts = np.array([truths.sum(axis=1), (~truths).sum(axis=1)])
+        return np.asarray((counts * np.log(np.maximum(counts, 1) / truths.shape[1])).sum(axis=0))
+
+    ratio = likelihood(first) + likelihood(second) - likelihood(np.hstack([first, second]))
+    return np.where(first.mean(axis=1) > second.mean(axis=1), ratio, 0)
+
+
+def _feature(column: Column, label: str, separation: float, ranges: _Ranges, index: int) -> RegionFeature:
+    separation = round(max(float(separation), 0.0), 3)
+    if column.category is not None:
+        return RegionFeature(column.name, label, separation, category=column.category)
+    # float32 has seven digits, and more would show only its rounding.
+    size = max(abs(float(ranges.low[index])), abs(float(ranges.high[index])))
+    digits = 5 - int(np.floor(np.log10(size))) if size else 15
+    bounds = (round(float(bound[index]) + column.origin, digits) + 0.0 for bound in ranges)
+    return RegionFeature(column.name, label, separation, None, *bounds)
 
 
 def in_words(features: list[RegionFeature], label: str) -> str:

@@ -1,7 +1,5 @@
 """Watches the learned examples for drift, whichever learner is at work."""
 
-from operator import itemgetter
-
 import msgspec
 import numpy as np
 from msgspec import Struct
@@ -10,7 +8,7 @@ from numpy.typing import NDArray
 from driftwake.learning.flags.config import FlagConfig
 from driftwake.learning.flags.confirmation import Confirmation, StoredConfirmation
 from driftwake.learning.flags.forgetting import Forgetting, StoredForgetting
-from driftwake.learning.flags.identities import Identity
+from driftwake.learning.flags.identities import Identity, Raised
 from driftwake.learning.learner import Column
 from driftwake.learning.steps import Learn
 from driftwake.records import DriftEvent, DriftFlag
@@ -41,13 +39,15 @@ class Watcher:
     ) -> tuple[list[tuple[bytes | None, DriftFlag]], list[DriftEvent]]:
         """The flags, with their keys and in the order of their triggers, and the events."""
         identities = [Identity(one.id, one.label, one.key, one.feature_timestamp) for one in examples]
-        raised = self._forgetting.watch(rows, examples, identities) if self._forgetting else []
+        raised = Raised([], [])
         events: list[DriftEvent] = []
+        if self._forgetting:
+            self._forgetting.watch(rows, examples, identities, raised)
         if self._confirmation:
-            confirmed, events = self._confirmation.watch(rows, labels, predicted, examples, identities)
-            raised = sorted(raised + confirmed, key=itemgetter(0))
+            events = self._confirmation.watch(rows, labels, predicted, examples, identities, raised)
             self._episodes = self._confirmation.episodes
-        return [flag for _, flag in raised], events
+        triggers, flags = raised
+        return [flags[number] for number in sorted(range(len(flags)), key=triggers.__getitem__)], events
 
     def state(self) -> bytes:
         forgetting = self._forgetting.state() if self._forgetting else None

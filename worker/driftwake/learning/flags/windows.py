@@ -27,10 +27,12 @@ class Windows(NamedTuple):
     values: NDArray[np.float32]
     factors: NDArray[np.float32]
     """The scale of each column at the instance's birth, which its balls keep. 0 for a column that they ignore."""
-    radii: NDArray[np.float32]
+    radii: NDArray[np.int16]
     silences: NDArray[np.int16]
     facts: NDArray[np.int64]
     classes: NDArray[np.int64]
+    focus: NDArray[np.float64]
+    """Classes × columns: what multiplies a column's standard scale in new balls."""
     heat: NDArray[np.float64]
     """For each class, a fading count of instances that became certain."""
     totals: NDArray[np.int64]
@@ -49,10 +51,11 @@ def new_windows(classes: int, columns: int, length: int) -> Windows:
     return Windows(
         np.zeros((classes, columns, length), np.float32),
         np.zeros((classes, columns, length), np.float32),
-        np.zeros((classes, BALLS, length), np.float32),
+        np.zeros((classes, BALLS, length), np.int16),
         np.zeros((classes, BALLS, length), np.int16),
         np.zeros((classes, STAGE + 1, length), np.int64),
         np.zeros((classes, FLAGS + 1), np.int64),
+        np.ones((classes, columns)),
         np.zeros(classes),
         np.zeros(LAST_FLAG_TIME + 1, np.int64),
     )
@@ -65,6 +68,7 @@ def resized(old: Windows, classes: int, blanks: NDArray[np.float64], window: int
     known = len(old.heat)
     new.values[:] = blanks[:, None]
     new.classes[:known], new.heat[:known], new.totals[:] = old.classes, old.heat, old.totals
+    new.focus[:known, : old.focus.shape[1]] = old.focus
     for label in range(known):
         slots = old.in_order(label)[-new.length :]
         for name in _BY_SLOT:
