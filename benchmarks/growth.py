@@ -72,7 +72,7 @@ def measure(learner: str, shape: Shape, scale: float) -> tuple[float, float]:
     rows = round(scale * max(6000, 2 * shape.buffer * shape.partitions))
     config = TaskConfig(LearnerConfig(learner=learner, buffer_size=shape.buffer))
     compile_kernels(config.learner, config.flags)
-    source = Source(Path(), shape.partitions, lambda: generate(shape, rows), 2 * rows, rows, FormatConfig(), False, [])
+    source = Source(Path(), shape.partitions, lambda: generate(shape, rows), rows, rows, FormatConfig(), False, [])
     before, began = peak_megabytes(), time.process_time()
     run_tasks(source, config)
     ran = time.process_time()

@@ -22,7 +22,7 @@ from driftwake.replay.sources import open_source
 TARGETS = {"diwe": 5, "dela": 5, "blend": 2}
 METHOD = """\
 {name}, {rows:,} rows, test-then-train, on one core; CPU time, the median of {rounds} rounds that take turns.
-River {river}: ARFClassifier(n_models=10), given every column as a float. Only predict_proba_one and learn_one are timed.
+River {river}: ARFClassifier(n_models=10), given every column as a float. Only its predicting and learning are timed.
 Driftwake: default settings, both levels of flags on, kernels compiled beforehand.
   replay: from the first event to the last, with parsing the gzipped CSV, the join and all scores.
   with files: the same, plus the first pass that checks the table, and writing predictions and flags as --out does.

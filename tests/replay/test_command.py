@@ -101,6 +101,11 @@ def test_positives_alone_with_a_default_label_teach_what_all_labels_would_at_the
     ]
 
 
+def test_sparse_labels_still_get_fine_windows(replay):
+    rows = [row if number % 100 == 0 else row | {"label": ""} for number, row in enumerate(two_classes(25_000))]
+    assert [window["scores"]["labelled"] for window in replay(as_csv(rows)).summary["windows"]] == [100, 100, 50]
+
+
 def test_a_threshold_decides_the_positive_class(replay):
     result = replay(TABLE, "--positive-class", "high", "--threshold", 0.05)
     predictions = result.records("predictions")

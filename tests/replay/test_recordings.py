@@ -52,5 +52,5 @@ def test_a_flag_that_would_change_the_recorded_order_is_refused(replay, recordin
 def test_a_recording_that_is_cut_short_is_refused_and_leaves_no_results(replay, recording):
     recording.write_bytes(recording.read_bytes()[:-30])
     result = replay(recording)
-    assert (result.code, list(result.out.iterdir())) == (2, [])
+    assert (result.code, result.out.exists()) == (2, False)
     assert "cut short" in result.stderr

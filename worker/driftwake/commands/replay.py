@@ -16,6 +16,7 @@ from rich.text import Text
 
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
+from driftwake.commands.terminal import counted, say
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.warm_start import WarmStart
 from driftwake.learning.config import LearnerConfig
@@ -95,22 +96,18 @@ def _run(source: Source, config: TaskConfig, warm_start: WarmStart, folder: Path
     start = warm_start.model(source.formats, config)
     with ExitStack() as stack:
         files = None if folder is None else stack.enter_context(RecordFiles(folder, config.join.outcomes))
-        advance = stack.enter_context(progress(f"{source.path.name}, {config.learner.learner}", source.records))
+        bar = progress(f"{source.path.name}, {config.learner.learner}", source.rows + source.labels)
+        advance = stack.enter_context(bar)
         return run_tasks(source, config, start=start, files=files, advance=advance)
 
 
 def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-
-    def say(line: str = "") -> None:
-        console.print(printable(line), soft_wrap=True)
-
     # The join, the baselines and so the counts are the same for every learner.
     first = summaries[0]
-    say(f"{source.path}: {first.rows:,} rows, {first.labelled:,} labelled, {first.rejected:,} rejected")
+    say(f"{source.path}: {counted(first.rows, 'row')}, {first.labelled:,} labelled, {first.rejected:,} rejected")
     if source.columns:
-        kinds = ", ".join(f"{kind} × {count}" for kind, count in Counter(source.columns.values()).items())
-        say(f"Label: {source.label_column!r}, {len(first.classes):,} classes. Features: {kinds}.")
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(source.columns.values()).items())
+        say(f"Label column: {source.label_column!r}. Classes: {len(first.classes):,}. Feature columns: {kinds}.")
     say()
     table = Table("", box=None, pad_edge=False)
     for summary in summaries:
@@ -118,15 +115,17 @@ def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:
     columns = [figures.scores(summary) for summary in summaries]
     for name in columns[0]:
         table.add_row(Text(printable(name)), *(column[name] for column in columns))
-    console.print(table)
+    Console().print(table)
     say()
     if first.labelled:
         majority, last = figures.percent(first.majority_accuracy), figures.percent(first.last_label_accuracy)
         say(f"Baselines: the majority class scores {majority}, and repeating the last label {last}.")
-    for episode in sorted(first.episodes, key=lambda episode: -episode.event.count)[:_EPISODES_SHOWN]:
+    largest = sorted(first.episodes, key=lambda episode: -episode.event.count)[:_EPISODES_SHOWN]
+    for episode in sorted(largest, key=lambda episode: episode.start):
         say(f"Drift at {figures.moment(episode.raised, source.timed)}: {episode.event.summary}")
     for reason, rejected in first.rejections.items():
         say(f"Rejected, {reason}: {rejected.count:,}. The first: {rejected.first}")
     if first.waiting_features or first.waiting_labels:
-        say(f"Still waiting at the end: {first.waiting_features:,} features and {first.waiting_labels:,} labels.")
+        features, labels = counted(first.waiting_features, "feature"), counted(first.waiting_labels, "label")
+        say(f"Still waiting at the end: {features} and {labels}.")
     say(f"Report: {out / 'report.html'}" if out else "For the predictions, the flags and a report, add --out DIR.")

@@ -32,7 +32,8 @@ def run_tasks(
     """Whatever still waits at the end of the source stays waiting, as it would in a worker."""
     compile_kernels(config.learner, config.flags)
     tasks = [Task(config, number, source.partitions, start=start, durable=False) for number in range(source.partitions)]
-    history = History(config, source.most_examples)
+    examples = source.rows if config.join.default_label else min(source.rows, source.labels)
+    history = History(config, examples * config.join.join_sample)
     began = time.perf_counter()
     with _rare_collections():
         for stretch in _stretches(source):

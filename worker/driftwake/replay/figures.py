@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from driftwake.replay.summary import Summary
 
-_NONE = "–"
+_NONE = "-"
 _UNITS = (("days", 86_400_000), ("hours", 3_600_000), ("min", 60_000), ("s", 1000))
 
 

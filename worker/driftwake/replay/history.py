@@ -23,7 +23,8 @@ def round_size(least: float) -> int:
     >>> [round_size(least) for least in (0.3, 100, 101, 227)]
     [1, 100, 200, 500]
     """
-    return next(size for power in count() for digit in (1, 2, 5) if (size := digit * 10**power) >= least)
+    sizes = (int(digit * 10**power) for power in count() for digit in (1, 2, 5))
+    return next(size for size in sizes if size >= least)
 
 
 class Window(Struct):
@@ -63,8 +64,8 @@ class Rejected(Struct):
 
 
 class History:
-    def __init__(self, config: TaskConfig, expected: int) -> None:
-        """`expected` is the most examples that can be scored; it fixes the size of a window."""
+    def __init__(self, config: TaskConfig, expected: float) -> None:
+        """`expected` is about the most examples that can be scored; it fixes the size of a window."""
         self.window_size = round_size(max(expected / MAX_WINDOWS, _SMALLEST_WINDOW))
         self.windows: list[Window] = []
         self.total = Tally()

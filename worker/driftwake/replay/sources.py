@@ -1,5 +1,6 @@
 """A table or a recording as the one ordered stream that a replay runs."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from driftwake.formats.config import FormatConfig
 from driftwake.formats.recording import Recording, is_recording
 from driftwake.formats.tables.config import TableConfig
 from driftwake.formats.tables.table import Routed, Table
+from driftwake.records import Side
 
 _BATCH_RECORDS = 2000
 
@@ -22,9 +24,8 @@ class Source:
     partitions: int
     batches: Callable[[], Iterator[list[Routed]]]
     """Reads from the start at each call."""
-    records: int
-    """Features and labels together."""
-    most_examples: int
+    rows: int
+    labels: int
     formats: FormatConfig
     timed: bool
     """Whether timestamps are real times, and not row numbers."""
@@ -44,8 +45,8 @@ def open_source(path: Path, partitions: int | None, table: TableConfig, formats:
             path,
             partitions or 1,
             partial(opened.batches, partitions or 1),
-            records=opened.rows + opened.labels,
-            most_examples=opened.rows,
+            rows=opened.rows,
+            labels=opened.labels,
             formats=formats,
             timed=opened.timed,
             notes=opened.notes,
@@ -66,6 +67,9 @@ def _recording(path: Path, partitions: int | None, table: TableConfig, formats: 
         flag = "--labels" if table.labels else "--label-delay"
         raise UsageError(f"{flag} is for tables. {path} is a recording, which holds its own labels and their times")
 
+    # Reading it through also tells of damage before any work is done.
+    sides = Counter(record.side for record in recording.raw())
+
     def batches() -> Iterator[list[Routed]]:
         inputs = recording.inputs(formats)
         while batch := list(islice(inputs, _BATCH_RECORDS)):
@@ -75,8 +79,8 @@ def _recording(path: Path, partitions: int | None, table: TableConfig, formats: 
         path,
         recording.partitions,
         batches,
-        records=recording.count,
-        most_examples=recording.count,
+        rows=sides[Side.FEATURES],
+        labels=sides[Side.LABELS],
         formats=recording.formats(formats),
         timed=True,
         notes=[],
