@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[2]
 
 def run(*command, cwd):
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("DRIFTWAKE_", "PYTHONP"))}
+    environment["NUMBA_CACHE_DIR"] = str(cwd / "kernels")
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -40,25 +41,31 @@ def source(tmp_path):
     return folder
 
 
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """One place for both ways, so that only the first is a first run, which compiles."""
+    return tmp_path_factory.mktemp("home")
+
+
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_demo_and_replay_run_outside_the_checkout(way, source, tmp_path):
-    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
-    python, program = tmp_path / "env/bin/python", tmp_path / "env/bin/driftwake"
+def test_demo_and_replay_run_outside_the_checkout(way, source, home):
+    run(sys.executable, "-m", "venv", "--without-pip", "--clear", "env", cwd=home)
+    python, program = home / "env/bin/python", home / "env/bin/driftwake"
     # A path in a .pth file lends its packages, and not the .pth files by which it would lead to the checkout.
-    (next(tmp_path.glob("env/lib/*/site-packages")) / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    (next(home.glob("env/lib/*/site-packages")) / "lent.pth").write_text(sysconfig.get_path("purelib"))
     if way == "wheel":
-        run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=source)
-        wanted = next(tmp_path.glob("*.whl"))
+        run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", home, cwd=source)
+        wanted = next(home.glob("*.whl"))
     else:
         wanted = f"git+{source.as_uri()}"
     offline = "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--ignore-installed"
-    run(python, "-m", "pip", "install", *offline, wanted, cwd=tmp_path)
+    run(python, "-m", "pip", "install", *offline, wanted, cwd=home)
     shutil.rmtree(source)
 
     where = "from driftwake.formats.schemas import FOLDER; print(FOLDER)"
-    assert Path(run(python, "-c", where, cwd=tmp_path).strip()).is_relative_to(tmp_path.resolve() / "env")
-    assert_tells_the_story(run(program, "demo", cwd=tmp_path))
-    table = write_table(tmp_path / "t.csv")
-    summary = json.loads(run(program, "replay", table, "--learner", "diwe", "--json", "--out", "out", cwd=tmp_path))
+    assert Path(run(python, "-c", where, cwd=home).strip()).is_relative_to(home.resolve() / "env")
+    assert_tells_the_story(run(program, "demo", cwd=home))
+    table = write_table(home / "t.csv")
+    summary = json.loads(run(program, "replay", table, "--learner", "diwe", "--json", "--out", "out", cwd=home))
     assert summary["rows"] == 600 and summary["accuracy"] > 0.6
-    assert (tmp_path / "out" / "report.html").stat().st_size
+    assert (home / "out" / "report.html").stat().st_size

@@ -29,13 +29,14 @@ def recorded(site, *flags):
 
 def test_a_recording_of_live_traffic_replays_to_what_the_worker_gave(site):
     """Labels come a round after their features but bear their times, so an order by time would be another one."""
+    path = site.folder / "r.avro"
     with site.worker(format="json", partitions=2) as worker:
         for start in range(0, 1200, 300):
             site.send("features", [*features(range(start, start + 150)), {"key": "t", "value": None}])
             site.send("labels", [*labels(range(max(start - 300, 0), start)), {"key": "b", "value": b"{"}])
             site.send("features", [{"key": "b", "value": b"{"}, *features(range(start + 150, start + 300))])
             worker.wait_until_caught_up()
-        assert "order that the workers committed" in site("record", path := site.folder / "r.avro", *JSON).stdout
+        assert "order that the workers committed" in site("record", path, *JSON).stdout
     predictions, flags = site.replay(path)
     assert len(predictions) == 1200 and flags
     assert comparable(predictions) == comparable(site.read("predictions"))
@@ -51,7 +52,8 @@ def test_what_no_worker_has_taken_yet_is_recorded_as_one_will_take_it(site):
         site.send("features", features(range(50)))
     site.send("features", features(range(50, 1500)))
     site.send("labels", labels(range(1500), NOON + 10))
-    assert "50 are in the order" in site("record", path := site.folder / "r.avro", *JSON).stdout
+    done = site("record", path := site.folder / "r.avro", *JSON)
+    assert "50 are in the order" in done.stdout
     site.catch_up(format="json")
     assert comparable(site.replay(path)[0]) == comparable(site.read("predictions"))
 

@@ -36,7 +36,7 @@ CASES = {
     "endless text": ("undecodable", lambda: of_type("string", HUGE + b"abc")),
     "text of negative length": ("undecodable", lambda: of_type("string", b"\x01abc")),
     "a million numbers": ("too_large", lambda: of_type(array("long"), avro("long", MEGABYTE) + b"\0" * MEGABYTE)),
-    "an endless number": ("undecodable", lambda: of_type("long", b"\xff" * MEGABYTE)),
+    "an endless number": ("too_large", lambda: of_type("long", b"\xff" * MEGABYTE)),
     "a long decimal": (
         "too_large",
         lambda: of_type({"type": "bytes", "logicalType": "decimal", "precision": 9}, avro("bytes", b"\1" * MEGABYTE)),

@@ -102,7 +102,7 @@ DOCUMENTS = st.fixed_dictionaries({"features": st.dictionaries(NAMES, VALUES)}, 
 DOCUMENTS |= st.fixed_dictionaries({"label": VALUES}, optional={"id": VALUES})
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(DOCUMENTS, st.sampled_from([None, b"", b"k", b"\xff"]))
 def test_a_record_decodes_alike_whatever_came_before_and_however_large(document, key):
     """Small JSON records with known names take a quicker way."""

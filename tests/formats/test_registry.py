@@ -1,5 +1,6 @@
 import base64
 import json
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -62,7 +63,8 @@ def test_a_schema_may_name_one_of_another_subject(registry, name):
 
 
 def test_json_behind_the_registry_is_read_and_protobuf_is_named(registry, name):
-    as_json = register(registry, f"{name}-json", {"type": "object"}, schemaType="JSON")
+    an_object = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"}
+    as_json = register(registry, f"{name}-json", an_object, schemaType="JSON")
     as_protobuf = register(registry, name, 'syntax = "proto3"; message A { int32 a = 1; }', schemaType="PROTOBUF")
     read = reader(registry)
     assert read(frame(as_json) + b'{"x": 1}').features == {"x": 1}
@@ -73,6 +75,15 @@ def test_an_unknown_id_and_a_plain_value_are_rejected(registry):
     read = reader(registry)
     assert [reason(read(frame(schema_id))) for schema_id in (0, 2**30, 2**32 - 1)] == ["unknown_schema"] * 3
     assert reason(read(b'{"x": 1}')) == "wrong_framing"
+
+
+def test_an_unknown_id_is_asked_for_again_but_not_for_each_record(registry, gate, name, monkeypatch):
+    value, read = avro(V1, {"amount": 1}, register(registry, name, V1)), reader(gate.url)
+    monkeypatch.setattr("driftwake.formats.registry.time", clock := SimpleNamespace(monotonic=lambda: 0))
+    gate.fault = 404, b'{"error_code": 40403, "message": "Schema not found"}'
+    assert ([reason(read(value)) for _ in range(3)], gate.requests) == (["unknown_schema"] * 3, 1)
+    gate.fault, clock.monotonic = None, lambda: 3
+    assert read(value).features == {"amount": 1}
 
 
 @pytest.mark.parametrize(

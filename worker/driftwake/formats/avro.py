@@ -92,10 +92,13 @@ class _Rewriter:
             return name
         self._defined.add(name)
         if schema["type"] == "enum":
-            return {"type": "enum", "name": name, "symbols": schema["symbols"]}
+            return {"type": "enum", "name": name, "symbols": _checked(schema["symbols"], list)}
         if schema["type"] == "fixed":
-            return {"type": "fixed", "name": name, "size": schema["size"], **_logical_type(schema)}
-        fields = [{"name": field["name"], "type": self.rewrite(field["type"], depth + 1)} for field in schema["fields"]]
+            return {"type": "fixed", "name": name, "size": _checked(schema["size"], int), **_logical_type(schema)}
+        fields = [
+            {"name": _checked(field["name"], str), "type": self.rewrite(field["type"], depth + 1)}
+            for field in schema["fields"]
+        ]
         if not fields:
             self._defined.remove(name)
             return self._nothing()
@@ -106,6 +109,13 @@ class _Rewriter:
         return _NOTHING["name"] if defined else _NOTHING
 
 
+def _checked(part: object, kind: type) -> object:
+    """fastavro takes these parts of a schema unseen, and would fail only on a record."""
+    if type(part) is not kind:
+        raise ValueError(f"{part!r} is no {kind.__name__}")
+    return part
+
+
 def _logical_type(schema: dict[str, Any]) -> dict[str, Any]:
     """Our reader for a logical type. Any other, such as a time of day, is read as the type beneath it."""
     logical = str(schema.get("logicalType"))
@@ -113,7 +123,7 @@ def _logical_type(schema: dict[str, Any]) -> dict[str, Any]:
     if stem == "timestamp" and unit in _TICKS_PER_MS:
         return {"logicalType": "driftwake-timestamp", "ticks": _TICKS_PER_MS[unit]}
     if f"{schema['type']}-driftwake-{logical}" in _READERS:
-        return {"logicalType": f"driftwake-{logical}", "scale": schema.get("scale", 0)}
+        return {"logicalType": f"driftwake-{logical}", "scale": _checked(schema.get("scale") or 0, int)}
     return {}
 
 

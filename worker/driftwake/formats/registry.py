@@ -1,8 +1,10 @@
 """The Schema Registry: writer schemas by id, and ids for the schemas that we write."""
 
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -18,6 +20,7 @@ FRAME = struct.Struct(">bI")
 
 _SCHEMA_NOT_FOUND = 40403
 _TIMEOUT_SECONDS = 3  # a request blocks the worker's loop, and a transaction times out after 10 s
+_UNKNOWN_SECONDS = 2
 
 
 class RegistryUnavailable(DriftwakeError):
@@ -47,6 +50,8 @@ class Registry:
         if config.schema_registry_url is None:
             raise UsageError("The format `registry` needs schema_registry_url, the address of the Schema Registry.")
         self._url = config.schema_registry_url
+        self._unknown: dict[int, float] = {}
+        """When each id was found unknown. A run of records with one of them must not cost a request each."""
         properties: dict[str, object] = {"url": self._url, "timeout": _TIMEOUT_SECONDS, "max.retries": 0}
         if password := _password(config):
             if config.schema_registry_username is None:
@@ -69,11 +74,15 @@ class Registry:
 
         if schema_id >= 2**31:  # for an id out of range a registry gives a bare 404, which would look like an outage
             return None
+        if self._unknown.get(schema_id, -inf) > (recently := time.monotonic() - _UNKNOWN_SECONDS):
+            return None
         with self._asking():
             try:
                 schema = self._client.get_schema(schema_id)
             except SchemaRegistryError as error:
                 if error.error_code == _SCHEMA_NOT_FOUND:
+                    self._unknown = {one: when for one, when in self._unknown.items() if when > recently}
+                    self._unknown[schema_id] = time.monotonic()
                     return None
                 raise
             references = tuple(dict.fromkeys(self._references(schema)))
@@ -113,6 +122,7 @@ class Registry:
         except DriftwakeError:
             raise
         except Exception as error:  # the client passes on the errors of whichever HTTP library it has
+            self._client.clear_caches()  # it keeps even an answer that is of no use
             status = getattr(error, "http_status_code", None)
             # Of an answer only the status is told: a proxy's error page may repeat our credentials.
             cause = f"it answered with HTTP status {status}" if status else f"{type(error).__name__}: {error}"
