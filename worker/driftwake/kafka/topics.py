@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 import structlog
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
@@ -86,6 +87,9 @@ def create_missing(admin: AdminClient, topics: Collection[str], partitions: int,
     places, deadline = [(topic, 0) for topic in missing], time.monotonic() + _TIMEOUT
     while len(KafkaCluster(admin).offsets(places, "end", 1.0)) < len(places) and time.monotonic() < deadline:
         time.sleep(0.05)
+        for topic in missing:  # The client remembers that the topic was unknown, until it asks again.
+            with suppress(KafkaException):
+                admin.list_topics(topic, 1.0)
 
 
 def check_state_topic(admin: AdminClient, topic: str, partitions: int) -> None:
