@@ -39,7 +39,7 @@ def _environment(extra):
 class WorkerProcess:
     """`driftwake run`, started at once. Keywords become flags: `label_timeout="1s"`, `until_caught_up=True`.
 
-    As a context manager, it kills the worker if it still runs, and prints its log for pytest to show on a failure.
+    As a context manager, it kills the worker if it still runs, and prints its log if the block failed.
     """
 
     def __init__(self, bootstrap, name, *arguments, learner="diwe", env=None, **settings):
@@ -104,7 +104,8 @@ class WorkerProcess:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         self.kill()
-        print(f"--- worker {self.process.pid} ---\n{self.log}")
+        if failure:
+            print(f"--- worker {self.process.pid} ---\n{self.log}")
         self._folder.cleanup()

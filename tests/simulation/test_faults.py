@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from driftwake.errors import StateError
 from driftwake.kafka import restore, resuming, transactions, worker
 from driftwake.pipeline import checkpoint, merge
-from driftwake.errors import StateError
 from tests.simulation import streams
 from tests.simulation.oracle import Mismatch
 from tests.simulation.world import CALLS, CHANGES, FAULTS, Episode, Fault, Script, World

@@ -8,7 +8,9 @@ from random import Random
 import fastavro
 import pytest
 
-from driftwake.formats.schemas import load_schema
+from driftwake.formats.schemas import own_schema
+from driftwake.kafka.connection import ConnectionConfig, connect
+from driftwake.kafka.topics import STATE_SETTINGS, topic_settings
 from tests import brokers
 
 ROWS = 12_000
@@ -36,24 +38,26 @@ def replayed(table):
 
 
 def comparable(records):
-    """Without what `publish` shifts."""
-    shifted = "timestamp", "feature_timestamp", "offset", "label_offset", "passthrough"
-    kept = ({name: value for name, value in record.items() if name not in shifted} for record in records)
+    """Without the times, which `publish` shifts, and the empty field that only Avro writes."""
+    left_out = "timestamp", "feature_timestamp", "passthrough"
+    kept = ({name: value for name, value in record.items() if name not in left_out} for record in records)
     return sorted(json.dumps(record, sort_keys=True) for record in kept)
 
 
 def published(kafka, name, format):
-    def decode(value, schema):
-        return json.loads(value) if format == "json" else fastavro.schemaless_reader(io.BytesIO(value), schema)
+    def records(kind):
+        schema = fastavro.parse_schema(json.loads(own_schema(kind)))
+        for message in brokers.read_topic(kafka, f"{name}.{kind}s"):
+            value = io.BytesIO(message.value())
+            yield json.load(value) if format == "json" else fastavro.schemaless_reader(value, schema)
 
-    return [
-        comparable(decode(message.value(), schema) for message in brokers.read_topic(kafka, f"{name}.{topic}"))
-        for topic, schema in [("predictions", load_schema("prediction")), ("drift-flags", load_schema("drift-flag"))]
-    ]
+    return [comparable(records("prediction")), comparable(records("drift-flag"))]
 
 
 def publish(kafka, name, table, format):
-    done = brokers.driftwake("publish", table, "--bootstrap-servers", kafka, "--name", name, *LAYOUT, "--format", format)
+    done = brokers.driftwake(
+        "publish", table, "--bootstrap-servers", kafka, "--name", name, *LAYOUT, "--format", format
+    )
     assert done.returncode == 0, done.stderr
 
 
@@ -104,9 +108,6 @@ def test_so_it_does_across_a_stop_a_kill_and_a_second_worker(kafka, name, table,
 
 
 def test_the_state_topic_is_created_compacted(kafka, name):
-    from driftwake.kafka.connection import ConnectionConfig, connect
-    from driftwake.kafka.topics import STATE_SETTINGS, topic_settings
-
     brokers.create_topics(kafka, f"{name}.features", f"{name}.labels", partitions=2)
     with brokers.WorkerProcess(kafka, name, until_caught_up=True) as worker:
         assert worker.wait() == 0

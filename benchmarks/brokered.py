@@ -1,0 +1,119 @@
+"""What the benchmarks on real Kafka share. They need Linux, for /proc and for pinning to a core."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from random import Random
+
+import msgspec
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+
+from driftwake.records import Features
+from tests import brokers
+
+CORES = sorted(os.sched_getaffinity(0))
+Row = tuple[int, Features, str | None]
+"""An id, its features, and its label if one comes."""
+
+
+@contextmanager
+def kafka() -> Iterator[str]:
+    """The broker and the benchmark keep off the last core, which is for what is measured."""
+    os.sched_setaffinity(0, CORES[:-1] or CORES)
+    with brokers.any_kafka() as bootstrap:
+        yield bootstrap
+
+
+@contextmanager
+def on_core(core: int = -1) -> Iterator[None]:
+    """Processes started in this block run on that core alone."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {CORES[core]})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+class Deployment:
+    """Two fresh input topics, and workers with default settings on them."""
+
+    def __init__(self, bootstrap: str, partitions: int = 1, learner: str = "blend", format: str = "json") -> None:
+        self.bootstrap, self.name, self.partitions = bootstrap, brokers.unique_name("bench"), partitions
+        self._settings = {"learner": learner, "format": format}
+        self._topics = f"{self.name}.features", f"{self.name}.labels"
+        brokers.create_topics(bootstrap, *self._topics, f"{self.name}.predictions", partitions=partitions)
+        self._producer = Producer({"bootstrap.servers": bootstrap, "partitioner": "murmur2_random", "linger.ms": 2})
+        self._clock = int(time.time() * 1000) - 86_400_000
+        brokers.compile_once(learner)
+
+    def worker(self, core: int = -1, **settings: object) -> brokers.WorkerProcess:
+        with on_core(core):
+            return brokers.WorkerProcess(self.bootstrap, self.name, **self._settings, **settings)
+
+    def send(self, rows: Iterable[Row]) -> None:
+        """As JSON, a millisecond apart in stream time, each label right after its feature."""
+        for count, (id, features, label) in enumerate(rows, 1):
+            self._clock += 1
+            for topic, value in zip(self._topics, ({"features": features}, label and {"label": label}), strict=True):
+                if value:
+                    self._producer.produce(topic, msgspec.json.encode(value), str(id), timestamp=self._clock)
+            if count % 20_000 == 0:
+                self._producer.flush()
+
+    def flush(self) -> None:
+        self._producer.flush()
+
+    def wait_until_committed(self, interval: float = 0.5) -> None:
+        self.flush()
+        for topic in self._topics:
+            ends = {partition: end for partition, end in brokers.end_offsets(self.bootstrap, topic).items() if end}
+
+            def committed(topic: str = topic, ends: dict[int, int] = ends) -> bool:
+                return ends.items() <= brokers.committed_offsets(self.bootstrap, self.name, topic).items()
+
+            brokers.wait_until(committed, timeout=3600, interval=interval)
+
+    def predictions(self) -> Consumer:
+        """A `read_committed` reader from the first prediction on. A prediction's key is its id."""
+        quick = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10, "enable.auto.commit": False}
+        reader = Consumer({"bootstrap.servers": self.bootstrap, "group.id": brokers.unique_name(), **quick})
+        topic = f"{self.name}.predictions"
+        reader.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in range(self.partitions)])
+        return reader
+
+
+def generated(first: int, count: int, labelled: bool = True) -> Iterator[Row]:
+    """Rows of 8 numbers. The boundary between the two classes turns every 50,000 rows."""
+    random = Random(first)
+    for id in range(first, first + count):
+        values = [random.random() for _ in range(8)]
+        turn = id // 50_000
+        label = "yes" if values[turn % 8] + values[(turn + 1) % 8] > 1 else "no"
+        yield id, {f"x{place}": value for place, value in enumerate(values)}, label if labelled else None
+
+
+def logged_at(worker: brokers.WorkerProcess, event: str) -> list[float]:
+    return [datetime.fromisoformat(line["timestamp"]).timestamp() for line in worker.events if line["event"] == event]
+
+
+def working_seconds(*workers: brokers.WorkerProcess) -> float:
+    """For workers that run until caught up: from the first restore's end to the last commit."""
+    for worker in workers:
+        assert worker.wait(3600) == 0, worker.log
+    restored = [moment for worker in workers for moment in logged_at(worker, "partition restored")]
+    return max(moment for worker in workers for moment in logged_at(worker, "progress")) - min(restored)
+
+
+def megabytes(worker: brokers.WorkerProcess, which: str = "VmHWM") -> float:
+    """Resident memory: its peak, or with `VmRSS` as it stands."""
+    lines = Path(f"/proc/{worker.process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(which)) * 1024 / 1e6
+
+
+def cpu_seconds(worker: brokers.WorkerProcess) -> float:
+    fields = Path(f"/proc/{worker.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

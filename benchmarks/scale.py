@@ -1,0 +1,134 @@
+"""Large state, long runs and recovery on real Kafka: python -m benchmarks.scale [waiting events partitions recovery]."""
+
+import argparse
+import time
+from contextlib import ExitStack, closing
+
+from benchmarks.brokered import Deployment, generated, kafka, megabytes
+from benchmarks.data import print_table
+from tests import brokers
+
+LABELLED = 30_000
+
+
+def restore_seconds(worker: brokers.WorkerProcess) -> float:
+    worker.wait_for_log("partition restored", timeout=600)
+    return max(line["seconds"] for line in worker.events if line["event"] == "partition restored")
+
+
+def labelled_rate(it: Deployment, worker: brokers.WorkerProcess, first: int) -> float:
+    """Rows a second, through a backlog that gathers while the worker is stopped."""
+    with closing(it.predictions()) as reader:
+        ends = brokers.end_offsets(it.bootstrap, f"{it.name}.predictions")
+        (place,) = reader.assignment()
+        place.offset = ends[0]
+        reader.assign([place])
+        worker.pause()
+        it.send(generated(first, LABELLED))
+        it.flush()
+        worker.resume()
+        began, count = time.perf_counter(), 0
+        while count < LABELLED:
+            count += len(reader.consume(10_000, 0.02))
+        return LABELLED / (time.perf_counter() - began)
+
+
+def waiting(bootstrap: str, size: int) -> None:
+    """One partition in which `size` features wait. Churn then replaces every one of them."""
+    it, figures = Deployment(bootstrap), []
+    settings = {"max_pending": size + LABELLED}
+    with it.worker(**settings) as worker:
+        worker.wait_for_log("partition restored")
+        labelled_rate(it, worker, 0)  # warms the model up, so that the waiting features carry real memos
+        empty = labelled_rate(it, worker, LABELLED)
+        it.send(generated(10 * size, size, labelled=False))
+        it.wait_until_committed()
+        full = labelled_rate(it, worker, 2 * LABELLED)
+        figures.append(["peak memory", f"{megabytes(worker):.0f} MB", "600 MB"])
+        figures.append(["throughput against an empty join", f"{full / empty:.0%}", "75%"])
+    with it.worker(**settings) as worker:
+        figures.append(["restore after SIGKILL", f"{restore_seconds(worker):.1f} s", "20 s"])
+        figures.append(["peak memory of that restore", f"{megabytes(worker):.0f} MB", "600 MB"])
+        it.send(generated(20 * size, size + LABELLED, labelled=False))
+        it.wait_until_committed()
+        figures.append(["peak memory after churn", f"{megabytes(worker):.0f} MB", "600 MB"])
+    with it.worker(**settings) as worker:
+        figures.append(["restore right after churn", f"{restore_seconds(worker):.1f} s", "20 s"])
+        figures.append(["peak memory of that restore", f"{megabytes(worker):.0f} MB", "600 MB"])
+    print_table([f"{size:,} waiting features of 8 numbers", "measured", "target"], figures)
+
+
+def events(bootstrap: str, size: int) -> None:
+    """Five times `size` events, half of them labels, through one partition."""
+    it, step = Deployment(bootstrap), size // 4
+
+    def after(first: int) -> list[str]:
+        it.send(generated(first, step))
+        it.wait_until_committed()
+        state = brokers.read_topic(bootstrap, f"{it.name}.state")
+        stored = sum(len(message.value() or b"") for message in state) / 1e6
+        return [f"{2 * (first + step):,}", f"{megabytes(worker, 'VmRSS'):.0f} MB", f"{stored:.0f} MB"]
+
+    with it.worker() as worker:
+        print_table(["events", "worker's memory", "values in the state topic"], map(after, range(0, 10 * step, step)))
+
+
+def partitions(bootstrap: str, size: int) -> None:
+    """Enough rows to fill every model's buffers."""
+    it = Deployment(bootstrap, 64)
+    it.send(generated(0, size // 3))
+    with it.worker() as worker:
+        it.wait_until_committed()
+        figures = [["peak memory", f"{megabytes(worker):.0f} MB", "1,000 MB"]]
+    print_table([f"64 partitions on one worker, {size // 3:,} rows", "measured", "target"], figures)
+
+
+def longest_silence(bootstrap: str, restart: bool) -> list[str]:
+    """Under a trickle of traffic, the longest that any partition shows no new prediction after a SIGKILL."""
+    it = Deployment(bootstrap, 2)
+    it.send(generated(0, 20_000))
+    with ExitStack() as stack:
+        victim = stack.enter_context(it.worker())
+        it.wait_until_committed()
+        if not restart:
+            (heir := stack.enter_context(it.worker())).wait_for_log("partition restored")
+        reader, heard, first = stack.enter_context(closing(it.predictions())), {}, 20_000
+        killed, first_after, kill_at = None, None, time.perf_counter() + 3
+        while len(heard) < 2:
+            it.send(generated(first, 10))
+            first += 10
+            for message in reader.consume(50_000, 0.02):
+                if killed and int(message.key()) >= first_after:
+                    heard.setdefault(message.partition(), time.perf_counter() - killed)
+            if not killed and time.perf_counter() > kill_at:
+                victim.kill()
+                killed, first_after = time.perf_counter(), first
+                if restart:
+                    heir = stack.enter_context(it.worker())
+        return [f"{max(heard.values()):.1f} s", f"{restore_seconds(heir):.1f} s"]
+
+
+def recovery(bootstrap: str, _size: int) -> None:
+    cases = [("it is started again", True, "10 s"), ("another takes over", False, "25 s")]
+    print_table(
+        ["a worker is killed, and", "output resumes after", "of which restore", "target, without restore"],
+        ([case, *longest_silence(bootstrap, restart), target] for case, restart, target in cases),
+    )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (waiting, events, partitions, recovery)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("--size", type=int, default=1_000_000, help="scales every part")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"unknown part {unknown.pop()}")
+    print("`blend` with default settings, on JSON. The worker has one core, and the broker the others.\n")
+    with kafka() as bootstrap:
+        for name in options.parts or parts:
+            parts[name](bootstrap, options.size)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""The worker's speed, latency, start and idle cost on real Kafka: python -m benchmarks.worker DATA."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from contextlib import closing
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median, quantiles
+from tempfile import TemporaryDirectory
+
+from benchmarks.brokered import Deployment, cpu_seconds, generated, kafka, on_core, working_seconds
+from benchmarks.data import Stream, load_stream, print_table, stream_path
+from tests import brokers
+
+METHOD = """\
+{name}, {rows:,} rows, one partition, labels 100 rows late, `blend` with default settings, exactly once.
+What is measured runs on one core; the broker and the traffic have the others. Wall time from the first record to the
+last commit, the median of {rounds} rounds that take turns.
+"""
+LATE = "--label-delay", 100
+
+
+def published(bootstrap: str, path: Path, partitions: int = 1, format: str = "json") -> Deployment:
+    it = Deployment(bootstrap, partitions, format=format)
+    done = brokers.driftwake(
+        "publish", path, "--bootstrap-servers", bootstrap, "--name", it.name, "--format", format, *LATE
+    )
+    assert done.returncode == 0, done.stderr
+    return it
+
+
+def time_worker(it: Deployment) -> float:
+    with it.worker(until_caught_up=True) as worker:
+        return working_seconds(worker)
+
+
+def time_two_workers(it: Deployment) -> float:
+    """The second shares its core with the broker."""
+    with it.worker(until_caught_up=True) as first, it.worker(0, until_caught_up=True) as second:
+        return working_seconds(first, second)
+
+
+def time_plain_loop(it: Deployment, rows: int) -> float:
+    command = [sys.executable, "-m", "benchmarks.plain_loop", it.bootstrap, it.name, str(rows)]
+    with on_core():
+        return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def time_replay(path: Path) -> float:
+    with on_core():
+        return json.loads(brokers.driftwake("replay", path, *LATE, "--json").stdout)["seconds"]
+
+
+def latencies(bootstrap: str, stream: Stream, rate: float, seconds: float = 20) -> list[float]:
+    """From each feature's being handed to a producer to its prediction's being read, after 2 s of warm-up."""
+    it, total = Deployment(bootstrap), int(rate * seconds)
+    rows = ((id, *pair) for id, pair in enumerate(cycle(zip(stream.rows, stream.labels, strict=True))))
+    sent, waits = [], []
+    with it.worker() as worker, closing(it.predictions()) as reader:
+        worker.wait_for_log("partition restored")
+        began = time.perf_counter()
+        while len(waits) < total:
+            now = time.perf_counter()
+            due = min(total, int((now - began) * rate)) - len(sent)
+            it.send(islice(rows, due))
+            sent += [now] * due
+            messages = reader.consume(10_000, 0.002)
+            now = time.perf_counter()
+            waits += [now - sent[int(message.key())] for message in messages]
+    return waits[int(2 * rate) :]
+
+
+def time_to_first_prediction(bootstrap: str, **settings: object) -> float:
+    it = Deployment(bootstrap)
+    it.send(generated(0, 1))
+    it.flush()
+    with closing(it.predictions()) as reader:
+        began = time.perf_counter()
+        with it.worker(**settings):
+            assert reader.poll(600).error() is None
+            return time.perf_counter() - began
+
+
+def idle_share(bootstrap: str, partitions: int, seconds: float = 15) -> float:
+    it = Deployment(bootstrap, partitions)
+    it.send(generated(0, 2000))
+    with it.worker() as worker:
+        it.wait_until_committed()
+        before = cpu_seconds(worker)
+        time.sleep(seconds)
+        return (cpu_seconds(worker) - before) / seconds
+
+
+def throughput(bootstrap: str, path: Path, rows: int, rounds: int) -> dict[str, float]:
+    runs = {
+        "worker, JSON": lambda: time_worker(published(bootstrap, path)),
+        "worker, Avro": lambda: time_worker(published(bootstrap, path, format="avro")),
+        "replay": lambda: time_replay(path),
+        "plain loop with River": lambda: time_plain_loop(published(bootstrap, path), rows),
+    }
+    times = [{name: run() for name, run in runs.items()} for _ in range(rounds)]
+    return {name: rows / median(each[name] for each in times) for name in runs}
+
+
+def spreading(bootstrap: str, rows: int = 100_000) -> None:
+    def rate(partitions: int, run=time_worker) -> str:
+        it = Deployment(bootstrap, partitions)
+        it.send(generated(0, rows))
+        it.flush()
+        return f"{rows / run(it):,.0f}"
+
+    print(f"{rows:,} generated rows of 8 numbers, once.\n")
+    table = ([count, rate(count), rate(count, time_two_workers) if count == 8 else ""] for count in (1, 8, 64))
+    print_table(["partitions", "one worker, rows a second", "two workers"], table)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of NAME.csv.gz streams")
+    parser.add_argument("--set", default="elec")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    stream, path = load_stream(options.data, options.set), stream_path(options.data, options.set)
+    print(METHOD.format(name=options.set, rows=len(stream), rounds=options.rounds))
+    with kafka() as bootstrap, TemporaryDirectory() as empty:
+        rates = throughput(bootstrap, path, len(stream), options.rounds)
+        peer, replay = rates["plain loop with River"], rates["replay"]
+        print_table(
+            ["", "rows a second", "against the plain loop (target 1.2×)", "against replay (target 60%)"],
+            ([name, f"{rate:,.0f}", f"{rate / peer:.2f}×", f"{rate / replay:.0%}"] for name, rate in rates.items()),
+        )
+        load = rates["worker, JSON"] / 2
+        cuts = quantiles(latencies(bootstrap, stream, load), n=100)
+        cold = {"env": {"NUMBA_CACHE_DIR": empty}}
+        figures = [
+            [
+                f"latency at {load:,.0f} rows a second",
+                f"p50 {cuts[49] * 1e3:.0f} ms, p99 {cuts[98] * 1e3:.0f} ms",
+                "250 ms",
+            ],
+            ["start to first prediction", f"{time_to_first_prediction(bootstrap):.1f} s", "5 s"],
+            ["the same, compiling first", f"{time_to_first_prediction(bootstrap, **cold):.0f} s", ""],
+            *([f"idle, {n} partitions", f"{idle_share(bootstrap, n):.1%} of a core", "3%"] for n in (1, 16)),
+        ]
+        print_table(["", "measured", "target"], figures)
+        spreading(bootstrap)
+
+
+if __name__ == "__main__":
+    main()
