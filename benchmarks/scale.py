@@ -1,4 +1,4 @@
-"""Large state, long runs and recovery on real Kafka: python -m benchmarks.scale [waiting events partitions recovery]."""
+"""Large state, long runs and recovery on real Kafka: python -m benchmarks.scale [PART ...]."""
 
 import argparse
 import time

@@ -130,7 +130,7 @@ def test_an_input_that_is_created_anew_stops_the_worker_until_it_is_told_to_skip
         venue.pause(2)  # a worker looks at its topics this often
     else:
         crew.start()
-    with pytest.raises(StateError, match="created anew.*--on-input-gap skip"):
+    with pytest.raises(StateError, match=r"created anew.*--on-input-gap skip"):
         crew.idle(30)
     crew.close()
     crew.start(on_input_gap="skip")
@@ -153,7 +153,7 @@ def test_added_partitions_stop_the_worker_with_the_way_out(venue):
     crew.start()
     crew.settle()
     venue.grow(crew.topics.inputs[0], 2)
-    with pytest.raises(DriftwakeError, match="now has 2 partitions, not 1.*driftwake reset"):
+    with pytest.raises(DriftwakeError, match=r"now has 2 partitions, not 1.*driftwake reset"):
         crew.idle(30)
 
 

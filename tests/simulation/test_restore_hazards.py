@@ -126,7 +126,7 @@ def test_state_that_is_gone_is_refused_and_never_started_empty(venue):
     venue.delete(crew.topics.topic("state"))
     venue.create(crew.topics.topic("state"))
     crew.start()
-    with pytest.raises(StateError, match="has committed offsets, but .* holds no state"):
+    with pytest.raises(StateError, match=r"has committed offsets, but .* holds no state"):
         crew.settle()
 
 
@@ -147,7 +147,7 @@ def test_group_offsets_that_something_else_moved_are_refused(venue):
     producer.commit_transaction(30)
     crew.close()
     crew.start()
-    with pytest.raises(StateError, match="The group's offset in .* is 7"):
+    with pytest.raises(StateError, match=r"The group's offset in .* is 7"):
         crew.settle()
 
 
