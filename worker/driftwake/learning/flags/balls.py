@@ -259,8 +259,8 @@ def _admit(windows: Windows, evidence: Evidence, desk: Desk, label: int, row: ND
     for ball in range(BALLS - 1, -1, -1):
         rank = evidence.ranks[held, ball]
         if rank:
-            enough = radius_for(desk.keys[1], held, rank, rank + rank // _SLACK, enough, guess)
-            guess = enough - OCTAVE // 2
+            larger, enough = enough, radius_for(desk.keys[1], held, rank, rank + 1 + rank // _SLACK, enough, guess)
+            guess = enough - (OCTAVE // 4 if ball == BALLS - 1 else (larger - enough) * 5 // 4 + 1)
         windows.radii[label, ball, slot] = enough if rank else EVERYWHERE
         windows.silences[label, ball, slot] = 0
         desk.limits[label, ball, slot] = evidence.limits[0, held, ball]

@@ -19,6 +19,7 @@ OCTAVE = 1 << 10
 _KEY_OF_ONE = 12 * OCTAVE
 TYPICAL = _KEY_OF_ONE + OCTAVE
 """A first guess at a radius."""
+_SECANT_STEPS = 6
 _CAP, _HALF_MISSING = np.float32(100), np.float32(2)
 """What a column adds to a squared distance: at most, and when just one of two instances lacks it."""
 
@@ -63,21 +64,27 @@ def take_keys(distances: NDArray[np.float32], held: int, keys: NDArray[np.int16]
 def radius_for(keys: NDArray[np.int16], held: int, fewest: int, most: int, enough: int, guess: int) -> int:
     """A radius that holds from `fewest` to `most` keys, or, among ties, the least that holds `fewest`.
 
-    `enough` is known to hold that many. The search strides out from `guess`, then halves.
+    `enough` is known to hold that many. A ball's count grows about as a power of its radius, so a few secant steps from
+    `guess` mostly find it. Where they do not, the search goes on by halves.
     """
-    size, low, high, stride = (held + BLOCK - 1) // BLOCK * BLOCK, _NOWHERE, enough, OCTAVE // 2
+    size, low, high = (held + BLOCK - 1) // BLOCK * BLOCK, _NOWHERE, enough
+    last, last_excess, slope, tries = guess, 0.0, float(OCTAVE), 0
     while high - low > 1:
-        probe = np.int16(guess if low < guess < high else (low + high) >> 1)
-        within = np.int16(0)
+        probe = guess if low < guess < high and tries < _SECANT_STEPS else (low + high) >> 1
+        radius, within = np.int16(probe), np.int16(0)
         for slot in range(size):
-            within = np.int16(within + (keys[slot] <= probe))
+            within = np.int16(within + (keys[slot] <= radius))
         if within < fewest:
-            low, guess = int(probe), int(probe) + stride
+            low = probe
         elif within > most:
-            high, guess = int(probe), int(probe) - stride
+            high = probe
         else:
-            return int(probe)
-        stride *= 2
+            return probe
+        excess = (2.0 * within - fewest - most) / (within + (fewest + most) / 2)  # near the log of their ratio
+        if tries:
+            slope = (probe - last) / (excess - last_excess) if excess != last_excess else 3 * slope
+        last, last_excess, tries = probe, excess, tries + 1
+        guess = probe - int(min(max(slope * excess, -8.0 * OCTAVE), 8.0 * OCTAVE)) - (1 if excess > 0 else -1)
     return high
 
 

@@ -84,14 +84,15 @@ def _emptied_box(
 ) -> tuple[tuple[int, ...], NDArray[np.bool_]]:
     """The few columns whose flagged ranges bound the box that emptied most surely, and which of `before` lie in it.
 
-    A column of noise thins both sides alike, so it weakens the contrast and is left out.
+    A column of noise thins both sides alike, so it weakens the contrast. It may cut off a stray arrival by luck,
+    and so each column after the first has to add more than that would.
     """
     ranges = _ranges(flagged, columns, 0.02)
     was, now = ranges.hold(before), ranges.hold(since)
     candidates = np.argsort(now.mean(axis=1) - ranges.hold(flagged).mean(axis=1), kind="stable")[:_CANDIDATES].tolist()
     boxes = [box for size in range(1, _MOST_FEATURES + 1) for box in combinations(candidates, size)]
     was_in, now_in = (np.array([side[list(box)].all(axis=0) for box in boxes]) for side in (was, now))
-    scores = _contrast(was_in, now_in) - (np.log(len(was)) + 2) * np.array([len(box) for box in boxes])
+    scores = _contrast(was_in, now_in) - (np.log(len(was)) + 6) * np.array([len(box) for box in boxes]) + 4
     best = int(scores.argmax())
     return boxes[best] if scores[best] > 0 else (), was_in[best]
 
