@@ -1,0 +1,138 @@
+"""The alerts, the dashboard and the docs agree with the metrics."""
+
+import json
+import re
+
+import pytest
+import yaml
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from driftwake.ops.catalogue import Catalogue
+from driftwake.ops.monitor import Monitor
+from driftwake.records import Side
+from tests.deploy.tools import ALERTS, FULL, ROOT, render, succeed
+from tests.pipeline.streams import DAY, feature, label, run
+
+RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+PANELS = json.loads((ROOT / "docker/grafana/dashboard.json").read_text())["panels"]
+QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+
+# In promtool's notation, a sample a minute for 26 hours: `0+60x1560` rises by one a second.
+FLAT, RISING = "0x1560", "0+60x1560"
+HEALTHY = {
+    "up": "1x1560",
+    "driftwake_ready": "1x1560",
+    'driftwake_records_in_total,side="features"': RISING,
+    'driftwake_records_in_total,side="labels"': RISING,
+    "driftwake_lag_records": "50x1560",
+    "driftwake_aborts_total": "0x20 1x1540",
+    "driftwake_rebalances_total": "1+1x10 11x1550",
+    "driftwake_registry_failures_total": "0x20 1x1540",
+    "driftwake_input_gaps_total": FLAT,
+    'driftwake_dead_letters_total,reason="undecodable"': "0+0.1x1560",
+    "driftwake_orphan_labels_total": "0+1x1560",
+    'driftwake_examples_total,outcome="evicted"': FLAT,
+    "driftwake_accuracy_ratio": "0.9x1560",
+    'driftwake_baseline_accuracy_ratio,baseline="majority"': "0.9x1560",
+    'driftwake_episodes_total,kind="started"': FLAT,
+}
+FAULTS = {
+    "DriftwakeDown": (8, {"up": FLAT}),
+    "DriftwakeNotReady": (30, {"driftwake_ready": "0 0 0 1 " * 10}),
+    "DriftwakeNoFeatures": (40, {'driftwake_records_in_total,side="features"': "0+60x20 1200x30"}),
+    "DriftwakeFallingBehind": (45, {"driftwake_lag_records": "0+100x60"}),
+    "DriftwakeAborting": (20, {"driftwake_aborts_total": "0+1x60"}),
+    "DriftwakeRebalancing": (40, {"driftwake_rebalances_total": "0+1x60"}),
+    "DriftwakeRegistryUnreachable": (10, {"driftwake_registry_failures_total": RISING}),
+    "DriftwakeInputLost": (10, {"driftwake_input_gaps_total": "1x60"}),
+    "DriftwakeDeadLetters": (30, {'driftwake_dead_letters_total,reason="undecodable"': "0+6x60"}),
+    "DriftwakeOrphanLabels": (30, {"driftwake_orphan_labels_total": "0+30x60"}),
+    "DriftwakeNoLabels": (
+        1500,
+        {'driftwake_records_in_total,side="labels"': FLAT, "driftwake_orphan_labels_total": FLAT},
+    ),
+    "DriftwakeJoinFull": (30, {'driftwake_examples_total,outcome="evicted"': RISING}),
+    "DriftwakeBelowBaseline": (70, {"driftwake_accuracy_ratio": "0.8x100"}),
+    "DriftwakeDrift": (20, {'driftwake_episodes_total,kind="started"': "0x10 1x50"}),
+}
+
+
+def scenario(minutes, changes, firing):
+    series = []
+    for key, values in (HEALTHY | changes).items():
+        metric, _, labels = key.partition(",")
+        series.append({"series": f'{metric}{{job="driftwake",{labels}}}', "values": values.strip()})
+    samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
+    query = f'group by (alertname) (count_over_time(ALERTS{{alertstate="firing"}}[{minutes}m]))'
+    check = {"expr": query, "eval_time": f"{minutes}m", "exp_samples": samples}
+    return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+
+
+def test_each_fault_fires_its_alert_alone_and_a_healthy_worker_none(tmp_path):
+    assert list(FAULTS) == [rule["alert"] for rule in RULES]
+    cases = [(minutes, changes, [name]) for name, (minutes, changes) in FAULTS.items()]
+    cases += [(90, {}, []), (1500, {}, []), (60, {"driftwake_lag_records": "900000-1000x100"}, [])]
+    for step in "1m", "1h":  # A day in steps of a minute would be slow.
+        tests = [scenario(*case) for case in cases if (case[0] > 100) == (step == "1h")]
+        file = tmp_path / f"{step}.yaml"
+        file.write_text(yaml.dump({"rule_files": [str(ALERTS)], "evaluation_interval": step, "tests": tests}))
+        assert "SUCCESS" in succeed("promtool", "test", "rules", file)
+
+
+def test_rules_of_the_chart_are_valid_and_watch_only_their_release(tmp_path):
+    manifests = render(FULL)
+    (tmp_path / "rules.yaml").write_text(yaml.dump(spec := manifests["PrometheusRule"]["spec"]))
+    assert f"{len(RULES) - 1} rules found" in succeed("promtool", "check", "rules", tmp_path / "rules.yaml")
+    ours = f'{{namespace="ml", job="{manifests["Service"]["metadata"]["name"]}"'
+    for rule in spec["groups"][0]["rules"]:
+        assert rule["expr"].count(ours) == len(re.findall(r"\b(?:up|driftwake_\w+)\b", rule["expr"]))
+        assert rule["annotations"]["runbook_url"] == f"https://wiki.example.com/runbook#{rule['alert'].lower()}"
+
+
+def test_queries_of_the_dashboard_are_valid(tmp_path):
+    rules = [{"record": f"q{n}", "expr": query.replace("$__rate_interval", "1m")} for n, query in enumerate(QUERIES)]
+    (tmp_path / "rules.yaml").write_text(yaml.dump({"groups": [{"name": "dashboard", "rules": rules}]}))
+    assert f"{len(QUERIES)} rules found" in succeed("promtool", "check", "rules", tmp_path / "rules.yaml")
+
+
+@pytest.fixture(scope="module")
+def exposed():
+    """The samples of a worker that has done a little of everything."""
+    task, output = run([feature("a", 0), label("a", 1), label("b", 2), *(feature(id, DAY) for id in "cde")])
+    monitor = Monitor()
+    monitor.running(task.status())
+    monitor.processed(output)
+    monitor.lag(0, Side.FEATURES, 0)
+    families = text_string_to_metric_families(generate_latest(monitor.registry).decode())
+    return [sample for family in families for sample in family.samples]
+
+
+def test_every_metric_and_label_value_that_is_asked_for_exists(exposed):
+    for query in [*QUERIES, *(rule["expr"] for rule in RULES)]:
+        selectors = re.findall(r"(\w+)\{(.*?)\}", query)
+        assert selectors
+        for metric, matchers in selectors:
+            # Prometheus makes `up`, and there are figures of the process only on Linux.
+            if metric in ("up", "process_cpu_seconds_total", "process_resident_memory_bytes"):
+                continue
+            found = {pair for sample in exposed if sample.name == metric for pair in [(), *sample.labels.items()]}
+            assert found, f"{metric} does not exist"
+            for name, values in re.findall(r'(\w+)[!=]+~?"(.*?)"', matchers):
+                assert name in ("job", "namespace") or {(name, value) for value in values.split("|")} <= found
+
+
+def test_every_alert_has_its_entry_in_the_runbook():
+    entries = re.findall(r"^### (Driftwake\w+)$", (ROOT / "docs/runbook.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert entries == [rule["alert"] for rule in RULES]
+
+
+def test_table_in_the_docs_equals_the_catalogue():
+    rows = []
+    for metric in vars(Catalogue(CollectorRegistry())).values():
+        (family,) = metric.describe()
+        name = family.name + ("_total" if family.type == "counter" else "")
+        labels = ", ".join(f"`{name}`" for name in metric._labelnames)
+        rows.append(f"| `{name}` | {family.type} | {labels} | {family.documentation} |")
+    page = (ROOT / "docs/metrics.md").read_text(encoding="utf-8")
+    assert re.findall(r"^\| `driftwake_.*$", page, re.MULTILINE) == rows
