@@ -86,12 +86,3 @@ def radius_for(keys: NDArray[np.int16], held: int, fewest: int, most: int, enoug
         last, last_excess, tries = probe, excess, tries + 1
         guess = probe - int(min(max(slope * excess, -8.0 * OCTAVE), 8.0 * OCTAVE)) - (1 if excess > 0 else -1)
     return high
-
-
-@lean_kernel
-def block_reaches(silences: NDArray[np.int16], start: int, silence: np.int16) -> bool:
-    """Whether any of the block from `start` has been silent so long."""
-    reached = False
-    for offset in range(BLOCK):
-        reached |= silences[np.uint64(start + offset)] >= silence
-    return reached

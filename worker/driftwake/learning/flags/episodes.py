@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 
-from driftwake.learning.flags.evidence import CERTAIN, WATCHED
+from driftwake.learning.flags.evidence import CERTAIN, PHIS, WATCHED
 from driftwake.learning.flags.identities import Identity
 from driftwake.learning.flags.regions import describe_region, in_words
 from driftwake.learning.flags.windows import (
@@ -118,7 +118,10 @@ def _onset(windows: Windows, label: int, slots: NDArray[np.int64]) -> int:
     if windows.classes[label, ABSENT] or not len(certain):
         return len(slots) - 1
     latest = certain[np.argsort(windows.totals[PLACE] - facts[FLAGGED, certain], kind="stable")[:20]]
-    silence = int(np.median(windows.silences[label][:, slots[latest]].max(axis=0)))
+    silences = windows.silences[label][:, slots[latest]]
+    # A small ball is often silent for long by chance, so each instance speaks by its least likely silence.
+    telling = (silences * np.log1p(-PHIS)[:, None]).argmin(axis=0)
+    silence = int(np.median(silences[telling, np.arange(len(latest))]))
     return min(max(len(slots) - 1 - silence, 0), len(slots) - 1)
 
 

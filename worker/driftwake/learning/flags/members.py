@@ -10,7 +10,6 @@ from driftwake.learning.flags.distances import (
     BLOCK,
     EVERYWHERE,
     TYPICAL,
-    block_reaches,
     has_no_gaps,
     radius_for,
     take_keys,
@@ -23,7 +22,6 @@ from driftwake.learning.scaling import FACTOR, Scales, observe
 HELD, CURSOR = range(2)
 MILLION = 1_000_000
 _REBUILD_EVERY = 8
-"""Arrivals to one rebuilt radius. A radius that is still infinite is rebuilt as soon as its turn comes."""
 
 
 class Members(NamedTuple):
@@ -84,7 +82,7 @@ def learn(
     desk: Desk,
 ) -> int:
     """Take the rows that follow `seen` others. Returns how many instances were dropped."""
-    point, distances, keys, dropped, count = desk.point, desk.distances, desk.keys, desk.dropped, 0
+    distances, keys, dropped, count = desk.distances, desk.keys, desk.dropped, 0
     for step in range(len(rows)):
         for member in range(len(rules.limits)):
             values, radii, silences = members.values[member], members.radii[member], members.silences[member]
@@ -110,15 +108,26 @@ def learn(
             members.marks[member, HELD] = held
         observe(scales, rows[step])
         for member in range(len(rules.limits)):
-            held = members.marks[member, HELD]
-            slot = members.marks[member, CURSOR] % held
-            if (seen + step) % _REBUILD_EVERY == 0 or members.radii[member, slot] == EVERYWHERE:
-                for column in range(len(point)):
-                    point[column] = members.values[member, column, slot]
-                _measure(members.values[member], scales, seen + step + 1, point, held, distances, keys)
-                members.radii[member, slot] = _radius(keys, held, np.int64(1), rules.millionths[member])
-                members.marks[member, CURSOR] = slot + 1
+            _rebuild_one(members, member, rules.millionths[member], scales, seen + step + 1, desk)
     return count
+
+
+@lean_kernel
+def _rebuild_one(members: Members, member: int, millionths: int, scales: Scales, seen: int, desk: Desk) -> None:
+    """Size a region that is still unbounded, if there is one. The others take turns, on a budget."""
+    held, radii = members.marks[member, HELD], members.radii[member]
+    if _too_few(held - 1, millionths):
+        return
+    slot = _oldest(radii, members.places[member], held, np.int16(EVERYWHERE))
+    if slot < 0:
+        if seen % _REBUILD_EVERY:
+            return
+        slot = members.marks[member, CURSOR] % held
+        members.marks[member, CURSOR] = slot + 1
+    for column in range(len(desk.point)):
+        desk.point[column] = members.values[member, column, slot]
+    _measure(members.values[member], scales, seen, desk.point, held, desk.distances, desk.keys)
+    radii[slot] = _radius(desk.keys, held, np.int64(1), millionths)
 
 
 @lean_kernel
@@ -154,14 +163,16 @@ def _decay(radii: NDArray[np.int16], silences: NDArray[np.int16], keys: NDArray[
 
 
 @lean_kernel
-def _oldest(silences: NDArray[np.int16], places: NDArray[np.int64], held: int, silence: np.int16) -> int:
-    """The slot of the oldest instance that has been silent so long, or -1."""
+def _oldest(numbers: NDArray[np.int16], places: NDArray[np.int64], held: int, least: np.int16) -> int:
+    """The slot of the oldest instance whose silence, or radius, is at least so great; else -1."""
     oldest = np.int64(-1)
     for start in range(0, held, BLOCK):
-        if block_reaches(silences, start, silence):
-            for slot in range(start, min(start + BLOCK, held)):
-                if silences[slot] >= silence and (oldest < 0 or places[slot] < places[oldest]):
-                    oldest = np.int64(slot)
+        present = False
+        for offset in range(BLOCK):
+            present |= numbers[np.uint64(start + offset)] >= least
+        for slot in range(start, min(start + BLOCK, held) if present else 0):
+            if numbers[slot] >= least and (oldest < 0 or places[slot] < places[oldest]):
+                oldest = np.int64(slot)
     return int(oldest)
 
 
@@ -177,14 +188,19 @@ def _remove(
     for column in range(len(values)):
         values[column, slot] = values[column, last]
     radii[slot], silences[slot], places[slot] = radii[last], silences[last], places[last]
-    silences[last] = 0
+    radii[last] = silences[last] = 0
 
 
 @lean_kernel
 def _radius(keys: NDArray[np.int16], held: int, itself: int, millionths: int) -> int:
     """To the ⌈φ·size⌉-th nearest of the others. `itself` is 1 if the instance is among the keys."""
     others = held - itself
-    if others * min(millionths, MILLION - millionths) < 10 * MILLION:
+    if _too_few(others, millionths):
         return EVERYWHERE
     rank = (millionths * others + MILLION - 1) // MILLION + itself
     return radius_for(keys, held, rank, rank, np.int64(EVERYWHERE - 1), np.int64(TYPICAL))
+
+
+@lean_kernel
+def _too_few(others: int, millionths: int) -> bool:
+    return others * min(millionths, MILLION - millionths) < 10 * MILLION
