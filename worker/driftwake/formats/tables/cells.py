@@ -19,6 +19,9 @@ from driftwake.formats.tables.config import TableConfig
 
 _TOP_ROWS = 50
 _MAX_LINE_BYTES = 4 << 20
+_JSON_BUFFER_BYTES = 64 << 20
+_ROW_COPIES = 16 * 2048
+"""DuckDB takes 2,048 rows at a time, and each stage of a query has its copy."""
 # Without ignore_errors, one ragged row makes the sniffer prefer a delimiter that the file does not hold.
 _SNIFFING = "ignore_errors=true, all_varchar=true, sample_size=2048"
 # Ragged rows are let through, padded with nulls, so that each can be rejected in its place.
@@ -39,6 +42,8 @@ class Cells:
     delimiter: str | None = None
     title_rows: int = 0
     """The rows above the header."""
+    buffer_bytes: int = 0
+    """The memory that the reader of its format holds on to."""
 
     def find(self, name: str) -> int | None:
         """The column of that name, in any letter case if none matches exactly."""
@@ -54,10 +59,12 @@ def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "threads": 1,
+            "memory_limit": "2GiB",
             "temp_directory": str(scratch / "spill"),
         }
     )
-    database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    # The planner takes a file that it has not counted for a small one, and would join it in a nested loop.
+    database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false; SET asof_loop_join_threshold = 0")
     return database
 
 
@@ -98,12 +105,17 @@ def open_cells(database: duckdb.DuckDBPyConnection, path: Path, view: str, confi
 
     target = literal(glob.escape(str(source.absolute())))
     packing = f"compression='{'gzip' if zipped else 'none'}'"
-    delimiter, title_rows = None, 0
+    delimiter, title_rows, buffer_bytes = None, 0, 0
     if head.startswith(b"PAR1"):
         names, query = _parquet(database, f"read_parquet({target}, hive_partitioning=false)")
+        [(buffer_bytes,)] = database.execute(
+            "SELECT coalesce(max(size), 0) FROM (SELECT sum(total_compressed_size + total_uncompressed_size) AS size"
+            f" FROM parquet_metadata({target}) GROUP BY row_group_id)"
+        ).fetchall()
     elif re.match(rb"(?:\xef\xbb\xbf)?[\s\[]*\{", head):
         options = f"{packing}, format='auto', ignore_errors=true, hive_partitioning=false"
         names, query = _json(database, f"read_json_objects({target}, {options})")
+        buffer_bytes = _JSON_BUFFER_BYTES
     else:
         names, query, delimiter, title_rows = _csv(database, path, f"{target}, {packing}", config)
 
@@ -116,19 +128,20 @@ def open_cells(database: duckdb.DuckDBPyConnection, path: Path, view: str, confi
     if not named:
         raise UsageError(f"{path} has no columns: JSON Lines holds one whole object on each line")
     database.execute(f"CREATE VIEW {view} AS SELECT row_number() OVER () - 1 AS row, * FROM ({query})")
-    return Cells(path, view, names, delimiter, title_rows)
+    return Cells(path, view, names, delimiter, title_rows, buffer_bytes)
 
 
-def check_rows(database: duckdb.DuckDBPyConnection, cells: Cells) -> None:
-    """Refuse a file that has no usable row, or in which a quote that is never closed has swallowed rows."""
-    [(usable, problem, swallowing)] = database.execute(
-        "SELECT count(*) - count(problem), any_value(problem),"
+def check_rows(database: duckdb.DuckDBPyConnection, cells: Cells) -> int:
+    """Refuse a file with no usable row, or with a quote that swallows rows. Gives the bytes needed to read it."""
+    [(usable, problem, longest, swallowing)] = database.execute(
+        "SELECT count(*) - count(problem), any_value(problem), max(strlen(raw)),"
         f" min(CASE WHEN problem IS NOT NULL THEN if(contains(raw, chr(10)), row, NULL) END) FROM {cells.view}"
     ).fetchall()
     if swallowing is not None and cells.delimiter:
         raise UsageError(f"{cells.path}: row {swallowing} runs on over several lines. Is a quote in it never closed?")
     if not usable:
         raise UsageError(f"{cells.path} has no usable row: {problem}" if problem else f"{cells.path} has no rows")
+    return cells.buffer_bytes + _ROW_COPIES * (int(longest) + 32 * len(cells.names))
 
 
 def _csv(

@@ -20,8 +20,8 @@ Routed = tuple[int, Input]
 """A record and its partition."""
 
 _BATCH_ROWS = 1000
-_MEGABYTES = 64
-"""The memory beyond which rows are sorted on disk. Wide tables get more, since DuckDB takes 2,048 rows at a time."""
+_SORT_BYTES = 64 << 20
+"""For each file, the memory beyond which rows are sorted on disk."""
 
 
 class Table:
@@ -36,15 +36,15 @@ class Table:
         with ExitStack() as resources:
             scratch = Path(resources.enter_context(TemporaryDirectory(prefix="driftwake-")))
             database = self._database = resources.enter_context(connect(scratch))
-            labels = None
+            labels, memory = None, 0
             if config.labels is not None:
                 with reading(config.labels):
                     labels = open_cells(database, config.labels, "labels", config, scratch)
-                    check_rows(database, labels)
+                    memory += _SORT_BYTES + check_rows(database, labels)
             with reading(path):
                 rows = open_cells(database, path, "cells", config, scratch)
-                database.execute(f"SET memory_limit = '{_MEGABYTES * (2 if labels else 1) + len(rows.names)}MiB'")
-                check_rows(database, rows)
+                memory += _SORT_BYTES + check_rows(database, rows)
+                database.execute(f"SET memory_limit = '{memory}B'")
                 self._layout = lay_out(database, rows, labels, config, formats)
                 self._queries = write_queries(database, rows, labels, self._layout, config)
             self._resources = resources.pop_all()
