@@ -47,6 +47,7 @@ def main() -> None:
     def run(mode: str, learner: str) -> list[object]:
         faults = list(FAULTS) * options.repeats
         with Chaos(broker, mode, learner, random.randrange(2**32)) as chaos:
+            chaos.begin()
             for fault in random.sample(faults, len(faults)):
                 chaos.strike(fault)
             counts = chaos.check()

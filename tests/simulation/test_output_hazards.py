@@ -90,3 +90,19 @@ def test_a_mass_timeout_outlasts_neither_a_transaction_nor_the_poll_interval():
     crew.settle()
     assert crew.status().counts.defaulted == 20_000
     assert (venue.broker.timed_out, aborts(crew)) == (0, 0)
+
+
+def test_a_worker_that_is_behind_spends_little_of_its_time_on_slow_commits():
+    crew = Crew(venue := Simulated())
+    crew.send(streams.stream(Random(0), 3000))
+    crew.start()
+    process, commits = crew.clients["a"], []
+
+    def slow_commit(_, call):
+        if call == "commit":
+            commits.append(call)
+            venue.pause(0.1)
+
+    process.record_seconds, process.before_call = 0.002, slow_commit
+    crew.check(complete=True)
+    assert 0 < 0.1 * len(commits) < 0.2 * venue.now()

@@ -20,7 +20,7 @@ _QUICK = ["--kafka-properties=session.timeout.ms=3000", "--kafka-properties=tran
 
 
 class Chaos(ExitStack):
-    """As a context manager, it starts the traffic and one worker. `broker` is a `LocalKafka` that it may restart."""
+    """As a context manager, it ends all that it started. `broker` is a `LocalKafka` that it may restart."""
 
     def __init__(self, broker, mode, learner="diwe", seed=0):
         super().__init__()
@@ -32,8 +32,9 @@ class Chaos(ExitStack):
         self._enough, self._undelivered = Event(), []
         self._traffic = Thread(target=self._send_traffic, args=[Random(seed)])
 
-    def __enter__(self):
-        super().__enter__()
+    def begin(self):
+        """Starts the traffic and one worker."""
+        brokers.compile_once(self.settings["learner"])
         self.venue.create(*self.topics.inputs, partitions=PARTITIONS)
         eager = STATE_SETTINGS | {"segment.ms": 1000, "min.cleanable.dirty.ratio": 0.01}
         brokers.create_topics(self.broker.bootstrap, self.topics.topic("state"), partitions=PARTITIONS, config=eager)
@@ -42,7 +43,6 @@ class Chaos(ExitStack):
         self.callback(self._enough.set)
         self._start_worker()
         self._wait_for_progress()
-        return self
 
     def strike(self, fault):
         """Returns once every partition commits again."""

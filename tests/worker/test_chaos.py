@@ -20,6 +20,7 @@ def broker(local_kafka):
 )
 def test_output_is_exact_after_real_faults(broker, mode, learner, faults):
     with Chaos(broker, mode, learner) as chaos:
+        chaos.begin()
         for fault in faults:
             chaos.strike(fault)
         counts = chaos.check()

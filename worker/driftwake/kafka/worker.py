@@ -24,6 +24,7 @@ from driftwake.records import Side
 log = structlog.get_logger()
 
 COMMIT_SECONDS = 0.1
+_LONGEST_GRACE_SECONDS = 0.9
 _BATCH = 4000
 _BUFFER_BYTES = 4 * 1024 * 1024
 """Of each input, over all partitions: what may be fetched and not yet worked on."""
@@ -52,6 +53,8 @@ class Worker:
         self._group: object | None = None
         """The generation that gave the assignment. Offsets are refused once it has passed."""
         self._commit_at = 0.0
+        self._grace = 0.0
+        """How much later a worker that is behind commits, so that a slow broker costs it only a tenth of its time."""
         self._quiet = False
         self._failure: DriftwakeError | None = None
         self.caught_up = False
@@ -79,7 +82,8 @@ class Worker:
             if self._lookout.inputs_replaced():
                 raise TransactionFailed("an input topic was created anew")
             self._work()
-            if self._clock.monotonic() >= self._commit_at or self._restorer.pending:
+            grace = self._grace if any(shift.busy for shift in self.shifts.values()) else 0.0
+            if self._clock.monotonic() >= self._commit_at + grace or self._restorer.pending:
                 self._commit()
                 self._between_transactions()
         except TransactionFailed as failure:
@@ -169,7 +173,7 @@ class Worker:
                 log.warning(notice.message, code=notice.code, partition=shift.partition)
             for event in output.events:
                 log.info(f"drift episode {event.kind}", partition=shift.partition, summary=event.summary)
-            if self._clock.monotonic() >= self._commit_at + COMMIT_SECONDS:
+            if self._clock.monotonic() >= self._commit_at + self._grace + COMMIT_SECONDS:
                 self._commit()
 
     def _commit(self, snapshot: bool = False) -> None:
@@ -182,7 +186,8 @@ class Worker:
             self._transactions.commit([offset for shift in written for offset in shift.offsets()], self._group)
             for shift in written:
                 shift.committed, shift.worked = shift.task.offsets, False
-            self._monitor.committed(self._clock.monotonic() - began)
+            self._monitor.committed(seconds := self._clock.monotonic() - began)
+            self._grace = min(9 * seconds, _LONGEST_GRACE_SECONDS)
         self._commit_at = max(began + COMMIT_SECONDS, self._clock.monotonic() + COMMIT_SECONDS / 2) if written else 0.0
 
     def _between_transactions(self) -> None:
