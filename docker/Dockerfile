@@ -25,8 +25,8 @@ RUN for cpu in $(/opt/driftwake/bin/driftwake --cpus); do \
 FROM ${BASE}
 LABEL org.opencontainers.image.title="Driftwake" org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /opt/driftwake /opt/driftwake
-# A worker uses one core, and thread pools sized by the node's cores would only cost memory.
-ENV PATH="/opt/driftwake/bin:$PATH" OPENBLAS_NUM_THREADS=1 MALLOC_ARENA_MAX=2
+# A worker uses one core, and a thread pool sized by the node's cores would only cost memory.
+ENV PATH="/opt/driftwake/bin:$PATH" OPENBLAS_NUM_THREADS=1
 USER 10001:10001
 WORKDIR /tmp
 ENTRYPOINT ["driftwake"]
