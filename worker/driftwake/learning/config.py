@@ -23,33 +23,35 @@ class LearnerConfig(Config):
 
     learner: LearnerName = "blend"
     """The learning algorithm."""
-    seed: int = Field(1, ge=0, lt=2**32)
+    seed: int = Field(default=1, ge=0, lt=2**32)
     """Seeds the random choices of dela and blend."""
 
-    phis: tuple[Annotated[float, Field(ge=0.001, le=0.999)], ...] = Field(PHIS, min_length=1, max_length=MAX_MEMBERS)
+    phis: tuple[Annotated[float, Field(ge=0.001, le=0.999)], ...] = Field(
+        default=PHIS, min_length=1, max_length=MAX_MEMBERS
+    )
     """DiwE: the φ of each member, the share of its instances that a region holds."""
-    voting_size: int = Field(10, ge=1)
+    voting_size: int = Field(default=10, ge=1)
     """DiwE: how many members vote."""
-    neighbours: int = Field(5, ge=1, le=1000)
+    neighbours: int = Field(default=5, ge=1, le=1000)
     """DiwE: k, the nearest instances that each member consults."""
-    alpha: float = Field(0.01, ge=1e-9, lt=1)
+    alpha: float = Field(default=0.01, ge=1e-9, lt=1)
     """DiwE: α, the weight below which an instance leaves a member."""
-    buffer_size: int = Field(1000, ge=1, le=50_000)
+    buffer_size: int = Field(default=1000, ge=1, le=50_000)
     """DiwE: the most instances that a member keeps."""
 
-    promotion: float = Field(1.3, gt=1, le=1000)
+    promotion: float = Field(default=1.3, gt=1, le=1000)
     """DELA: multiplies the weight of a right expert when the ensemble is wrong."""
-    demotion: float = Field(0.6, gt=0, lt=1)
+    demotion: float = Field(default=0.6, gt=0, lt=1)
     """DELA: multiplies the weight of a wrong expert when the ensemble is wrong."""
-    dela_window: int = Field(15, ge=2, le=1000)
+    dela_window: int = Field(default=15, ge=2, le=1000)
     """DELA: Q, the recent examples by which experts are added and removed."""
-    dela_max_experts: int = Field(10, ge=3, le=64)
+    dela_max_experts: int = Field(default=10, ge=3, le=64)
     """DELA: M, the most experts in the pool."""
     dela_kernel: Literal["gaussian", "linear"] = "gaussian"
     """DELA: the experts' kernel."""
-    dela_gamma: float | None = Field(None, gt=0)
+    dela_gamma: float | None = Field(default=None, gt=0)
     """DELA: γ of the Gaussian kernel, on standardised features. Unset, it is 1 / features."""
-    dela_budget: int = Field(200, ge=2, le=2000)
+    dela_budget: int = Field(default=200, ge=2, le=2000)
     """DELA: the most vectors that an expert stores."""
 
     @field_validator("phis")

@@ -28,6 +28,7 @@ _REMEMBERED_NAMES = 4096
 _REMEMBERED_CATEGORIES = 256
 _LONGEST_CATEGORY = 200
 _LARGEST_FLOAT_ORIGIN = 1e13
+_LARGEST_INTEGER_ORIGIN = 2**62
 
 
 class StoredEncoder(Struct):
@@ -121,8 +122,9 @@ class FeatureEncoder:
         if len(self._numbers) >= MAX_NUMBER_COLUMNS:
             self.full = True
             return
-        # A huge integer is a time or a counter. A huge float is more likely a stray, and would swamp later values.
-        stray = isinstance(value, float) and abs(value) > _LARGEST_FLOAT_ORIGIN
+        # A huge integer is a time or a counter, unless it is near its type's limit and so stands for "unknown".
+        # A huge float is more likely a stray. Either would swamp later values.
+        stray = abs(value) > (_LARGEST_FLOAT_ORIGIN if isinstance(value, float) else _LARGEST_INTEGER_ORIGIN)
         self._append(Column(name, None, 0.0 if stray or isinstance(value, bool) else float(value)))
 
     def _admit_category(self, name: str, category: str) -> None:

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
+Ranges: TypeAlias = dict[str, range]
 
+COUNTER = range(1 << 62)
 PREDICT = -1
 """In `Batch.labels`: the step is a prediction."""
 NO_MEMO = -1
@@ -58,9 +60,17 @@ class Learner(Protocol):
         """Take up a stored state. Called after one `grow` to the columns and classes that it was stored with."""
 
 
-def load_in_place(arrays: Arrays, state: Arrays) -> None:
-    """Copy a stored state into the arrays of a learner that has grown to its size."""
+def load_in_place(arrays: Arrays, state: Arrays, ranges: Ranges | None = None) -> None:
+    """Copy a stored state into the arrays of a learner that has grown to its size.
+
+    Kernels check no index, so `ranges` must name every array whose values serve as one.
+    """
     for name, array in arrays.items():
         if state[name].shape != array.shape:
             raise ValueError(f"the array {name} has the wrong size")
+        if not np.isfinite(state[name]).all():
+            raise ValueError(f"the array {name} holds what is not a number")
         array[...] = state[name]
+    for name, allowed in (ranges or {}).items():
+        if ((arrays[name] < allowed.start) | (arrays[name] >= allowed.stop)).any():
+            raise ValueError(f"the array {name} holds a value out of range")

@@ -19,7 +19,7 @@ def pack_memos(chosen: NDArray[np.intp], numbers: NDArray[np.float32]) -> list[b
 
 
 def unpack_memos(memos: list[bytes], size: int, classes: int) -> tuple[NDArray[np.int32], NDArray[np.float16]]:
-    """The chosen classes, and `size` numbers each, padded with NaN. The class is -1 if this model cannot have made it."""
+    """The chosen classes, -1 where this model cannot have made the memo; and `size` numbers each, padded with NaN."""
     length = (1 + size) * len(_NAN)
     padded = [memo if len(memo) == length else _pad(memo, length) for memo in memos]
     unpacked = np.frombuffer(b"".join(padded), _NUMBER).reshape(len(memos), 1 + size)

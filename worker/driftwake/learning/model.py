@@ -126,7 +126,7 @@ class Model:
         self._learner.apply(batch)
 
         if len(asked):
-            probabilities = batch.probabilities[asked]
+            probabilities = np.minimum(batch.probabilities[asked], 1)  # A sum of shares can round to above it.
             chosen[asked] = best = probabilities.argmax(axis=1)
             classes = self.classes
             results.predictions += map(

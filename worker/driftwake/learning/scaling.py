@@ -137,4 +137,9 @@ def standardise(scales: Scales, row: NDArray[np.float64], scores: NDArray[np.flo
     """Write the row's standard scores, within ±CLIP."""
     for column in range(scales.shape[1]):
         value = fill_for(scales, column) if np.isnan(row[column]) else row[column]
-        scores[column] = min(max((value - scales[MEAN, column]) * scales[FACTOR, column], -CLIP), CLIP)
+        offset = value - scales[MEAN, column]
+        if scales[DISTINCT, column] == 1:
+            # One value gives no scale, and any scale taken for granted would depend on the unit.
+            scores[column] = -1 if np.isnan(row[column]) else np.sign(offset)
+        else:
+            scores[column] = min(max(offset * scales[FACTOR, column], -CLIP), CLIP)

@@ -55,7 +55,7 @@ def store_arrays(arrays: Arrays) -> dict[str, StoredArray]:
 
 
 def read_arrays(stored: dict[str, StoredArray], like: Arrays) -> Arrays:
-    """Writable arrays with the names, types and ranks of `like`. Their lengths and contents are the learner's to check."""
+    """Writable arrays with the names, types and ranks of `like`. The learner checks their lengths and contents."""
     if stored.keys() != like.keys():
         raise ValueError(f"the arrays {sorted(stored.keys() ^ like.keys())} are missing or unknown")
     arrays = {}

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from driftwake.learning.blend.trees import BINS, LEAF, NODES, TALLIES, Bench, Trees, Window, fit, new_bench, tally
 from driftwake.learning.blend.voter import Voter, Votes, shorten_ring, widen, window_length
 from driftwake.learning.compiling import lean_kernel
-from driftwake.learning.dela.experts import new_random
+from driftwake.learning.dela.experts import RANDOM_STATES, new_random
 from driftwake.learning.dela.inputs import Inputs
-from driftwake.learning.learner import PREDICT, Arrays, Column
+from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Ranges
 
 TREES = 20
 LENGTH = 8192
@@ -45,12 +45,13 @@ class Forest(Voter):
             values=np.zeros((0, LENGTH), np.float32),
             bins=np.zeros((0, LENGTH), np.uint8),
             edges=np.zeros((0, BINS - 1), np.float32),
+            unordered=np.zeros(0, np.bool_),
             labels=np.zeros(LENGTH, np.int32),
             learned=np.zeros(1, np.int64),
         )
         self._trees = Trees(
             columns=np.full((TREES, NODES), LEAF, np.int32),
-            thresholds=np.zeros((TREES, NODES), np.float32),
+            tests=np.zeros((TREES, NODES), np.int64),
             children=np.zeros((TREES, NODES), np.int16),
             classes=np.zeros((TREES, NODES, TALLIES), np.int16),
             counts=np.zeros((TREES, NODES, TALLIES), np.float32),
@@ -62,40 +63,91 @@ class Forest(Voter):
         self._leaves = np.zeros(TREES, np.int64)
 
     def grow(self, columns: list[Column], classes: int) -> None:
-        values, bins, edges, labels, learned = self._window
-        known, width, length = len(values), len(columns), window_length(len(labels), len(columns))
+        features: dict[tuple[str, bool], list[int]] = {}
+        for index, column in enumerate(columns):
+            features.setdefault((column.name, column.category is not None), []).append(index)
+        self._sources = np.zeros((len(columns), 2), np.int64)
+        for place, ((_, unordered), indices) in enumerate(features.items()):
+            self._sources[indices] = [(place, number * unordered) for number in range(1, len(indices) + 1)]
+
+        values, bins, edges, _, labels, learned = self._window
+        known, width, length = len(values), len(features), window_length(len(labels), len(features))
         self._window = Window(
             widen(shorten_ring(values, learned[0], length), width, length),
             widen(shorten_ring(bins, learned[0], length), width, length),
             widen(edges, width, BINS - 1),
+            np.array([unordered for _, unordered in features], np.bool_),
             shorten_ring(labels, learned[0], length),
             learned,
         )
-        self._row = np.zeros(width, np.float32)
-        for index in range(known, width):
-            if columns[index].category is None:
-                self._window.values[index] = self._window.edges[index] = MISSING
+        for place in range(known, width):
+            if self._window.unordered[place]:
+                self._window.edges[place] = np.arange(BINS - 1)
+            else:
+                self._window.values[place] = self._window.edges[place] = MISSING
                 self._upkeep.rebin_at[0] = min(self._upkeep.rebin_at[0], learned[0] + 64)
 
     def vote(self, rows: NDArray[np.float64], inputs: Inputs, votes: Votes) -> None:
-        step = 0
+        step, features = 0, np.zeros((len(rows), len(self._window.values)), np.float32)
+        _gather(rows, self._sources, features)
         while step < len(rows):
             step = _run(
-                self._trees, self._window, self._upkeep, self._bench, self._leaves, self._row, rows, inputs, votes, step
+                self._trees, self._window, self._upkeep, self._bench, self._leaves, features, inputs, votes, step
             )
             if self._window.learned[0] >= self._upkeep.rebin_at[0]:
                 self._rebin()
 
     def _rebin(self) -> None:
-        values, bins, edges, labels, learned = self._window
+        values, bins, edges, unordered, labels, learned = self._window
         held = min(learned[0], len(labels))
-        edges[:] = np.sort(values[:, :held])[:, (_QUANTILES * held).astype(np.int64)]
-        for column in range(len(values)):
-            bins[column, :held] = np.searchsorted(edges[column], values[column, :held])
+        for column in np.flatnonzero(~unordered):
+            edges[column] = np.sort(values[column, :held])[(_QUANTILES * held).astype(np.int64)]
+            _bin(edges[column], values[column, :held], bins[column])
         self._upkeep.rebin_at[0] = learned[0] + min(learned[0] // 2, REBIN_EVERY)
 
     def state(self) -> Arrays:
-        return self._window._asdict() | self._trees._asdict() | self._upkeep._asdict()
+        arrays = self._window._asdict() | self._trees._asdict() | self._upkeep._asdict()
+        del arrays["unordered"]
+        return arrays
+
+    def ranges(self, classes: int) -> Ranges:
+        return {
+            "bins": range(BINS),
+            "labels": range(classes),
+            "learned": COUNTER[1:],
+            "columns": range(LEAF, len(self._window.values)),
+            "children": range(NODES - 1),
+            "classes": range(classes),
+            "lasts": range(-1, classes),
+            "random": RANDOM_STATES,
+            "fitted": COUNTER,
+        }
+
+    def load(self, state: Arrays, classes: int) -> None:
+        super().load(state, classes)
+        if ((self._trees.columns != LEAF) & (self._trees.children <= np.arange(NODES))).any():
+            raise ValueError("a tree has a loop")
+
+
+@lean_kernel
+def _gather(rows: NDArray[np.float64], sources: NDArray[np.int64], features: NDArray[np.float32]) -> None:
+    """`sources` has each column's feature, and its category's number there: from 1, since 0 is no category."""
+    for step in range(len(rows)):
+        for column in range(len(sources)):
+            value, feature, category = rows[step, column], sources[column, 0], sources[column, 1]
+            if not category:
+                features[step, feature] = MISSING if np.isnan(value) else value
+            elif value:
+                features[step, feature] = category
+
+
+@lean_kernel
+def _bin(edges: NDArray[np.float32], values: NDArray[np.float32], bins: NDArray[np.uint8]) -> None:
+    for index in range(len(values)):
+        bins[index] = 0
+    for edge in edges:
+        for index in range(len(values)):
+            bins[index] += edge < values[index]
 
 
 @lean_kernel
@@ -105,18 +157,16 @@ def _run(
     upkeep: Upkeep,
     bench: Bench,
     leaves: NDArray[np.int64],
-    row: NDArray[np.float32],
-    rows: NDArray[np.float64],
+    rows: NDArray[np.float32],
     inputs: Inputs,
     votes: Votes,
     first: int,
 ) -> int:
     """Take steps from `first` until the window is due to be binned again. Returns the next step."""
     for step in range(first, len(rows)):
+        row = rows[step]
         if not inputs.repeats[step]:
-            for column in range(len(row)):
-                row[column] = MISSING if np.isnan(rows[step, column]) else rows[step, column]
-            _descend(trees, row, leaves)
+            _descend(trees, window.unordered, row, leaves)
         if inputs.labels[step] == PREDICT:
             _poll(trees, upkeep.losses, leaves, votes, step)
             continue
@@ -132,11 +182,17 @@ def _run(
 
 
 @lean_kernel
-def _descend(trees: Trees, row: NDArray[np.float32], leaves: NDArray[np.int64]) -> None:
+def _descend(trees: Trees, unordered: NDArray[np.bool_], row: NDArray[np.float32], leaves: NDArray[np.int64]) -> None:
+    thresholds = trees.tests.view(np.float64)
     for tree in range(TREES):
         node = 0
         while trees.columns[tree, node] != LEAF:
-            node = trees.children[tree, node] + (row[trees.columns[tree, node]] > trees.thresholds[tree, node])
+            column = trees.columns[tree, node]
+            if unordered[column]:
+                right = trees.tests[tree, node] >> (np.int64(row[column]) & 63) & 1 == 0
+            else:
+                right = row[column] > thresholds[tree, node]
+            node = trees.children[tree, node] + right
         leaves[tree] = node
 
 

@@ -1,41 +1,41 @@
 """The learner `blend`."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from driftwake.learning.blend import stacker
+from driftwake.learning.blend.dela import DelaVoter
 from driftwake.learning.blend.forest import Forest
 from driftwake.learning.blend.fourier import Fourier
 from driftwake.learning.blend.linear import Linear
 from driftwake.learning.blend.neighbours import Neighbours
-from driftwake.learning.blend.papers import DelaVoter, DiweVoter
 from driftwake.learning.blend.recent import RecentLabels
 from driftwake.learning.blend.voter import Voter
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.dela.inputs import standard_inputs
 from driftwake.learning.learner import Arrays, Batch, Column, load_in_place
-from driftwake.learning.scaling import grow_scales, new_scales
+from driftwake.learning.scaling import check_scales, grow_scales, new_scales
 
 _CELLS = 1 << 15
 """Steps × classes that are voted on at once."""
 
 
-class Blend:
-    """Cheap votes of unlike kinds, stacked. `without` names voters to leave out, for the ablation."""
+def new_voters(seed: int) -> dict[str, Voter]:
+    return {
+        "dela": DelaVoter(seed),
+        "forest": Forest(seed),
+        "fourier": Fourier(seed),
+        "linear": Linear(),
+        "recent_neighbours": Neighbours(1024, timed=True),
+        "neighbours": Neighbours(4096, timed=False),
+        "labels": RecentLabels(),
+    }
 
-    def __init__(self, config: LearnerConfig, without: Collection[str] = ()) -> None:
-        voters: dict[str, Voter] = {
-            "diwe": DiweVoter(),
-            "dela": DelaVoter(config.seed),
-            "forest": Forest(config.seed),
-            "fourier": Fourier(config.seed),
-            "linear": Linear(),
-            "recent_neighbours": Neighbours(1024, timed=True),
-            "neighbours": Neighbours(4096, timed=False),
-            "labels": RecentLabels(),
-        }
-        self.voters = {name: voter for name, voter in voters.items() if name not in without}
+
+class Blend:
+    """Cheap votes of unlike kinds, stacked. `voters` stand in for the usual ones, for the ablation."""
+
+    def __init__(self, config: LearnerConfig, voters: dict[str, Voter] | None = None) -> None:
+        self.voters = voters or new_voters(config.seed)
         self._floors = np.array([floor for voter in self.voters.values() for floor in voter.floors])
         # The other votes have the classes' shares in them already, so those alone start with no say.
         trust = [float(name != "labels") for name, voter in self.voters.items() for _ in voter.floors]
@@ -47,6 +47,7 @@ class Blend:
         self._scales = grow_scales(self._scales, columns)
         for voter in self.voters.values():
             voter.grow(columns, classes)
+        self._classes = classes
         self._desk = stacker.new_desk(self._floors, classes)
         self.memo_size = stacker.memo_size(len(self._floors), classes)
 
@@ -66,9 +67,10 @@ class Blend:
         return self._own_state() | voters
 
     def load(self, state: Arrays) -> None:
+        check_scales(state["scales"], like=self._scales)
         load_in_place(self._own_state(), state)
         for name, voter in self.voters.items():
-            voter.load({key: state[f"{name}.{key}"] for key in voter.state()})
+            voter.load({key: state[f"{name}.{key}"] for key in voter.state()}, self._classes)
 
     def _own_state(self) -> Arrays:
         return {"scales": self._scales, **self._stack._asdict()}

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.learning.bits import BLOCK, count_set, lowest_bit, which_at_most
 from driftwake.learning.blend.voter import Voter, Votes, shorten_ring, softmax, widen, window_length
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.inputs import Inputs
-from driftwake.learning.learner import PREDICT, Arrays, Column
+from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Ranges
 
 NEAREST = 32
-LANES = 64
+CANDIDATES = 2 * BLOCK
 RATE = 0.03
 HORIZON = 500.0
 PULL = 0.0003
@@ -38,7 +39,9 @@ class Search(NamedTuple):
     """The term of a distance for each age, twice over and oldest first, so that any turn of the ring is a slice."""
     weights: NDArray[np.float32]
     distances: NDArray[np.float32]
-    minima: NDArray[np.float32]
+    minima: NDArray[np.int32]
+    candidates: NDArray[np.int64]
+    """A distance in the high half, and an age in the low one."""
     nearest: NDArray[np.int64]
     closeness: NDArray[np.float64]
 
@@ -47,6 +50,7 @@ class Neighbours(Voter):
     """Votes of the nearest of the last `length` examples. If `timed`, age is one more term of the distance."""
 
     floors = (0.01, 0.1, 0.02)
+    """The neighbours weighted by distance, by rank, and equally."""
 
     def __init__(self, length: int, timed: bool) -> None:
         self._timed = timed
@@ -69,7 +73,8 @@ class Neighbours(Voter):
             ages=np.tile(ages, 2),
             weights=np.zeros(1 + width, np.float32),
             distances=np.zeros(length, np.float32),
-            minima=np.zeros(LANES, np.float32),
+            minima=np.zeros(BLOCK, np.int32),
+            candidates=np.zeros(CANDIDATES, np.int64),
             nearest=np.zeros(NEAREST + 1, np.int64),
             closeness=np.zeros(NEAREST),
         )
@@ -79,6 +84,9 @@ class Neighbours(Voter):
 
     def state(self) -> Arrays:
         return self._window._asdict()
+
+    def ranges(self, classes: int) -> Ranges:
+        return {"labels": range(classes), "learned": COUNTER}
 
 
 @lean_kernel
@@ -116,47 +124,76 @@ def _measure(window: Window, search: Search, scores: NDArray[np.float32]) -> Non
     ages, weight = search.ages[length - window.learned[0] % length :], search.weights[0]
     for place in range(held):
         distances[place] = weight * ages[place]
-    for column in range(len(scores)):
-        value, stored, weight = scores[column], window.scores[column], search.weights[1 + column]
+    # Four columns to a pass, since reading and writing the distances costs as much as a column does.
+    stored, weights, whole = window.scores, search.weights[1:], len(scores) & ~3
+    for column in range(0, whole, 4):
+        rows = stored[column], stored[column + 1], stored[column + 2], stored[column + 3]
+        values = scores[column], scores[column + 1], scores[column + 2], scores[column + 3]
+        parts = weights[column], weights[column + 1], weights[column + 2], weights[column + 3]
         for place in range(held):
-            gap = stored[place] - value
+            a, b = rows[0][place] - values[0], rows[1][place] - values[1]
+            c, d = rows[2][place] - values[2], rows[3][place] - values[3]
+            distances[place] += (parts[0] * a * a + parts[1] * b * b) + (parts[2] * c * c + parts[3] * d * d)
+    for column in range(whole, len(scores)):
+        value, row, weight = scores[column], stored[column], weights[column]
+        for place in range(held):
+            gap = row[place] - value
             distances[place] += weight * gap * gap
 
 
 @lean_kernel
 def _select(search: Search, learned: int) -> int:
     """Rank the nearest examples, the newer first on a tie, and return how many there are."""
-    distances, minima, nearest = search.distances, search.minima, search.nearest
-    length = len(distances)
+    keys = search.distances.view(np.int32)  # The bits of distances are ordered as the distances are.
+    candidates, nearest, length = search.candidates, search.nearest, len(keys)
     held = min(learned, length)
+    bound, size = _bound(keys[:held], search.minima), np.int64(0)
+    for start in range(0, held, BLOCK):
+        within = which_at_most(keys, start, bound)
+        if held - start < BLOCK:
+            within &= (1 << held - start) - 1
+        while within:
+            place = start + lowest_bit(within)
+            within &= within - 1
+            candidates[size] = np.int64(keys[place]) << 32 | (learned - 1 - place) & (length - 1)
+            size += 1
+        if size > CANDIDATES - BLOCK:
+            size = _keep_least(candidates[:size], nearest)
+            bound = np.int32(candidates[size - 1] >> 32)
+    size = _keep_least(candidates[:size], nearest)
+    for rank in range(size):
+        nearest[rank] = (learned - 1 - candidates[rank]) & (length - 1)
+    return int(size)
 
-    # The n-th smallest of the lanes' minima bounds the n-th distance, which leaves few to be sorted.
+
+@lean_kernel
+def _bound(keys: NDArray[np.int32], minima: NDArray[np.int32]) -> np.int32:
+    """No less than the NEAREST-th key, and seldom much more: that rank among the minima of interleaved lanes."""
+    bound = np.int32(2**31 - 1)
     for lane in range(len(minima)):
-        minima[lane] = np.inf
-    for start in range(0, held - LANES + 1, LANES):
-        block = distances[start:]
+        minima[lane] = bound
+    for start in range(0, len(keys) - BLOCK + 1, BLOCK):
+        block = keys[start:]
         for lane in range(len(minima)):
-            minima[lane] = block[lane] if block[lane] < minima[lane] else minima[lane]
-    bound = np.float32(np.inf)
+            minima[lane] = min(block[lane], minima[lane])
     for minimum in minima:
-        within = 0
-        for lane in range(len(minima)):
-            within += minima[lane] <= minimum
-        bound = minimum if within >= NEAREST and minimum < bound else bound
+        enough = count_set(which_at_most(minima, 0, minimum)) >= NEAREST
+        bound = min(bound, minimum if enough else bound)
+    return bound
 
-    found = 0
-    for age in range(held):
-        place = (learned - 1 - age) & (length - 1)
-        distance = distances[np.uint64(place)]
-        if distance > bound:
-            continue
-        rank = found
-        while rank > 0 and distances[nearest[rank - 1]] > distance:
-            nearest[rank] = nearest[rank - 1]
-            rank -= 1
-        nearest[rank] = place
-        found = min(found + 1, NEAREST)
-    return found
+
+@lean_kernel
+def _keep_least(values: NDArray[np.int64], room: NDArray[np.int64]) -> np.int64:
+    """Sort the NEAREST least of distinct values to the front. Counting has no branch to mispredict."""
+    for value in values:
+        rank = 0
+        for other in range(len(values)):
+            rank += values[other] < value
+        room[min(rank, NEAREST)] = value
+    kept = min(len(values), NEAREST)
+    for rank in range(kept):
+        values[rank] = room[rank]
+    return np.int64(kept)
 
 
 @lean_kernel

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from driftwake.learning.blend.voter import Voter, Votes, widen
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.inputs import Inputs
-from driftwake.learning.learner import PREDICT, Arrays, Column
+from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Ranges
 
 HORIZONS = (1.0, 10.0, 2000.0)
 
@@ -28,6 +28,9 @@ class RecentLabels(Voter):
 
     def state(self) -> Arrays:
         return {"shares": self._shares, "learned": self._learned}
+
+    def ranges(self, classes: int) -> Ranges:
+        return {"learned": COUNTER}
 
 
 @lean_kernel

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.learning.bits import lowest_bit
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.experts import draw
 
@@ -15,14 +16,16 @@ TALLIES = 4
 LEAF = -1
 SAMPLE = 4096
 SMALLEST_LEAF = 2
-TRIED_SHARE = 0.3
+TRIED_SHARE = 0.6
 MOST_TRIED = 16
-PROVEN = 2
-LEAST_GAIN = 1.0
+EDGE_PRICE = 1.5
+"""A split must gain this many nats times the logarithm of the edges it was chosen from, or noise would win by luck."""
+CATEGORY_PRICE = 0.5
+"""The same for each category beyond two."""
 
 
 class Window(NamedTuple):
-    """A ring of the last examples."""
+    """A ring of the last examples. Here a column is a whole feature, and a category is its number within it."""
 
     values: NDArray[np.float32]
     """Columns × examples."""
@@ -30,6 +33,8 @@ class Window(NamedTuple):
     """Columns × examples: how many of the column's edges lie below the value."""
     edges: NDArray[np.float32]
     """Columns × (BINS − 1), ascending."""
+    unordered: NDArray[np.bool_]
+    """By column: whether it holds categories."""
     labels: NDArray[np.int32]
     learned: NDArray[np.int64]
 
@@ -38,14 +43,15 @@ class Trees(NamedTuple):
     """Trees × nodes. Node 0 is the root, and a right child follows its left one."""
 
     columns: NDArray[np.int32]
-    thresholds: NDArray[np.float32]
-    """A value above it goes right."""
+    tests: NDArray[np.int64]
+    """For categories, a bit for each that goes left. For a number, viewed as float64, the most that does."""
     children: NDArray[np.int16]
     classes: NDArray[np.int16]
     """× TALLIES."""
     counts: NDArray[np.float32]
     """× TALLIES."""
     lasts: NDArray[np.int16]
+    """The last label that reached the leaf since it was fitted, or -1."""
     random: NDArray[np.int64]
 
 
@@ -59,6 +65,8 @@ class Bench(NamedTuple):
     """Nodes × 2: each node's part of the sample."""
     histogram: NDArray[np.uint32]
     """For each bin, its examples in the low 16 bits and those of the target class in the high ones."""
+    filled: NDArray[np.int64]
+    """The histogram's bins that are not empty, each as its count times BINS plus its number."""
     entropies: NDArray[np.float32]
     """n log n."""
 
@@ -70,6 +78,7 @@ def new_bench() -> Bench:
         np.zeros(SAMPLE, np.uint32),
         np.zeros((NODES, 2), np.int64),
         np.zeros(BINS, np.uint32),
+        np.zeros(BINS, np.int64),
         (sizes * np.log(np.maximum(sizes, 1))).astype(np.float32),
     )
 
@@ -105,9 +114,9 @@ def fit(trees: Trees, tree: int, window: Window, reach: int, bench: Bench) -> in
             continue
         start, end = spans[node, 0], spans[node, 1]
         members = sample[start:end]
-        column = edge = LEAF
+        column, edge, lefts = LEAF, 0, 0
         if nodes < NODES and len(members) >= 2 * SMALLEST_LEAF:
-            column, edge, spent = _best_split(trees, window, members, bench)
+            column, edge, lefts, spent = _best_split(trees, window, members, bench)
             work += spent
         if column == LEAF:
             for member in members:
@@ -120,9 +129,12 @@ def fit(trees: Trees, tree: int, window: Window, reach: int, bench: Bench) -> in
             member = members[index]
             members[index] = members[np.uint64(left)]
             members[np.uint64(left)] = member
-            left += bins[member] <= edge
+            left += lefts >> (bins[member] & 63) & 1
         trees.columns[tree, node], trees.children[tree, node] = column, nodes
-        trees.thresholds[tree, node] = window.edges[column, edge]
+        if window.unordered[column]:
+            trees.tests[tree, node] = lefts
+        else:
+            trees.tests.view(np.float64)[tree, node] = window.edges[column, edge]
         spans[nodes, 0], spans[nodes, 1] = start, start + left
         spans[nodes + 1, 0], spans[nodes + 1, 1] = start + left, end
         nodes += 2
@@ -130,9 +142,12 @@ def fit(trees: Trees, tree: int, window: Window, reach: int, bench: Bench) -> in
 
 
 @lean_kernel
-def _best_split(trees: Trees, window: Window, members: NDArray[np.uint16], bench: Bench) -> tuple[int, int, int]:
-    """The column and edge that best part one class, drawn from the members, from the rest; and the work it took."""
-    targets, histogram, entropies = bench.targets, bench.histogram, bench.entropies
+def _best_split(trees: Trees, window: Window, members: NDArray[np.uint16], bench: Bench) -> tuple[int, int, int, int]:
+    """The split that best parts one class, drawn from the members, from the rest.
+
+    Returns its column, its edge if that is a number, a bit for each bin that goes left, and the work that it took.
+    """
+    targets, filled, entropies = bench.targets, bench.filled, bench.entropies
     size, width = len(members), len(window.bins)
     target, hits = window.labels[members[draw(trees.random, size)]], 0
     for index in range(size):
@@ -140,40 +155,75 @@ def _best_split(trees: Trees, window: Window, members: NDArray[np.uint16], bench
         targets[index] = 1 + (hit << 16)
         hits += hit
     if hits == size or width == 0:
-        return LEAF, LEAF, size
+        return LEAF, 0, 0, size
 
-    best_column = best_edge = LEAF
-    least = entropies[size] - entropies[hits] - entropies[size - hits] - LEAST_GAIN
+    best_column, best_edge, best_lefts = LEAF, 0, 0
+    least = entropies[size] - entropies[hits] - entropies[size - hits]
     wanted = min(int(TRIED_SHARE * width) + 1, MOST_TRIED)
     tried, work = 0, 3 * size
     for attempt in range(3 * wanted):
         if tried >= wanted and best_column != LEAF:
             break
         column = LEAF
-        if attempt % PROVEN == 1:
+        if attempt % 2:
             # Columns that other trees split on are tried more often, which finds the few that matter among many.
-            column = trees.columns[draw(trees.random, len(trees.columns)), draw(trees.random, np.int64(31))]
+            tree, node = draw(trees.random, len(trees.columns)), draw(trees.random, np.int64(31))
+            column = trees.columns[tree, node]
         if column == LEAF:
             column = draw(trees.random, width)
-        bins, low, high = window.bins[column], BINS, 0
-        for index in range(size):
-            at = bins[members[index]]
-            histogram[at] += targets[index]
-            low, high = min(low, at), max(high, at)
-        work += size + 2 * (high - low) + 30
-        tried += low < high
-        below, previous = 0, low
-        for at in range(low, high + 1):
-            count = np.int64(histogram[at])
-            if count == 0:
-                continue
+        kinds = _fill(window.bins[column], members, bench)
+        work += size + 3 * kinds + 30
+        if kinds < 2:
+            continue
+        tried += 1
+        if window.unordered[column]:
+            _sort_by_hits(filled[:kinds])
+            price = CATEGORY_PRICE * (kinds - 2)
+        else:
+            price = EDGE_PRICE * entropies[kinds - 1] / (kinds - 1)
+        below = lefts = 0
+        for place in range(kinds - 1):
+            below += filled[place] >> 6
+            lefts |= 1 << (filled[place] & 63)
             left, left_hits = below & 0xFFFF, below >> 16
             right, right_hits = size - left, hits - left_hits
-            if left >= SMALLEST_LEAF and right >= SMALLEST_LEAF:
-                entropy = (entropies[left] - entropies[left_hits] - entropies[left - left_hits]) + (
-                    entropies[right] - entropies[right_hits] - entropies[right - right_hits]
-                )
-                if entropy < least:
-                    least, best_column, best_edge = entropy, column, (previous + at - 1) // 2
-            histogram[at], below, previous = 0, below + count, at
-    return best_column, best_edge, work
+            entropy = price + _entropy(entropies, left, left_hits) + _entropy(entropies, right, right_hits)
+            if entropy < least and min(left, right) >= SMALLEST_LEAF:
+                least, best_column, best_lefts = entropy, column, lefts
+                best_edge = ((filled[place] & 63) + (filled[place + 1] & 63) - 1) // 2
+    return best_column, best_edge, best_lefts, work
+
+
+@lean_kernel
+def _entropy(entropies: NDArray[np.float32], size: int, hits: int) -> np.float32:
+    entropy: np.float32 = entropies[np.uint64(size)] - entropies[np.uint64(hits)] - entropies[np.uint64(size - hits)]
+    return entropy
+
+
+@lean_kernel
+def _fill(bins: NDArray[np.uint8], members: NDArray[np.uint16], bench: Bench) -> int:
+    """Count the members' targets by bin into `filled`, in order, and return how many bins they are in."""
+    histogram, present, kinds = bench.histogram, 0, 0
+    for index in range(len(members)):
+        at = bins[members[index]]
+        histogram[at] += bench.targets[index]
+        present |= 1 << (at & 63)
+    while present:
+        at = np.uint64(lowest_bit(present))
+        present &= present - 1
+        bench.filled[kinds] = np.int64(histogram[at]) << 6 | np.int64(at)
+        histogram[at] = 0
+        kinds += 1
+    return kinds
+
+
+@lean_kernel
+def _sort_by_hits(filled: NDArray[np.int64]) -> None:
+    """By the target's share. The best of all ways to part the categories is then a cut of this order."""
+    for end in range(1, len(filled)):
+        entry, at = filled[end], end
+        hits, size = entry >> 22, entry >> 6 & 0xFFFF
+        while at and (filled[at - 1] >> 22) * size > hits * (filled[at - 1] >> 6 & 0xFFFF):
+            filled[at] = filled[at - 1]
+            at -= 1
+        filled[at] = entry

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.dela.inputs import Inputs
-from driftwake.learning.learner import Arrays, Column, load_in_place
+from driftwake.learning.learner import Arrays, Column, Ranges, load_in_place
 
 Votes: TypeAlias = NDArray[np.float64]
 """Votes × steps × classes. A vote is a share for each class; all zeros abstains."""
@@ -32,13 +32,17 @@ class Voter(ABC):
     def state(self) -> Arrays:
         """The very arrays that it works on, unless it has a `load` of its own."""
 
-    def load(self, state: Arrays) -> None:
-        load_in_place(self.state(), state)
+    def ranges(self, classes: int) -> Ranges:
+        """The values that its integer arrays may hold."""
+        return {}
+
+    def load(self, state: Arrays, classes: int) -> None:
+        load_in_place(self.state(), state, self.ranges(classes))
 
 
-def widen(array: NDArray[Any], *shape: int, fill: float = 0) -> NDArray[Any]:
+def widen(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     """A copy in the corner of a larger array."""
-    wider = np.full(shape, fill, array.dtype)
+    wider = np.zeros(shape, array.dtype)
     wider[tuple(slice(size) for size in array.shape)] = array
     return wider
 

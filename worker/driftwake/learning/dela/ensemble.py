@@ -76,7 +76,7 @@ def run(
                     score(supports, query, added, rules.gaussian)
         for slot in range(len(pool.kinds)):
             if pool.kinds[slot] != FREE:
-                train(supports, query, slot, pool.kinds[slot], label, kappa)
+                train(supports, query, slot, pool.kinds[slot], int(label), kappa)
 
 
 @lean_kernel

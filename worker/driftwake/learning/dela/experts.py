@@ -25,6 +25,7 @@ SPARSENESS = 0.1
 """Projectron++'s η."""
 SPANNED = 1e-3
 """A vector this near to a class's span, as a share of κ, would make the Gram matrix as good as singular."""
+RANDOM_STATES = range(1, 2**31 - 1)
 
 _PASSIVE_AGGRESSIVE, _BUDGET_PERCEPTRON = int(Expert.PASSIVE_AGGRESSIVE), int(Expert.BUDGET_PERCEPTRON)
 
@@ -60,8 +61,8 @@ class Query(NamedTuple):
 
 
 @lean_kernel
-def draw(random: NDArray[np.int64], below: int) -> int:
-    """A number from 0 to `below` − 1, from Lehmer's generator. Its state is from 1 to 2³¹ − 2."""
+def draw(random: NDArray[np.int64], below: int | np.int64) -> int:
+    """A number from 0 to `below` − 1, from Lehmer's generator."""
     random[0] = random[0] * 48271 % 0x7FFFFFFF
     return (random[0] * below) >> 31  # type: ignore[no-any-return]
 

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.dela.ensemble import FREE, Pool, Rules, run
-from driftwake.learning.dela.experts import NO_CLASS, Expert, Query, Supports, new_random
+from driftwake.learning.dela.experts import NO_CLASS, RANDOM_STATES, Expert, Query, Supports, new_random
 from driftwake.learning.dela.inputs import Inputs, standard_inputs
-from driftwake.learning.learner import Arrays, Batch, Column, load_in_place
-from driftwake.learning.scaling import grow_scales, new_scales
+from driftwake.learning.learner import COUNTER, Arrays, Batch, Column, load_in_place
+from driftwake.learning.scaling import check_scales, grow_scales, new_scales
 
 
 class Dela:
@@ -76,5 +76,17 @@ class Dela:
         return {"scales": self._scales, **self.pool._asdict(), **self.supports._asdict(), "inverses": inverses}
 
     def load(self, state: Arrays) -> None:
-        load_in_place({name: array for name, array in self.state().items() if name != "inverses"}, state)
-        self.supports.inverses[self.pool.kinds == Expert.PROJECTRON] = state["inverses"]
+        check_scales(state["scales"], like=self._scales)
+        ranges = {
+            "kinds": range(FREE, len(Expert)),
+            "learned": COUNTER,
+            "stored": COUNTER,
+            "classes": range(NO_CLASS, self._query.scores.shape[1]),
+            "random": RANDOM_STATES,
+        }
+        load_in_place({name: array for name, array in self.state().items() if name != "inverses"}, state, ranges)
+        projectrons, inverses = self.pool.kinds == Expert.PROJECTRON, self.state()["inverses"]
+        load_in_place({"inverses": inverses}, state)
+        self.supports.inverses[projectrons] = inverses
+        if not self.pool_size or (self.supports.stored[projectrons] > self.supports.betas.shape[2]).any():
+            raise ValueError("the pool of experts contradicts itself")

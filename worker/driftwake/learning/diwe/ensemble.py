@@ -84,7 +84,7 @@ def predict(ensemble: Ensemble, shares: NDArray[np.float64]) -> None:
 
 
 @lean_kernel
-def admit(ensemble: Ensemble, row: NDArray[np.float64], label: int) -> None:
+def admit(ensemble: Ensemble, row: NDArray[np.float64], label: np.int64) -> None:
     """Reweigh all instances for the example that was last ranked, and let it join every member."""
     pool, rules, ranking = ensemble.pool, ensemble.rules, ensemble.ranking
     decay_weights(pool, rules, ranking.distances, ensemble.longest)

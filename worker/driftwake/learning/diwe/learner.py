@@ -18,7 +18,7 @@ from driftwake.learning.diwe.ensemble import (
     widen,
 )
 from driftwake.learning.diwe.members import evict, rebuild_radii
-from driftwake.learning.diwe.pool import CURSOR, USED, VOTERS, close_holes
+from driftwake.learning.diwe.pool import ARRIVALS, CURSOR, USED, VOTERS, close_holes
 from driftwake.learning.diwe.ranking import Metric, rank
 from driftwake.learning.diwe.selection import improve_by_swaps, measure_disagreement
 from driftwake.learning.learner import PREDICT, Arrays, Batch, Column
@@ -26,6 +26,8 @@ from driftwake.learning.scaling import CLIP, FACTOR, Scales, check_scales, fill_
 
 CAP = (2 * CLIP) ** 2
 """The most that one standardised column adds to a squared distance."""
+UPKEEP_EVERY = 4
+"""The arrivals to one rebuilt instance and one search for better voters. Both change slowly."""
 
 
 class Diwe:
@@ -42,7 +44,7 @@ class Diwe:
         self._classes = classes
 
     def apply(self, batch: Batch) -> None:
-        self.ensemble = make_room(self.ensemble, np.count_nonzero(batch.labels != PREDICT))
+        self.ensemble = make_room(self.ensemble, int(np.count_nonzero(batch.labels != PREDICT)))
         metric = new_metric(batch.rows.shape[1], CAP)
         _apply(self.ensemble, self._scales, metric, batch.rows, batch.labels, batch.probabilities)
 
@@ -84,15 +86,18 @@ def set_metric(scales: Scales, metric: Metric) -> None:
 
 
 @lean_kernel
-def learn(ensemble: Ensemble, metric: Metric, row: NDArray[np.float64], label: int | np.int64) -> None:
+def learn(ensemble: Ensemble, metric: Metric, row: NDArray[np.float64], label: np.int64) -> None:
     """Learn the example that was last ranked, by this metric. The ranking is overwritten."""
     pool = ensemble.pool
     admit(ensemble, row, label)
-    _rebuild_next(ensemble, metric)
+    due = pool.marks[ARRIVALS] % UPKEEP_EVERY == 0
+    if due:
+        _rebuild_next(ensemble, metric)
     evict(pool, ensemble.rules, ensemble.longest)
     close_holes(pool)
-    measure_disagreement(pool.shared, ensemble.disagreement)
-    pool.marks[VOTERS] = improve_by_swaps(ensemble.disagreement, pool.marks[VOTERS], ensemble.sums)
+    if due:
+        measure_disagreement(pool.shared, ensemble.disagreement)
+        pool.marks[VOTERS] = improve_by_swaps(ensemble.disagreement, pool.marks[VOTERS], ensemble.sums)
 
 
 @lean_kernel

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.learning.bits import BLOCK, lowest_bit, which_equal
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.diwe.bits import lowest_bit
-from driftwake.learning.diwe.pool import BLOCK, USED, VOTERS, Pool, leave
+from driftwake.learning.diwe.pool import USED, VOTERS, Pool, leave
 from driftwake.learning.diwe.ranking import Metric, Neighbours, Ranking, count_by_bin, nth_distance, rank
 
 _MILLION = 1_000_000
@@ -43,20 +43,41 @@ def decay_weights(pool: Pool, rules: Rules, distances: NDArray[np.float32], long
 
     Writes each member's longest silence to `longest`, for `evict`.
     """
-    used = pool.marks[USED]
-    for member in range(len(pool.shared)):
-        radii, silences = pool.radii[member], pool.silences[member]
-        most = np.int16(0)
-        for slot in range(used):
-            silence = np.int16(silences[slot] + 1) if distances[slot] > radii[slot] else np.int16(0)
-            silences[slot] = silence
-            most = max(most, silence)
-        longest[member] = most
-        if most >= rules.limits[member]:
-            slot = _find(silences, most, np.int64(0), used)
-            while slot < used:
-                leave(pool, member, slot)
-                slot = _find(silences, most, slot, used)
+    used, started = pool.marks[USED], np.int64(0)
+    for member in range(len(longest)):
+        longest[member] = 0
+    # Members of a high φ tend to hold only recent instances, so each starts at the first block in which it has any.
+    for start in range(0, used, BLOCK):
+        present = np.uint32(0)
+        holders = pool.holders[start : min(start + BLOCK, used)]
+        for offset in range(len(holders)):
+            present = np.uint32(present | holders[offset])
+        starting = np.int64(present) & ~started
+        started |= starting
+        while starting:
+            member = lowest_bit(starting)
+            starting &= starting - 1
+            silences = pool.silences[member]
+            most = _count_silences(distances[start:used], pool.radii[member, start:], silences[start:])
+            longest[member] = most
+            if most >= rules.limits[member]:
+                slot = _find(silences, most, start, used)
+                while slot < used:
+                    leave(pool, member, slot)
+                    slot = _find(silences, most, slot, used)
+
+
+@lean_kernel
+def _count_silences(
+    distances: NDArray[np.float32], radii: NDArray[np.float32], silences: NDArray[np.int16]
+) -> np.int16:
+    """Returns the longest."""
+    most = np.int16(0)
+    for slot in range(len(distances)):
+        silence = np.int16(silences[slot] + 1) if distances[slot] > radii[slot] else np.int16(0)
+        silences[slot] = silence
+        most = max(most, silence)
+    return most
 
 
 @lean_kernel
@@ -78,20 +99,17 @@ def evict(pool: Pool, rules: Rules, longest: NDArray[np.int64]) -> None:
 @lean_kernel
 def _find(silences: NDArray[np.int16], silence: np.int16, start: int | np.int64, used: int) -> int:
     """The first slot with this silence, from the block that holds `start`; at least `used` if there is none."""
-    for block in range(start // BLOCK, (used + BLOCK - 1) // BLOCK):
-        first = np.uint64(block * BLOCK)
-        present = False
-        for offset in range(BLOCK):
-            present |= silences[first + np.uint64(offset)] == silence
-        if present:
-            for offset in range(BLOCK):
-                if silences[first + np.uint64(offset)] == silence:
-                    return block * BLOCK + offset
+    for first in range(start - start % BLOCK, used, BLOCK):
+        found = which_equal(silences, first, silence)
+        if found:
+            return first + lowest_bit(found)  # type: ignore[no-any-return]
     return used
 
 
 @lean_kernel
-def set_radii(pool: Pool, rules: Rules, ranking: Ranking, slot: int, members: int, ranked: int) -> None:
+def set_radii(
+    pool: Pool, rules: Rules, ranking: Ranking, slot: int, members: int | np.int64, ranked: int | np.int64
+) -> None:
     """Size an instance's region in the given members, from a counted ranking around it.
 
     `ranked` is 1 if the instance is itself in the ranking, and 0 if it joined since.
@@ -109,7 +127,13 @@ def set_radii(pool: Pool, rules: Rules, ranking: Ranking, slot: int, members: in
 
 @lean_kernel
 def rebuild_radii(
-    pool: Pool, rules: Rules, metric: Metric, ranking: Ranking, point: NDArray[np.float64], slot: int, members: int
+    pool: Pool,
+    rules: Rules,
+    metric: Metric,
+    ranking: Ranking,
+    point: NDArray[np.float64],
+    slot: int,
+    members: int | np.int64,
 ) -> None:
     """Size the region of an instance in the pool afresh. Overwrites `ranking` and `point`."""
     for column in range(len(point)):

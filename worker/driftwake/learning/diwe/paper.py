@@ -23,7 +23,7 @@ class DiwePaper(Diwe):
         self._voting_size = config.voting_size
 
     def apply(self, batch: Batch) -> None:
-        self.ensemble = make_room(self.ensemble, np.count_nonzero(batch.labels != PREDICT))
+        self.ensemble = make_room(self.ensemble, int(np.count_nonzero(batch.labels != PREDICT)))
         metric = new_metric(batch.rows.shape[1], np.inf)
         _apply(self.ensemble, self._scales, metric, self._voting_size, batch.rows, batch.labels, batch.probabilities)
 

@@ -5,18 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.learning.bits import BLOCK
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.config import MAX_MEMBERS
 from driftwake.learning.learner import Arrays
 
-USED, HOLES, CURSOR, VOTERS = range(4)
-BLOCK = 64
-"""The capacity is a multiple of this, so that a search may read whole blocks."""
+USED, HOLES, CURSOR, VOTERS, ARRIVALS = range(5)
 _BY_SLOT = ("values", "labels", "holders", "radii", "silences")
 
 
 class Pool(NamedTuple):
-    """Slots are in order of age, and are the last axis of an array so that loops over them vectorise."""
+    """Slots are in order of age, and are the last axis of an array so that loops over them vectorise.
+
+    The capacity is a multiple of BLOCK, so that a search may read whole blocks.
+    """
 
     values: NDArray[np.float32]
     """Columns × slots. NaN is missing."""
@@ -30,7 +32,7 @@ class Pool(NamedTuple):
     shared: NDArray[np.int32]
     """Members × members: the instances that both hold. The diagonal has the sizes."""
     marks: NDArray[np.int64]
-    """Slots USED, HOLES among them, the CURSOR of radius rebuilding, and a bit for each of the VOTERS."""
+    """Slots USED, HOLES among them, the CURSOR of radius rebuilding, a bit for each of the VOTERS, all ARRIVALS."""
 
 
 def new_pool(members: int, voting_size: int) -> Pool:
@@ -41,7 +43,7 @@ def new_pool(members: int, voting_size: int) -> Pool:
         np.zeros((members, BLOCK), np.float32),
         np.zeros((members, BLOCK), np.int16),
         np.zeros((members, members), np.int32),
-        np.array([0, 0, 0, (1 << voting_size) - 1], np.int64),
+        np.array([0, 0, 0, (1 << voting_size) - 1, 0], np.int64),
     )
 
 
@@ -105,10 +107,11 @@ def load_pool(state: Arrays, like: Pool, classes: int, limits: NDArray[np.int64]
 
 
 @lean_kernel
-def join(pool: Pool, row: NDArray[np.float64], label: int) -> int:
+def join(pool: Pool, row: NDArray[np.float64], label: np.int64) -> int:
     """Give every member the instance, with weight 1 and an infinite radius. Returns its slot."""
     slot: int = pool.marks[USED]
     pool.marks[USED] = slot + 1
+    pool.marks[ARRIVALS] += 1
     members = len(pool.shared)
     for column in range(len(row)):
         pool.values[column, slot] = row[column]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.learning.bits import count_bits, lowest_bit
 from driftwake.learning.compiling import lean_kernel
 from driftwake.learning.config import MAX_MEMBERS
-from driftwake.learning.diwe.bits import count_bits, lowest_bit
 from driftwake.learning.diwe.pool import USED, Pool
 
 BINS = 256
@@ -183,7 +183,7 @@ def nth_distance(holders: NDArray[np.uint32], ranking: Ranking, member: int, nth
         candidates[size] = ranking.distances[at]
         size += np.uint64(holders[at] >> member & 1)
         slot = ranking.links[at]
-    return _select(candidates, np.int64(size), nth)
+    return _select(candidates, np.int64(size), nth)  # type: ignore[arg-type]
 
 
 @lean_kernel

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.learning.bits import lowest_bit
 from driftwake.learning.compiling import kernel, lean_kernel
-from driftwake.learning.diwe.bits import lowest_bit
 
 TIE = 1e-10
 """Sums closer than this are equal but for rounding."""
