@@ -1,0 +1,119 @@
+"""A stored model is read whole or refused, and never reaches a kernel in a state that could crash it."""
+
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+import pytest
+
+from driftwake.errors import StateError
+from driftwake.learning.config import LearnerConfig
+from driftwake.learning.flags.config import FlagConfig
+from driftwake.learning.model import Model
+from driftwake.learning.snapshot import decode_snapshot, encode_snapshot
+from tests.learning.driving import CONFIGS, NO_FLAGS, in_turn, new_model, untidy
+
+EXAMPLES = untidy(330)
+LATER = in_turn(EXAMPLES[300:])
+
+
+def stored(config):
+    model = new_model(config)
+    model.apply(in_turn(EXAMPLES[:300]))
+    return model.snapshot()
+
+
+def go_on(snapshot, config):
+    """Whether it was accepted. The checksum is made afresh, as if a faulty release had written the state."""
+    with suppress(StateError):
+        assert len(Model.restore(encode_snapshot(snapshot), config, NO_FLAGS).apply(LATER).predictions) == 30
+        return True
+    return False
+
+
+def test_an_empty_model_is_stored_and_restored(config):
+    restored = Model.restore(new_model(config).snapshot(), config, NO_FLAGS)
+    assert restored.apply(LATER) == new_model(config).apply(LATER)
+
+
+def test_cut_or_changed_bytes_are_refused(config):
+    data, random = stored(config), np.random.default_rng(0)
+    for place in [*range(16), *random.integers(len(data), size=40).tolist(), len(data) - 1]:
+        changed = bytearray(data)
+        changed[place] ^= 1 << place % 8
+        for damaged in (data[:place], bytes(changed)):
+            with pytest.raises(StateError, match=r"cannot be read.*reset --model-only"):
+                Model.restore(damaged, config, NO_FLAGS)
+
+
+def test_a_later_format_is_refused_by_name():
+    with pytest.raises(StateError, match="format 2"):
+        Model.restore(msgspec.msgpack.encode([2, 0, b""]), CONFIGS["diwe"], NO_FLAGS)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        ({"learner": "diwe"}, {"learner": "dela"}, "learner = diwe, not dela"),
+        ({"learner": "diwe"}, {"learner": "diwe", "buffer_size": 500}, "buffer_size = 1000, not 500"),
+        ({"learner": "dela"}, {"learner": "dela", "dela_budget": 50}, "dela_budget = 200, not 50"),
+        ({"learner": "blend"}, {"learner": "blend", "seed": 2}, "seed = 1, not 2"),
+    ],
+)
+def test_a_changed_setting_of_the_learner_is_named(before, after, named):
+    with pytest.raises(StateError, match=named):
+        Model.restore(stored(LearnerConfig(**before)), LearnerConfig(**after), NO_FLAGS)
+
+
+def test_the_settings_of_other_learners_and_of_the_flags_may_change():
+    data = stored(CONFIGS["diwe"])
+    changed = Model.restore(data, LearnerConfig(learner="diwe", dela_budget=50), FlagConfig())
+    assert changed.apply(LATER).predictions == Model.restore(data, CONFIGS["diwe"], NO_FLAGS).apply(LATER).predictions
+
+
+def extremes(dtype):
+    if dtype.kind == "f":
+        return [np.nan, np.inf, -1, np.finfo(dtype).max]
+    limits = np.iinfo(dtype)
+    return [limits.min, limits.max, limits.max // 4, 0, 1, 70]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_any_value_in_any_array_is_refused_or_survived(config):
+    snapshot, random, outcomes = decode_snapshot(stored(config)), np.random.default_rng(0), set()
+    for array in snapshot.learner.values():
+        sound = array.data
+        for value in extremes(np.dtype(array.dtype)):
+            for share in (0, 1):
+                damaged = np.frombuffer(sound, array.dtype).copy()
+                if damaged.size:
+                    damaged[slice(None) if share else random.integers(damaged.size)] = value
+                    array.data = damaged.tobytes()
+                    outcomes.add(go_on(snapshot, config))
+        array.data = sound
+    assert outcomes == {True, False}
+
+
+def test_an_array_that_is_missing_or_has_another_size_or_type_is_refused(config):
+    snapshot = decode_snapshot(stored(config))
+    assert go_on(snapshot, config)
+    for name, array in list(snapshot.learner.items()):
+        wider = [*array.shape[:-1], array.shape[-1] + 1]
+        for change in (
+            {"shape": wider, "data": np.zeros(wider, array.dtype).tobytes()},
+            {"shape": [*array.shape, 1]},
+            {"data": array.data + b"\0"},
+            {"dtype": "|O"},
+        ):
+            snapshot.learner[name] = msgspec.structs.replace(array, **change)
+            assert not go_on(snapshot, config), (name, change.keys())
+        del snapshot.learner[name]
+        assert not go_on(snapshot, config)
+        snapshot.learner[name] = array
+
+
+def test_classes_and_columns_that_do_not_fit_the_arrays_are_refused(config):
+    snapshot = decode_snapshot(stored(config))
+    fewer_columns = msgspec.structs.replace(snapshot.encoder, columns=snapshot.encoder.columns[:-1])
+    for change in ({"classes": ["a"]}, {"classes": snapshot.classes * 2}, {"version": -1}, {"encoder": fewer_columns}):
+        assert not go_on(msgspec.structs.replace(snapshot, **change), config)
