@@ -4,6 +4,7 @@ python -m benchmarks.accuracy DATA [--parts sets delays ...] [--models blend riv
 """
 
 import argparse
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
@@ -11,9 +12,8 @@ from statistics import fmean
 import numpy as np
 from sklearn.metrics import average_precision_score
 
+from benchmarks.ablation import ablate
 from benchmarks.data import Run, Stream, best_peer, load_peers, load_stream, print_table, run_learner, run_river
-from driftwake.learning.blend.learner import Blend
-from driftwake.learning.config import LearnerConfig
 from driftwake.pipeline.routing import partition_for
 
 MODELS = ("blend", "diwe", "dela", "diwe-paper", "river")
@@ -95,7 +95,7 @@ def thinned(stream: Stream, share: float) -> Stream:
 
 
 def pockets(share: float, rows: int = 30_000) -> Stream:
-    """Ten normal features. Class 1 lies in three small clusters, each off centre in three of them; one moves halfway."""
+    """Ten normal features. Class 1 lies in three clusters, each off centre in three of them; one moves halfway."""
     random = np.random.default_rng(1)
     values, rare = random.normal(size=(rows, 10)), random.random(rows) < share
     centres = np.zeros((4, 10))
@@ -195,20 +195,24 @@ def partitions(folder: Path, models: list[str]) -> None:
 
 
 def ablation(folder: Path, models: list[str]) -> None:
-    """The blend without each voter: the change in mean accuracy, the set that loses most, and the CPU time left."""
+    """The blend without each voter, or with DiwE as one more: the change in accuracy, and that voter's CPU time."""
     if "blend" not in models:
         return
-    config, streams = LearnerConfig(learner="blend"), [load_stream(folder, name) for name in peer_sets(folder)]
-    whole = [run(stream, "blend") for stream in streams]
+    changes: dict[str, dict[str, float]] = {}
+    seconds: Counter[str] = Counter()
+    for name in peer_sets(folder):
+        for variant, (change, spent) in ablate(load_stream(folder, name)).items():
+            changes.setdefault(variant, {})[name] = change
+            seconds[variant] += spent
+    whole = sum(spent for variant, spent in seconds.items() if variant.startswith("without"))
 
-    def row(voter: str) -> list[str]:
-        runs = [run_learner(stream, config, instance=Blend(config, without=[voter])) for stream in streams]
-        changes = {one.name: cut.accuracy - full.accuracy for one, cut, full in zip(streams, runs, whole, strict=True)}
-        worst = min(changes, key=changes.__getitem__)
-        time = sum(cut.seconds for cut in runs) / sum(full.seconds for full in whole)
-        return [voter, f"{fmean(changes.values()):+.2f}", f"{worst} {changes[worst]:+.2f}", f"{time:.0%}"]
+    def row(variant: str) -> list[str]:
+        by_set = changes[variant]
+        most = max(by_set, key=lambda name: abs(by_set[name]))
+        mean, share = fmean(by_set.values()), seconds[variant] / whole
+        return [variant, f"{mean:+.2f}", f"{most} {by_set[most]:+.2f}", f"{share:.0%}"]
 
-    print_table(["without", "mean", "loses most", "time"], map(row, Blend(config).voters))
+    print_table(["blend", "mean change", "largest change", "share of the voters' time"], map(row, changes))
 
 
 PARTS = {part.__name__: part for part in (sets, delays, calibration, rare, units, noise, partitions, ablation)}

@@ -13,7 +13,7 @@ from pathlib import Path
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.flags.config import FlagConfig
 from driftwake.learning.learner import Learner
-from driftwake.learning.model import Model
+from driftwake.learning.model import Model, compile_kernels
 from driftwake.learning.steps import Learn, Predict, Step
 from driftwake.records import DriftEvent, DriftFlag, Features
 
@@ -106,6 +106,7 @@ def run_learner(
     `taught` says which rows get their label; by default all do.
     """
     config = LearnerConfig.model_validate({"learner": learner}) if isinstance(learner, str) else learner
+    compile_kernels(config, flags)  # so that it is not timed
     return run_model(Model(config, flags, instance=instance), stream, delay, taught)
 
 
