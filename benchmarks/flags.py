@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.data import NO_FLAGS, Run, Stream, load_stream, print_table, run_learner, run_model, run_river
-from benchmarks.streams import STABLE, Drift, clusters, gaussian, many_classes, rare_class_moves
+from benchmarks.streams import STABLE, Drift, boundary_moves, clusters, gaussian, many_classes, rare_class_moves
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.flags.config import FlagConfig
 from driftwake.learning.model import Model
@@ -116,6 +116,7 @@ DRIFTS: dict[str, Callable[[np.random.Generator], Drift]] = {
     "labels swap, no noise features": partial(clusters, change="swap", noise=0),
     "a cluster moves, 10 noise features": partial(clusters, change="move", noise=10),
     "labels swap, 10 noise features": partial(clusters, change="swap", noise=10),
+    "a boundary moves": boundary_moves,
     "a cluster fades over 1,000 rows": partial(clusters, change="move", ramp=1000),
     "labels swap over 1,000 rows": partial(clusters, change="swap", ramp=1000),
     "a cluster slides over 1,000 rows": partial(clusters, change="slide", ramp=1000),

@@ -105,6 +105,14 @@ def rare_class_moves(random: np.random.Generator, at: int = 30_000, after: int =
     return Drift(table("rare", values, rare.astype(int)), at, rare)
 
 
+def boundary_moves(random: np.random.Generator, at: int = 4000, after: int = 4000) -> Drift:
+    """As in Street and Kim's SEA stream: no clusters, and a band beside the boundary changes its class."""
+    values = 10 * random.random((at + after, 3))
+    sums = values[:, 0] + values[:, 1]
+    labels = sums < np.where(np.arange(at + after) < at, 9.5, 7)
+    return Drift(table("boundary", values, labels.astype(int)), at, (sums >= 7) & (sums < 9.5))
+
+
 def stagger(random: np.random.Generator, rows_per_concept: int) -> Stream:
     """Schlimmer and Granger's three concepts, in turn."""
     concepts = (

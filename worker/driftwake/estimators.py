@@ -29,7 +29,7 @@ from driftwake.records import MAX_CLASSES, DriftEvent, DriftFlag, Features, Valu
 
 __all__ = ["BlendClassifier", "DELAClassifier", "DiwEClassifier"]
 
-_LEARNER, _FLAGS = LearnerConfig(), FlagConfig()
+_LEARNER, _FLAGS = LearnerConfig.model_validate({}), FlagConfig()
 _BATCH = 1000
 
 
@@ -45,7 +45,8 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, ids: Iterable[Any] | None = None) -> Self:
         """Forget everything, then learn the rows as a stream, first to last. See `partial_fit`."""
-        vars(self).pop("_model", None)
+        if self.__sklearn_is_fitted__():
+            del self._model
         return self.partial_fit(X, y, ids=ids)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, ids: Iterable[Any] | None = None) -> Self:
@@ -69,7 +70,7 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"y has more than {MAX_CLASSES:,} classes; is it an id or a quantity?")
         self._prepare(first)
 
-        self.classes_ = known
+        self.classes_: NDArray[Any] = known
         self.flags_: list[DriftFlag] = []
         self.events_: list[DriftEvent] = []
         examples = zip(places, _texts(targets), names, strict=True)
@@ -243,9 +244,10 @@ def _frame_cells(frame: Any) -> NDArray[Any]:
 
 def _plain(cell: Any) -> Value:
     """A cell as a record would hold it. Times and durations become milliseconds."""
-    if isinstance(cell, np.datetime64 | np.timedelta64):
-        zero = np.datetime64(0, "ms") if isinstance(cell, np.datetime64) else np.timedelta64(0, "ms")
-        return float((cell - zero) / np.timedelta64(1, "ms"))
+    if isinstance(cell, np.datetime64):
+        cell = cell - np.datetime64(0, "ms")
+    if isinstance(cell, np.timedelta64):
+        return float(cell / np.timedelta64(1, "ms"))
     if isinstance(cell, np.generic):
         cell = cell.item()
     if isinstance(cell, Value):

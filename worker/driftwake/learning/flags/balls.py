@@ -74,7 +74,7 @@ class Desk(NamedTuple):
     """The step, the instance's place in the stream and its silence."""
     chances: NDArray[np.float64]
     """φ and the p-value."""
-    count: NDArray[np.int64]
+    filled: NDArray[np.int64]
 
 
 def new_desk(limits: NDArray[np.int16], columns: int) -> Desk:
@@ -95,9 +95,9 @@ def new_desk(limits: NDArray[np.int16], columns: int) -> Desk:
 def watch(windows: Windows, scales: Scales, evidence: Evidence, desk: Desk, arrivals: Arrivals, first: int) -> int:
     """Take arrivals from `first` until an episode starts or ends, or the desk may overflow. Returns the next one."""
     totals, heat = windows.totals, windows.heat
-    desk.count[0] = 0
+    desk.filled[0] = 0
     for step in range(first, len(arrivals.labels)):
-        label, row = np.int64(arrivals.labels[step]), arrivals.rows[step]
+        label, row = int(np.int64(arrivals.labels[step])), arrivals.rows[step]
         _measure(windows, scales, desk, label, row)
         held = windows.classes[label, HELD]
         for ball in range(BALLS - 1, -1, -1):
@@ -121,7 +121,7 @@ def watch(windows: Windows, scales: Scales, evidence: Evidence, desk: Desk, arri
         if warmth < SUBSIDED if totals[OPEN] else warmth >= GATHERED:
             totals[OPEN] = 1 - totals[OPEN]
             return step + 1
-        if desk.count[0] > windows.facts.shape[2]:
+        if desk.filled[0] > windows.facts.shape[2]:
             return step + 1
     return len(arrivals.labels)
 
@@ -195,12 +195,12 @@ def _judge(windows: Windows, evidence: Evidence, desk: Desk, label: int, ball: i
         for slot in range(np.uint64(start), np.uint64(min(start + BLOCK, held))):
             if silences[slot] < limits[slot]:
                 continue
-            size, silence = min(facts[SIZE, slot], len(limits)), np.int64(silences[slot])
+            size, silence = min(facts[SIZE, slot], len(limits)), int(np.int64(silences[slot]))
             if facts[STAGE, slot] == CONFIRMED:
                 windows.heat[label] += 1
             else:
                 chance = log_chance(size, evidence.ranks[size, ball], silence)
-                _raise(windows, desk, label, np.int64(slot), step, time, silence, PHIS[ball], chance)
+                _raise(windows, desk, label, int(np.int64(slot)), step, time, silence, PHIS[ball], chance)
             facts[STAGE, slot] += 1
             for other in range(BALLS):
                 desk.limits[label, other, slot] = evidence.limits[facts[STAGE, slot], size, other]
@@ -243,13 +243,13 @@ def _notice_absence(windows: Windows, evidence: Evidence, desk: Desk, label: int
 def _raise(
     windows: Windows, desk: Desk, label: int, slot: int, step: int, time: int, silence: int, phi: float, chance: float
 ) -> None:
-    facts, flag = windows.facts[label], desk.count[0]
+    facts, flag = windows.facts[label], desk.filled[0]
     facts[FLAGGED, slot], facts[FLAG_TIME, slot] = windows.totals[PLACE], time
     windows.classes[label, FLAGS] += 1
     windows.totals[LAST_FLAG_TIME] = time
     desk.raised[flag, 0], desk.raised[flag, 1], desk.raised[flag, 2] = step, facts[BORN, slot], silence
     desk.chances[flag, 0], desk.chances[flag, 1] = phi, np.exp(chance)
-    desk.count[0] = flag + 1
+    desk.filled[0] = flag + 1
 
 
 @lean_kernel

@@ -14,13 +14,15 @@ class FlagConfig(Config):
     """Raise confirmed flags, the ones to act on, and the drift episodes that they form."""
     below_alpha_flags: bool = True
     """Raise below_alpha flags, the DiwE paper's rule. About half of all instances get one even with no drift."""
-    flag_alpha: float = Field(0.01, ge=1e-9, le=0.5)
+    flag_alpha: float = Field(default=0.01, ge=1e-9, le=0.5)
     """The most instances, as a share, that a stable stream gets confirmed; also the weight that raises below_alpha."""
-    flag_phis: tuple[Annotated[float, Field(ge=0.001, le=0.999)], ...] = Field((0.1,), min_length=1, max_length=32)
+    flag_phis: tuple[Annotated[float, Field(ge=0.001, le=0.999)], ...] = Field(
+        default=(0.1,), min_length=1, max_length=32
+    )
     """The φ of each member that is watched for below_alpha."""
-    flag_window: int = Field(1000, ge=100, le=30_000)
+    flag_window: int = Field(default=1000, ge=100, le=30_000)
     """The labelled instances watched in each class, and in each watched member."""
-    flag_reorder_limit: int = Field(2000, ge=0, le=1_000_000)
+    flag_reorder_limit: int = Field(default=2000, ge=0, le=1_000_000)
     """The most examples held back so that confirmation sees them in feature order. Cover your largest label batch."""
 
     @field_validator("flag_phis")

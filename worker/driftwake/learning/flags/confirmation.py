@@ -106,7 +106,7 @@ class Confirmation:
         return triggers, free
 
     def _add_flags(self, raised: Raised, examples: list[Learn], triggers: Sequence[int]) -> None:
-        count, alpha, partition = self._desk.count[0], self._config.flag_alpha, self._partition
+        count, alpha, partition = self._desk.filled[0], self._config.flag_alpha, self._partition
         if not count:
             return
         identities, add_trigger, add_flag = self._identities, raised.triggers.append, raised.flags.append

@@ -50,7 +50,7 @@ def weigh_evidence(window: int, alpha: float) -> Evidence:
             chance = log_factorials[sizes - ranks + middle] - log_factorials[sizes - ranks]
             enough = chance - log_factorials[sizes + middle] + log_factorials[sizes] < level
             low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        return high
+        return np.asarray(high)
 
     limits = np.array([shortest(level), shortest(level + np.log(SURER)), np.full_like(ranks, NEVER)], np.int16)
     return Evidence(ranks, limits, float(np.log(alpha * SURER**2 / window)))

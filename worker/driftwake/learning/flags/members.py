@@ -192,13 +192,13 @@ def _remove(
 
 
 @lean_kernel
-def _radius(keys: NDArray[np.int16], held: int, itself: int, millionths: int) -> int:
+def _radius(keys: NDArray[np.int16], held: int, itself: np.int64, millionths: int) -> int:
     """To the ⌈φ·size⌉-th nearest of the others. `itself` is 1 if the instance is among the keys."""
-    others = held - itself
+    others = int(held - itself)
     if _too_few(others, millionths):
         return EVERYWHERE
-    rank = (millionths * others + MILLION - 1) // MILLION + itself
-    return radius_for(keys, held, rank, rank, np.int64(EVERYWHERE - 1), np.int64(TYPICAL))
+    rank = (millionths * others + MILLION - 1) // MILLION + int(itself)
+    return radius_for(keys, held, rank, rank, int(np.int64(EVERYWHERE - 1)), int(np.int64(TYPICAL)))
 
 
 @lean_kernel

@@ -134,7 +134,7 @@ def _phrase(feature: RegionFeature) -> str:
     if feature.low is None or feature.typical is None or feature.high is None:
         return f"{feature.name} = {feature.category}"
     if feature.low == feature.high:
-        return f"{feature.name} = {feature.low:.12g}"
+        return f"{feature.name} = {feature.low:.15g}"
     digits = 1 - int(np.floor(np.log10(feature.high - feature.low)))
-    low, typical, high = (f"{round(x, digits) + 0.0:.12g}" for x in (feature.low, feature.typical, feature.high))
+    low, typical, high = (f"{round(x, digits) + 0.0:.15g}" for x in (feature.low, feature.typical, feature.high))
     return f"{feature.name} near {typical} ({low} to {high})"

@@ -88,7 +88,7 @@ def load_windows(state: Arrays, classes: int, columns: int) -> Windows:
     """Raises ValueError for any state that a kernel could not be trusted with."""
     windows = Windows(**{name: state[name] for name in Windows._fields})
     known, width, length = windows.values.shape
-    if any(one.shape != like.shape for one, like in zip(windows, new_windows(known, width, length), strict=True)):
+    if any(state[name].shape != like.shape for name, like in new_windows(known, width, length)._asdict().items()):
         raise ValueError("the arrays of the drift watcher differ in size")
     held, head, facts = windows.classes[:, HELD], windows.classes[:, HEAD], windows.facts
     sound = (
