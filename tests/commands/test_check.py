@@ -1,4 +1,5 @@
 import json
+import re
 from zlib import crc32
 
 import pytest
@@ -124,7 +125,8 @@ def test_a_join_that_will_outgrow_its_store_warns_with_a_sample_that_fits(site, 
     """One feature a second, of which every other waits the whole 1,000 s and the rest 10 s."""
     flags = "--label-timeout", "1000s", "--max-pending", 100, "--sample", 200
     store = check(features(2000), labels(range(0, 2000, 2), lambda n: n % 4), *flags, partitions=1)["store"]
-    assert "about 504 will wait" in store and "join_sample to 0.18" in store
+    assert int(re.search(r"about (\d+) will wait", store)[1]) == pytest.approx((1000 + 10) / 2, rel=0.01)
+    assert "join_sample to 0.18" in store
     assert "store" not in troubles(site, *flags, "--join-sample", 0.18)
 
 

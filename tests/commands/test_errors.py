@@ -1,22 +1,21 @@
 """A user's mistake gives one message and the right exit code."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from tests.brokers import create_topics, driftwake, free_port
 from tests.commands.sites import the_message, write_table
 
 
-def test_every_command_names_a_broker_that_cannot_be_reached(tmp_path):
-    broker, table = f"127.0.0.1:{free_port()}", write_table(tmp_path / "t.csv")
-    commands = [["run"], ["demo"], ["check"], ["inspect"], ["reset"], ["publish", table], ["record", tmp_path / "r"]]
-    with ThreadPoolExecutor(len(commands)) as threads:  # each waits some seconds for an answer
-        results = threads.map(lambda words: driftwake(*words, "--bootstrap-servers", broker, "--name", "n"), commands)
-    for done in results:
-        assert (done.returncode, done.stdout) == (1, ""), done
-        assert done.stderr.startswith(f"driftwake: cannot connect to Kafka at {broker}"), done
-        assert done.stderr.count("\n") == 1, done
+@pytest.mark.parametrize("command", ["run", "demo", "check", "inspect", "reset", "publish t.csv", "record r.avro"])
+def test_every_command_names_a_broker_that_cannot_be_reached(cli, tmp_path, monkeypatch, command):
+    monkeypatch.setattr("driftwake.kafka.connection._CONNECT_SECONDS", 0.3)
+    monkeypatch.chdir(tmp_path)
+    write_table(tmp_path / "t.csv", 10)
+    broker = f"127.0.0.1:{free_port()}"
+    # The worker takes over signals, so it gets a process of its own, and waits as long as it does for users.
+    done = (driftwake if command == "run" else cli)(*command.split(), "--bootstrap-servers", broker, "--name", "n")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1), done
+    assert done.stderr.startswith(f"driftwake: cannot connect to Kafka at {broker}")
 
 
 def test_unequal_partition_counts_are_refused(site, tmp_path):

@@ -36,7 +36,7 @@ def test_a_recording_of_live_traffic_replays_to_what_the_worker_gave(site):
             site.send("labels", [*labels(range(max(start - 300, 0), start)), {"key": "b", "value": b"{"}])
             site.send("features", [{"key": "b", "value": b"{"}, *features(range(start + 150, start + 300))])
             worker.wait_until_caught_up()
-        assert "order that the workers committed" in site("record", path, *JSON).stdout
+        assert "They are in the order that the workers committed." in site("record", path, *JSON).stdout
     predictions, flags = site.replay(path)
     assert len(predictions) == 1200 and flags
     assert comparable(predictions) == comparable(site.read("predictions"))

@@ -63,7 +63,7 @@ def record(
     )
     if not recorder.in_committed_order:
         say("They are in order of time.")
-    elif recorder.in_committed_order >= features:
+    elif recorder.in_committed_order + recorder.feature_tombstones >= features:
         say("They are in the order that the workers committed.")
     else:
         say(f"{recorder.in_committed_order:,} are in the order that the workers committed, and the rest by time.")

@@ -77,7 +77,7 @@ def _check_store(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
     waiting = rate * sample.busiest * wait * join.join_sample
     pace = f"{1000 * rate:,.0f}" if rate >= 0.01 else f"{1000 * rate:.2g}"
     message = (
-        f"At {pace} features a second and a label_timeout of {format_duration(join.label_timeout)}, "
+        f"With features at {pace} a second and a label_timeout of {format_duration(join.label_timeout)}, "
         f"about {waiting:,.0f} will wait in the busiest partition; max_pending is {join.max_pending:,}."
     )
     if waiting <= join.max_pending:

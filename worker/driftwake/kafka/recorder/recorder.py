@@ -41,6 +41,8 @@ class Recorder:
         """By side."""
         self.in_committed_order = 0
         """The features whose place a worker has decided."""
+        self.feature_tombstones = 0
+        """These leave no output to tell their place, and it does not matter."""
 
     def _choose(self, since: int | None, until: int | None) -> dict[tuple[str, int], range]:
         deployment = self._deployment
@@ -97,6 +99,7 @@ class Recorder:
         place = self._inputs[side], partition
         for message in self._deployment.read({place: self._spans[place]}):
             self.records[side] += 1
+            self.feature_tombstones += side == Side.FEATURES and message.value() is None
             if self.records[side] % _STRIDE == 0:
                 advance(_STRIDE)
             timestamp, headers = max(message.timestamp()[1], NO_TIME), message.headers() or []
