@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import kubernetes_validate
@@ -105,3 +106,10 @@ def test_bad_values_are_refused_before_anything_is_installed(values, told):
 def test_chart_installs_this_release():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert pod_of(render())["spec"]["containers"][0]["image"] == f"driftwake:{version}"
+
+
+def test_example_in_the_docs_gives_the_pod_that_they_name():
+    page = (ROOT / "docs/deploy.md").read_text(encoding="utf-8")
+    manifests = render(yaml.safe_load(re.search("```yaml\n(.*?)```", page, re.DOTALL)[1]))
+    assert f"kubectl exec {manifests['StatefulSet']['metadata']['name']}-0 " in page
+    assert manifests.keys() == BUILT_IN | OF_THE_OPERATOR

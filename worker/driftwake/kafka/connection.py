@@ -154,8 +154,9 @@ def told(error: KafkaError) -> DriftwakeError:
 def connect(config: ConnectionConfig) -> AdminClient:
     """A client that a broker has answered, or within seconds an error that says why none has."""
     failures: list[KafkaError] = []
+    properties = config.properties("admin") | {"error_cb": failures.append, "log_level": 2}
     try:
-        admin = AdminClient({**config.properties("admin"), "error_cb": failures.append, "log_level": 2})
+        admin = AdminClient(properties)
     except KafkaException as failure:
         raise told(failure.args[0]) from None
     deadline = time.monotonic() + _CONNECT_SECONDS
