@@ -133,6 +133,7 @@ def test_reset_is_the_way_on_after_the_inputs_have_grown(worked):
         answer.result()
     wait_until(lambda: all(len(admin.list_topics(topic, 10).topics[topic].partitions) == 3 for topic in inputs))
     worked("reset", "--yes")
+    worked.send("features", [{"value": {"id": "new", "features": {}}, "partition": 2}])
     worked.catch_up(format="json")
     assert column(worked.inspect(), "model_version") == [30, 30, 0]
 

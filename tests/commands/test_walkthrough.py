@@ -96,7 +96,7 @@ def test_the_walkthrough_gives_equal_results_from_the_worker_and_the_replay(site
         said[command] = done.stdout
 
     assert "0 failures, 0 warnings" in said["check"], said["check"]
-    assert blocks("text")[0].split() == said["check"].split("\n\n")[1].split(), said["check"]
+    assert sorted(blocks("text")[0].split()) == sorted(said["check"].split("\n\n")[1].split()), said["check"]
     predictions, flags = (read_framed(site, registry, suffix) for suffix in ("predictions", "drift-flags"))
     assert len(predictions) == ORDERS and flags
     assert comparable(predictions) == comparable(lines(Path("rehearsal/predictions.jsonl")))

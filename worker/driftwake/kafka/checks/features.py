@@ -20,7 +20,9 @@ def _values_by_name(sample: Sample) -> dict[str, list[float | bool | str]]:
     for _, feature in sample.features:
         for name, value in feature.features.items():
             values[name].extend(() if value is None else (value,))
-    return values
+    # A nested record that is null at times is no feature of its own.
+    parents = {name[:at] for name in values for at, letter in enumerate(name) if letter == "."}
+    return {name: found for name, found in values.items() if found or name not in parents}
 
 
 def describe_features(sample: Sample) -> list[SeenFeature]:
