@@ -212,9 +212,9 @@ def _parquet(database: duckdb.DuckDBPyConnection, source: str) -> tuple[list[str
 
 
 def _json(database: duckdb.DuckDBPyConnection, source: str) -> tuple[list[str], str]:
-    [(structure,)] = database.execute(
-        f"SELECT json_group_structure(json) FROM {source} WHERE json_type(json) = 'OBJECT'"
-    ).fetchall()
+    # One row of each shape, since json_group_structure keeps all that it is given in memory.
+    shapes = f"SELECT first(json) AS one FROM {source} WHERE json_type(json) = 'OBJECT' GROUP BY json_structure(json)"
+    [(structure,)] = database.execute(f"SELECT json_group_structure(one) FROM ({shapes})").fetchall()
     shape = json.loads(structure or "{}")
     leaves = list(_leaves(database, source, shape, ())) if isinstance(shape, dict) else []
     # A number is named by its value, so 1.0 is "1"; a string stays as it is written.
