@@ -1,5 +1,7 @@
 """What the inputs held at one moment, and whether the group has committed all of it."""
 
+import time
+
 from confluent_kafka import KafkaException, TopicPartition
 
 from driftwake.errors import DriftwakeError
@@ -11,11 +13,13 @@ _PATIENCE_SECONDS = 30.0
 
 def all_offsets(cluster: Cluster, places: list[Place], mark: Mark) -> dict[Place, int]:
     """`Cluster.offsets`, for a caller that cannot do without any of them."""
-    for _ in range(3):
-        if len(offsets := cluster.offsets(places, mark, _PATIENCE_SECONDS / 3)) == len(places):
-            return offsets
-    topic, partition = next(place for place in places if place not in offsets)
-    raise DriftwakeError(f"No broker answers for partition {partition} of {topic}. Check the brokers and the rights.")
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while len(offsets := cluster.offsets(places, mark, _PATIENCE_SECONDS / 3)) < len(places):
+        if time.monotonic() > deadline:
+            topic, partition = next(place for place in places if place not in offsets)
+            raise DriftwakeError(f"No broker answers for partition {partition} of {topic}. Check brokers and rights.")
+        time.sleep(0.1)  # a request can also fail at once, as it does while a leader changes
+    return offsets
 
 
 class Backlog:
