@@ -1,7 +1,10 @@
 """A user's mistake gives one message and the right exit code."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from driftwake.kafka.backlog import all_offsets
 from tests.brokers import create_topics, driftwake, free_port
 from tests.commands.sites import the_message, write_table
 
@@ -55,3 +58,8 @@ def test_a_missing_file_or_column_or_a_bad_setting_exits_with_2(cli, tmp_path, m
     done = cli(*arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in the_message(done)
+
+
+def test_requests_for_offsets_that_fail_at_once_are_tried_again():
+    answers = iter([{}] * 4 + [{("t", 0): 7}])
+    assert all_offsets(SimpleNamespace(offsets=lambda *_: next(answers)), [("t", 0)], "start") == {("t", 0): 7}
