@@ -14,15 +14,16 @@ def test_the_demo_runs_on_a_real_broker_but_never_on_topics_in_use(site):
 
 
 def test_the_stream_goes_on_until_stopped_and_a_worker_learns_from_it(site):
-    site.create_inputs(2)
-    flags = ["--stream-only", "--rate", "2000", "--bootstrap-servers", site.kafka, "--name", site.name]
-    with subprocess.Popen([*COMMAND, "demo", *flags]) as stream:
+    flags = ["--stream-only", "--rate=2000", "--partitions=2", "--bootstrap-servers", site.kafka, "--name", site.name]
+    with subprocess.Popen([*COMMAND, "demo", *flags], stdout=subprocess.PIPE) as stream:
         try:
+            assert b"2,000 payments a second" in stream.stdout.readline()
             wait_until(lambda: sum(end_offsets(site.kafka, site.topic("labels")).values()) > 1500, "labels")
         finally:
             stream.send_signal(signal.SIGTERM)
     assert stream.returncode == 0
     site.catch_up()
     partitions = site.inspect()["partitions"]
+    assert len(partitions) == 2
     assert sum(one["waiting_features"] for one in partitions) == 300
     assert all(one["scores"]["accuracy"] > one["scores"]["majority_accuracy"] for one in partitions)

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from driftwake.commands.options import command
 from driftwake.commands.terminal import say
-from driftwake.formats.config import Format, FormatConfig
+from driftwake.formats.config import FormatConfig
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.kafka.demo.payments import CHANGE, LABEL_DELAY, Payments
@@ -39,21 +39,20 @@ def demo(
     stream_only: bool = False,
     rate: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=100_000))] = 200,
     partitions: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=10_000))] = None,
-    format: Format = "avro",
     connection: ConnectionConfig,
     topics: TopicConfig,
+    formats: FormatConfig,
 ) -> None:
     """Watch the real worker meet a drift, over an embedded broker unless --bootstrap-servers is given.
 
     Args:
         learner: The demo's own default is the one that is quickest to compile.
-        stream_only: Run no worker. Create the inputs of --name, and send the stream until stopped.
+        stream_only: Run no worker. Create the inputs of --name, and send the stream in --format until stopped.
         rate: With --stream-only, the payments to a second. The fraud changes over every minute.
         partitions: With --stream-only, the partitions of the inputs. Unset, those that they have, or else one.
-        format: With --stream-only, how the records are written.
     """
     if stream_only:
-        _stream(connection, Plan(topics, formats=FormatConfig(format=format)), rate, partitions)
+        _stream(connection, Plan(topics, formats=formats), rate, partitions)
         return
     if topics.name is None:
         topics = topics.model_copy(update={"name": f"driftwake-demo-{uuid.uuid4().hex[:6]}"})

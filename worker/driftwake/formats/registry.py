@@ -122,7 +122,8 @@ class Registry:
         except DriftwakeError:
             raise
         except Exception as error:  # the client passes on the errors of whichever HTTP library it has
-            self._client.clear_caches()  # it keeps even an answer that is of no use
+            # It keeps even an answer that is of no use.
+            self._client.clear_caches()  # type: ignore[no-untyped-call]
             status = getattr(error, "http_status_code", None)
             # Of an answer only the status is told: a proxy's error page may repeat our credentials.
             cause = f"it answered with HTTP status {status}" if status else f"{type(error).__name__}: {error}"

@@ -7,30 +7,18 @@ from dataclasses import dataclass, field
 import structlog
 
 from driftwake.errors import UsageError
-from driftwake.formats.config import KEY, FormatConfig
-from driftwake.formats.encoding import Encoder
+from driftwake.formats.config import FormatConfig
 from driftwake.formats.recording import Recording
 from driftwake.formats.registry import FRAME, Registry, framed_id
 from driftwake.formats.tables.table import Table
 from driftwake.kafka.deployment import Deployment
-from driftwake.kafka.sending import Sender
+from driftwake.kafka.sending import Sender, input_encoder
 from driftwake.kafka.topics import create_missing, input_partitions, partition_count, topic_settings
 from driftwake.records import NO_TIME, Feature, Label, Rejection, Side
 
 log = structlog.get_logger()
 
 _INPUT_SETTINGS = {"message.timestamp.type": "CreateTime", "retention.ms": "-1"}
-_OWN_SHAPE: dict[str, tuple[object, ...]] = {
-    "feature_schema": (None,),
-    "label_schema": (None,),
-    "feature_id_field": (None, "id", KEY),
-    "label_id_field": (None, "id", KEY),
-    "feature_time_field": (None,),
-    "label_time_field": (None,),
-    "features_field": ("features",),
-    "label_field": ("label",),
-}
-"""The values of the mapping's settings with which a worker reads Driftwake's own records."""
 _STRIDE = 1000
 _TOLD_ROWS = 10
 
@@ -47,14 +35,7 @@ def publish_table(
     deployment: Deployment, table: Table, formats: FormatConfig, partitions: int | None, advance: Callable[[int], None]
 ) -> Published:
     """Rows go as Driftwake's own records, in the order and to the partitions that `replay` gives them."""
-    for setting, fitting in _OWN_SHAPE.items():
-        if getattr(formats, setting) not in fitting:
-            raise UsageError(
-                f"a table is sent as Driftwake's own records, which a worker cannot read with {setting} = "
-                f"{getattr(formats, setting)}. Leave that setting out; --id, --label and --time name a table's columns"
-            )
-    inputs = deployment.topics.inputs
-    encoder = Encoder(formats, dict(zip(("features", "labels"), inputs, strict=True)))
+    inputs, encoder = deployment.topics.inputs, input_encoder(formats, deployment.topics)
     published = Published(provide_inputs(deployment, partitions, _INPUT_SETTINGS))
     sender, shifted = Sender(deployment.connection), _ending_now(table.last_timestamp)
     for batch in table.batches(published.partitions):

@@ -4,11 +4,37 @@ from typing import Any, cast
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from driftwake.errors import DriftwakeError
+from driftwake.errors import DriftwakeError, UsageError
+from driftwake.formats.config import KEY, FormatConfig
+from driftwake.formats.encoding import Encoder
 from driftwake.kafka.brokers import new_producer
 from driftwake.kafka.clients import Message
+from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.records import Headers
+
+_OWN_SHAPE: dict[str, tuple[object, ...]] = {
+    "feature_schema": (None,),
+    "label_schema": (None,),
+    "feature_id_field": (None, "id", KEY),
+    "label_id_field": (None, "id", KEY),
+    "feature_time_field": (None,),
+    "label_time_field": (None,),
+    "features_field": ("features",),
+    "label_field": ("label",),
+}
+"""The values of the mapping's settings with which a worker reads Driftwake's own records."""
+
+
+def input_encoder(formats: FormatConfig, topics: TopicConfig) -> Encoder:
+    """Refuses settings under which a worker would reject all that is sent."""
+    for setting, fitting in _OWN_SHAPE.items():
+        if getattr(formats, setting) not in fitting:
+            raise UsageError(
+                f"this sends Driftwake's own records, which a worker cannot read with {setting} = "
+                f"{getattr(formats, setting)}. Leave that setting out; --id, --label and --time name a table's columns"
+            )
+    return Encoder(formats, {"features": topics.inputs[0], "labels": topics.inputs[1]})
 
 
 class Sender:

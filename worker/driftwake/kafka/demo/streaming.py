@@ -3,11 +3,10 @@
 import time
 from collections.abc import Callable
 
-from driftwake.formats.encoding import Encoder
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.kafka.demo.payments import Payments
 from driftwake.kafka.plan import Plan
-from driftwake.kafka.sending import Sender
+from driftwake.kafka.sending import Sender, input_encoder
 
 _TICK_SECONDS = 0.05
 
@@ -18,7 +17,7 @@ class Till:
     def __init__(self, connection: ConnectionConfig, plan: Plan, payments: Payments) -> None:
         self._payments = payments
         self._features, self._labels = plan.topics.inputs
-        self._encoder = Encoder(plan.formats, {"features": self._features, "labels": self._labels})
+        self._encoder = input_encoder(plan.formats, plan.topics)
         self.sender = Sender(connection)
 
     def send(self, count: int) -> dict[str, str]:
