@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from driftwake.learning.flags.config import FlagConfig
 from driftwake.learning.flags.identities import Identity, Raised
-from driftwake.learning.flags.members import HELD, MILLION, Rules, learn, new_desk, new_members
-from driftwake.learning.learner import Column, load_in_place
+from driftwake.learning.flags.members import HELD, MILLION, Members, Rules, learn, new_desk, new_members
+from driftwake.learning.learner import Column
 from driftwake.learning.scaling import check_scales, grow_scales, new_scales
 from driftwake.learning.snapshot import StoredArray, read_arrays, store_arrays
 from driftwake.learning.steps import Learn
@@ -81,7 +81,9 @@ class Forgetting:
         if state.settings != self._settings:
             return
         arrays = read_arrays(state.arrays, like=self._members._asdict() | {"scales": self._scales})
-        load_in_place(self._members._asdict(), arrays)
+        if any(arrays[name].shape != like.shape for name, like in self._members._asdict().items()):
+            raise ValueError("the arrays of the watched members differ in size")
+        self._members = Members(**{name: arrays[name] for name in Members._fields})
         marks, silences = self._members.marks, self._members.silences
         sound = (
             0 <= state.seen < 2**62
