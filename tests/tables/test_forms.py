@@ -129,6 +129,11 @@ def test_nested_parquet_is_flattened_and_a_whole_float_names_its_class_plainly(r
     assert (found.column("user.age"), found.labels) == ([30], ["1"])
 
 
+def test_a_row_group_larger_than_the_memory_for_sorting_is_read(read):
+    query = "SELECT range AS x, range || repeat('.', 4000) AS padding, 'a' AS label FROM range(20_000)"
+    assert read(parquet(query), "large.parquet", exclude="padding").column("x") == list(range(20_000))
+
+
 @pytest.mark.parametrize("place", [1, 3])
 def test_a_broken_json_line_costs_only_itself(read, place):
     lines = JSON_LINES.splitlines()

@@ -108,8 +108,8 @@ def open_cells(database: duckdb.DuckDBPyConnection, path: Path, view: str, confi
     delimiter, title_rows, buffer_bytes = None, 0, 0
     if head.startswith(b"PAR1"):
         names, query = _parquet(database, f"read_parquet({target}, hive_partitioning=false)")
-        [(buffer_bytes,)] = database.execute(
-            "SELECT coalesce(max(size), 0) FROM (SELECT sum(total_compressed_size + total_uncompressed_size) AS size"
+        [(buffer_bytes,)] = database.execute(  # a row group is held as read, as unpacked and as decoded
+            "SELECT coalesce(max(size), 0) FROM (SELECT 5 * sum(total_uncompressed_size) AS size"
             f" FROM parquet_metadata({target}) GROUP BY row_group_id)"
         ).fetchall()
     elif re.match(rb"(?:\xef\xbb\xbf)?[\s\[]*\{", head):
