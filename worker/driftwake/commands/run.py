@@ -1,5 +1,6 @@
 """`driftwake run`."""
 
+import gc
 import signal
 from threading import Event
 
@@ -24,5 +25,6 @@ def run(*, connection: ConnectionConfig, plan: Plan, warm_start: WarmStart, ops:
 
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, stop)
+    gc.set_threshold(200_000)  # records hold no cycles, and a full collection walks every one that waits
     with serve(ops, monitor):
         run_worker(connection, plan, monitor, stopping.is_set, lambda: warm_start.model(plan.formats, plan.task))
