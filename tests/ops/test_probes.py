@@ -1,3 +1,4 @@
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -90,3 +91,21 @@ def test_identical_commands_share_the_work_on_loopback_and_the_spare_is_ready(ka
         assert {event["host"] for event in events if "host" in event} == {"127.0.0.1"}
         assert len({event["instance_id"] for event in events if "instance_id" in event}) == 2
         assert (one.terminate(), other.terminate()) == (0, 0)
+
+
+def test_loop_keeps_turning_through_a_broker_outage(local_kafka, name):
+    with local_kafka() as broker:
+        create_topics(broker.bootstrap, f"{name}.features", f"{name}.labels")
+        with WorkerProcess(broker.bootstrap, name, http_port=0) as worker:
+            port = port_of(worker)
+            wait_until(lambda: get(port, "/readyz")[0] == 200, "the worker to be ready")
+            broker.stop(kill=True)
+            # By then its session has run out, and it has given up its partition.
+            wait_until(lambda: get(port, "/readyz") == (503, "joining\n"), "the worker to miss its group")
+            lost = time.monotonic()
+
+            def turned_since():
+                return time.monotonic() - lost > 1 + samples(get(port, "/metrics")[1])["loop_age_seconds"]
+
+            wait_until(turned_since, "the loop to turn")
+            assert get(port, "/healthz") == (200, "ok\n")
