@@ -106,6 +106,11 @@ def test_sparse_labels_still_get_fine_windows(replay):
     assert [window["scores"]["labelled"] for window in replay(as_csv(rows)).summary["windows"]] == [100, 100, 50]
 
 
+def test_a_score_that_a_long_cold_start_drags_down_is_explained(replay):
+    assert "201 of 600 examples came before anything was learned" in replay(TABLE, "--label-delay", 200).stderr
+    assert replay(TABLE, "--label-delay", 5).summary["warnings"] == []
+
+
 def test_a_threshold_decides_the_positive_class(replay):
     result = replay(TABLE, "--positive-class", "high", "--threshold", 0.05)
     predictions = result.records("predictions")

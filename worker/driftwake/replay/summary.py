@@ -11,6 +11,8 @@ from driftwake.replay.evaluation import Evaluation
 from driftwake.replay.history import Delays, Episode, History, Rejected, Window
 from driftwake.replay.sources import Source
 
+_NOTABLE_SHARE = 0.05
+
 
 class Confusion(Struct):
     label: str
@@ -53,6 +55,12 @@ def summarise(
     warnings = [*source.notes, *history.notices.values()]
     if not history.total.size:
         warnings.append(_why_nothing_was_scored(config, counts, waiting))
+    unanswered = sum(count for (_, predicted), count in history.total.confusion.items() if predicted is None)
+    if unanswered > max(source.partitions, _NOTABLE_SHARE * history.total.size):
+        warnings.append(
+            f"{unanswered:,} of {history.total.size:,} examples came before anything was learned, so they have no "
+            "prediction and count as wrong. A longer file or --warm-start gives a fairer score."
+        )
     return Summary(
         **structs.asdict(history.total.evaluate(config.decision.positive_class)),
         learner=config.learner.learner,
