@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.data import Stream, run_learner
-from benchmarks.streams import clusters, table
+from benchmarks.streams import boundary_moves, clusters, table
 from driftwake.learning.flags.config import FlagConfig
 from tests.flags.watching import examples, level, watch
 
@@ -41,6 +41,11 @@ def test_noise_is_not_named(change):
     for seed in range(8):
         events = watch(examples(clusters(random(seed), change, at=1500, after=400, noise=10).stream)).events
         assert {"x0"} <= {feature.name for feature in events[0].features} <= {"x0", "x1"}
+
+
+def test_a_slanting_band_is_not_blamed_on_noise():
+    event = watch(examples(boundary_moves(random(4)).stream)).events[0]
+    assert {feature.name for feature in event.features} <= {"x0", "x1"}
 
 
 def test_flags_in_two_places_are_described_by_one_of_them():

@@ -51,6 +51,8 @@ def describe_region(
     ranges = _ranges(gone, columns, 0.05)
     among_gone, among_since = ranges.hold(gone), ranges.hold(since)
     separations = among_gone.mean(axis=1) - among_since.mean(axis=1)
+    if separations[list(bounding)].max() < _LEAST_SEPARATION:
+        return []
     beyond_chance = _contrast(among_gone, among_since) > np.log(len(columns)) + 8
     further = np.flatnonzero(beyond_chance & (separations >= _LEAST_SEPARATION)).tolist()
     chosen = sorted({*bounding, *further}, key=lambda index: (index not in bounding, -separations[index], index))
