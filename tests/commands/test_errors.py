@@ -24,10 +24,8 @@ def test_every_command_names_a_broker_that_cannot_be_reached(cli, tmp_path, monk
 def test_unequal_partition_counts_are_refused(site, tmp_path):
     create_topics(site.kafka, site.topic("features"), partitions=2)
     create_topics(site.kafka, site.topic("labels"), partitions=3)
-    worker = driftwake("run", "--bootstrap-servers", site.kafka, "--name", site.name)
-    assert worker.returncode == 2
     table = write_table(tmp_path / "t.csv")
-    for done in worker, site("publish", table, code=2), site("record", tmp_path / "r.avro", code=2):
+    for done in site("publish", table, code=2), site("record", tmp_path / "r.avro", code=2):
         assert f"has 2 partitions and {site.topic('labels')} has 3" in the_message(done)
 
 

@@ -76,7 +76,7 @@ def _tell(connection: ConnectionConfig, plan: Plan) -> None:
     with ExitStack() as stack:
         say(f"Generated card payments go through {f'Kafka at {broker}' if broker else 'an embedded Kafka broker'}.")
         say(f"The worker predicts each as ok or fraud, and learns its label {LABEL_DELAY} payments later.")
-        with Console(stderr=True).status("Starting. A first run compiles the learner, which takes half a minute."):
+        with Console(stderr=True).status("Starting. A first run compiles the learner; later ones are quick."):
             stretches = stack.enter_context(running_demo(connection, plan)).stretches()
             seen = [next(stretches)]
         say()
