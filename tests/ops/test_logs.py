@@ -6,6 +6,7 @@ import structlog
 
 from driftwake.ops.config import LogConfig
 from driftwake.ops.logs import configure_logs
+from driftwake.ops.repeats import Repeats
 
 AWKWARD = 'café "%s" {x} [bold]\x1b[2J\r\nlevel=error\u202e\udc80'
 
@@ -64,3 +65,17 @@ def test_traceback_shows_no_local_variable(log, capsys, log_format):
     error = capsys.readouterr().err
     assert "ValueError: 9" in error
     assert password not in error
+
+
+def test_failure_that_repeats_is_logged_once_in_a_while_for_each_broker():
+    def passes(message, level=logging.ERROR):
+        return repeats.filter(logging.makeLogRecord({"msg": message, "levelno": level}))
+
+    now = 0
+    repeats = Repeats(lambda: now)
+    assert passes("[driftwake#producer-1] kafka-0:9092 refused (after 1ms)")
+    assert not passes("[driftwake#producer-2] kafka-0:9092 refused (after 20ms)")
+    assert passes("[driftwake#producer-2] kafka-1:9092 refused (after 1ms)")
+    assert passes("fetch", logging.DEBUG) and passes("fetch", logging.DEBUG)
+    now = 30
+    assert passes("[driftwake#producer-1] kafka-0:9092 refused (after 1ms)")

@@ -11,6 +11,7 @@ from pydantic import Field, FilePath, SecretStr, field_validator, model_validato
 
 from driftwake.config import Config
 from driftwake.errors import DriftwakeError, UsageError
+from driftwake.ops.repeats import Repeats
 from driftwake.ops.secrets import read_secret
 
 _GUARANTEES = "the worker's guarantees rest on it"
@@ -133,13 +134,10 @@ class ConnectionConfig(Config):
         }
 
 
-def _worth_logging(record: logging.LogRecord) -> bool:
-    """All clients get all passed properties, and each would warn of those that are meant for another."""
-    return "property and will be ignored by this" not in record.getMessage()
-
-
 _client_log = logging.getLogger("librdkafka")
-_client_log.addFilter(_worth_logging)
+# All clients get all passed properties, and each would warn of those that are meant for another.
+_client_log.addFilter(lambda record: "property and will be ignored by this" not in record.getMessage())
+_client_log.addFilter(Repeats())
 
 
 def told(error: KafkaError) -> DriftwakeError:
