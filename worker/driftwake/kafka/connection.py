@@ -152,7 +152,7 @@ def told(error: KafkaError) -> DriftwakeError:
 def connect(config: ConnectionConfig) -> AdminClient:
     """A client that a broker has answered, or within seconds an error that says why none has."""
     failures: list[KafkaError] = []
-    properties = config.properties("admin") | {"error_cb": failures.append, "log_level": 2}
+    properties: dict[str, Any] = config.properties("admin") | {"error_cb": failures.append, "log_level": 2}
     try:
         admin = AdminClient(properties)
     except KafkaException as failure:
