@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--learner", default="blend")
     options = parser.parse_args()
     print(METHOD.format(learner=options.learner))
-    measure(200, options.learner)  # compiles
+    measure(3000, options.learner)  # compiles
     short, long = (measure(rows, options.learner) for rows in (options.rows, 10 * options.rows))
     print_table(
         ["", f"{options.rows:,} rows", f"{10 * options.rows:,} rows", "ratio"],
