@@ -1,5 +1,6 @@
 """One broker that has a listener for each way of logging in, and its authorizer on."""
 
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +15,7 @@ def guarded(local_kafka, tmp_path_factory):
     guarded = Guarded(local_kafka, tmp_path_factory.mktemp("certificates"))
     with guarded.broker:
         yield guarded
+        gc.collect()  # Clients that wait for the collector would go on calling the broker that has stopped.
 
 
 @pytest.fixture
