@@ -6,6 +6,7 @@ from itertools import combinations
 from math import ceil
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 
 class Member:
@@ -34,12 +35,14 @@ class Member:
         self.ids, self.labels = np.append(self.ids, number), np.append(self.labels, label)
         self.weights, self.radii = np.append(self.weights, 1.0), np.append(self.radii, np.inf)
 
-    def rebuild(self, index):
+    def rebuild(self, chosen):
+        """`chosen` is a mask or a slice of the instances."""
         phi, others = Fraction(str(self.phi)), len(self.ids) - 1
         if others < max(10 / phi, 10 / (1 - phi)):
-            self.radii[index] = np.inf
+            self.radii[chosen] = np.inf
         else:
-            self.radii[index] = np.sort(np.delete(self.distances(self.points[index]), index))[ceil(phi * others) - 1]
+            # Place 0 of each sorted row is the instance itself.
+            self.radii[chosen] = np.sort(cdist(self.points[chosen], self.points))[:, ceil(phi * others)]
 
     def evict(self, capacity):
         if len(self.ids) > capacity:
@@ -77,8 +80,7 @@ class DiweOracle:
         for member in self.members:
             for number, (point, label) in enumerate(zip(points, labels, strict=True)):
                 member.add(number, point, label)
-            for index in range(len(points)):
-                member.rebuild(index)
+            member.rebuild(slice(None))
         self.learned, self.classes = len(points), max(labels) + 1
 
     def learn(self, point, label):
@@ -93,8 +95,7 @@ class DiweOracle:
 
     def rebuild(self):
         for member in self.members:
-            for index in np.flatnonzero(member.weights == 1):
-                member.rebuild(index)
+            member.rebuild(member.weights == 1)
 
     def disagreement(self):
         sets = [set(member.ids.tolist()) for member in self.members]

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.diwe.learner import UPKEEP_EVERY, Diwe
@@ -50,7 +50,7 @@ def assert_same_members(learner, oracle):
     pool, rules = learner.ensemble.pool, learner.ensemble.rules
     for number, member in enumerate(oracle.members):
         held = np.flatnonzero(pool.holders[: pool.marks[USED]] >> number & 1)
-        assert_array_equal(pool.values[:, held].T, member.points)
+        assert np.array_equal(pool.values[:, held].T, member.points)
         assert np.array_equal(pool.labels[held], member.labels)
         assert np.array_equal(rules.weights[number, pool.silences[number, held]], member.weights)
         assert np.array_equal(np.sqrt(pool.radii[number, held].astype(float)), member.radii)
@@ -121,13 +121,12 @@ class BudgetOracle(DiweOracle):
 
     def rebuild(self):
         for member in self.members:
-            member.rebuild(len(member.ids) - 1)
+            member.rebuild(member.ids == self.learned)
         if (self.learned + 1) % UPKEEP_EVERY:
             return
         chosen = min(member.ids[member.ids >= self.next_id][0] for member in self.members)
         for member in self.members:
-            for index in np.flatnonzero(member.ids == chosen):
-                member.rebuild(index)
+            member.rebuild(member.ids == chosen)
         self.next_id = 0 if chosen == self.learned else chosen + 1
 
 

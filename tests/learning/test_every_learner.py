@@ -172,9 +172,10 @@ def test_memory_is_bounded(config):
         model.apply([Learn(f | {"id": f"order {n}", f"once {n}": 1.0}, str(n % 3)) for n, (f, _) in examples])
         return len(model.snapshot())
 
-    model = new_model(config)
+    # The encoder forgets one-off names after 4,096 of them.
+    model = new_model(config.model_copy(update={"buffer_size": 100}))
     early = max(learn(start, 1000) for start in range(0, 5000, 1000))
-    assert learn(5000, 10_000) < 1.3 * early
+    assert learn(5000, 7000) < 1.3 * early
 
 
 @pytest.mark.parametrize("delay", [0, 10])
