@@ -166,7 +166,7 @@ def test_retention_that_passes_the_committed_offset_is_loud(venue):
     crew.send(tidy(50))
     venue.truncate(crew.topics.inputs[0], 0, 70)
     crew.start()
-    with pytest.raises(StateError, match="Offsets 50 to 69 of .* were deleted before they were read"):
+    with pytest.raises(StateError, match=r"Offsets 50 to 69 of .* were deleted before they were read"):
         crew.settle()
     crew.close()
     crew.start(on_input_gap="skip")

@@ -19,13 +19,13 @@ class JoinConfig(Config):
     """How long a feature waits for its label, in stream time."""
     early_label_timeout: Duration = _HOUR
     """How long a label that comes first waits for its feature, in stream time."""
-    max_pending: int = Field(1_000_000, ge=1)
+    max_pending: int = Field(default=1_000_000, ge=1)
     """The most features that wait in one partition."""
     learn_at: Literal["arrival", "timeout"] | None = None
     """Learn when the label arrives, or hold every example to its timeout. Unset, it follows default_label."""
-    default_label: str | None = Field(None, min_length=1)
+    default_label: str | None = Field(default=None, min_length=1)
     """The label of an example that got none by its timeout. Implies learn_at = timeout."""
-    join_sample: float = Field(1.0, gt=0, le=1)
+    join_sample: float = Field(default=1.0, gt=0, le=1)
     """The share of features, chosen by a hash of the id, that wait for a label. All are predicted."""
     outcomes: bool = False
     """Publish every example that leaves the join, with its prediction and label."""
@@ -54,9 +54,9 @@ class JoinConfig(Config):
 class DecisionConfig(Config):
     """How probabilities become a predicted label."""
 
-    positive_class: str | None = Field(None, min_length=1)
+    positive_class: str | None = Field(default=None, min_length=1)
     """The class of interest. Scores then include its precision and recall."""
-    threshold: float | None = Field(None, gt=0, le=1)
+    threshold: float | None = Field(default=None, gt=0, le=1)
     """Predict positive_class when its probability is at least this. Unset, the likeliest class is predicted."""
 
     @model_validator(mode="after")
@@ -68,9 +68,10 @@ class DecisionConfig(Config):
     def decide(self, probabilities: dict[str, float]) -> str | None:
         """The positive class if it reaches the threshold, else the likeliest of the others."""
         positive = self.positive_class
-        if positive in probabilities and self.threshold is not None and probabilities[positive] >= self.threshold:
+        if positive is not None and self.threshold is not None and probabilities.get(positive, 0.0) >= self.threshold:
             return positive
-        return max((name for name in probabilities if name != positive), key=probabilities.__getitem__, default=None)
+        others = [name for name in probabilities if name != positive]
+        return max(others, key=probabilities.__getitem__) if others else None
 
 
 @dataclass(frozen=True)
