@@ -20,7 +20,7 @@ from tests.simulation import streams
 
 LEARNERS = get_args(LearnerName)
 JSON = FormatConfig(format="json")
-SNAPSHOT_AT, STOP_AT = 500, 620
+SNAPSHOT_AT, STOP_AT = 500, 608
 """So many records into the recording. What lies between is in the journal."""
 
 

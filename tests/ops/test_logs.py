@@ -14,6 +14,9 @@ AWKWARD = 'café "%s" {x} [bold]\x1b[2J\r\nlevel=error\u202e\udc80'
 @pytest.fixture
 def log(monkeypatch):
     def configured(**settings):
+        # pytest's own handlers would keep the lone surrogate, which it cannot pass between its processes.
+        root = logging.getLogger()
+        root.handlers = [handler for handler in root.handlers if not handler.__module__.startswith("_pytest")]
         configure_logs(LogConfig(**settings))
         return structlog.get_logger()
 

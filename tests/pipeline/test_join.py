@@ -179,3 +179,11 @@ def test_old_features_that_come_after_an_honest_gap_expire_nothing_that_waits():
     stream = [*ticks(0, 1, 2), *after, *stragglers, *ticks(*range(30 * DAY + 5, 30 * DAY + 10))]
     task, _ = run(stream)
     assert (task.status().counts.expired, task.status().stream_time) == (3, 30 * DAY + 9)
+
+
+@pytest.mark.parametrize("minutes", [2, 15, 29, 31])
+def test_one_clock_that_is_ahead_by_less_than_the_timeout_defaults_nothing(minutes):
+    steady = [feature(second, second * 1000) for second in range(1800)]
+    records = [*steady[:-5], feature("skewed", 1_795_000 + minutes * 60_000), *steady[-5:]]
+    task, _ = run(records, label_timeout="30m", default_label="none")
+    assert task.status().counts.defaulted == 0

@@ -118,7 +118,14 @@ def test_dropping_the_model_keeps_the_waiting_records_for_another_learner():
     task.offer_ordered(records[250:])
     output = drain(task)
     assert [outcome.id for _, outcome in output.outcomes] == [str(row) for row in range(100, 200)]
-    assert task.status().model_version == 100
+    assert (task.status().model_version, task.status().scores.labelled) == (100, 50)
+
+
+def test_state_outlives_a_new_setting_of_its_learner(monkeypatch):
+    before, entries = committed(drifting(50), config())
+    shape = LearnerConfig.shape
+    monkeypatch.setattr(LearnerConfig, "shape", lambda self: shape(self) | {"newer": 1})
+    assert Task.restore(config(), 0, 1, entries).status() == before.status()
 
 
 def test_a_warm_start_is_stored_and_not_repeated():

@@ -3,8 +3,9 @@
 import pytest
 
 from driftwake.errors import BadStreamError
+from driftwake.pipeline.task import Task
 from driftwake.records import Rejection, Side
-from tests.pipeline.streams import feature, label, run
+from tests.pipeline.streams import config, drain, feature, label, numbered, run, store
 
 BAD = Rejection(Side.FEATURES, "undecodable", "not Avro", None, b"{}", 0)
 
@@ -14,7 +15,7 @@ def labelled(names):
 
 
 def test_a_stream_that_is_bad_from_the_start_stops_with_the_cause():
-    with pytest.raises(BadStreamError, match=r"features in partition 0 is rejected.*undecodable: not Avro"):
+    with pytest.raises(BadStreamError, match=r"Partition 0: .*features is rejected.*undecodable: not Avro"):
         run([BAD] * 20)
 
 
@@ -30,6 +31,21 @@ def test_many_bad_records_among_good_ones_do_not_stop_it():
 
 def test_the_stop_can_be_switched_off():
     assert len(run([BAD] * 500, stop_on_bad_stream=False)[1].rejections) == 500
+
+
+@pytest.mark.parametrize("batch", [1, 100, 4000])
+def test_where_it_stops_does_not_depend_on_batching(batch):
+    task, good = Task(config(), 0, 1), [feature(row, row) for row in range(1000)]
+    task.offer_ordered(numbered([*good, *[BAD] * 500, *good]))
+    with pytest.raises(BadStreamError, match="At offset 1199:"):
+        drain(task, batch)
+
+
+def test_what_was_let_pass_is_not_held_against_the_stream_later():
+    task, _ = run([BAD] * 5000, stop_on_bad_stream=False)
+    task = Task.restore(config(), 0, 1, store({}, task.changes()))
+    task.offer_ordered([BAD] * 100)
+    assert len(drain(task).rejections) == 100
 
 
 def test_labels_that_are_all_different_get_their_own_message():

@@ -2,10 +2,12 @@
 
 import json
 from random import Random
+from unittest.mock import ANY
 
 import pytest
 
 from driftwake.errors import BadStreamError, DriftwakeError, StateError
+from driftwake.formats.registry import RegistryUnavailable
 from tests.simulation import streams
 from tests.simulation.crew import Crew
 from tests.simulation.streams import START, feature, label
@@ -65,6 +67,39 @@ def test_an_input_that_is_merely_slow_is_not_overtaken(slow):
     crew.idle(29)
     assert predicted(crew) == []
     crew.check(complete=True)
+
+
+def test_an_input_that_was_caught_up_and_becomes_unreachable_is_waited_for():
+    crew = Crew(venue := Simulated(), default_label="no", label_timeout=400)
+    crew.start()
+    crew.settle()
+    labels, process, offsets = (crew.topics.inputs[1], 0), crew.clients["a"], crew.clients["a"].offsets
+    venue.broker.slow_until[labels] = venue.now() + 30
+    process.offsets = lambda places, *rest: offsets([place for place in places if place != labels], *rest)
+    crew.idle(3)
+    crew.send(tidy(0, 200))
+    crew.idle(20)
+    assert predicted(crew) == []
+    process.offsets = offsets
+    crew.check(complete=True)
+
+
+@pytest.mark.parametrize("stall", [0, 5])
+def test_records_outlast_an_outage_of_the_registry(stall, monkeypatch):
+    crew, outages = Crew(venue := Simulated()), [RegistryUnavailable("down")] * 3
+    crew.send(tidy(0, 200))
+    worker = crew.start()
+    decode, look = worker._decoder.decode, worker._lookout.inputs_replaced
+
+    def faltering(side, key, *rest):
+        if key == b"50" and outages:
+            raise outages.pop()
+        return decode(side, key, *rest)
+
+    monkeypatch.setattr(worker._decoder, "decode", faltering)
+    monkeypatch.setattr(worker._lookout, "inputs_replaced", lambda: venue.pause(stall * (len(outages) == 2)) or look())
+    assert crew.check(complete=True) == {"predictions": 200, "dead_letter": 0, "flags": ANY, "events": ANY}
+    assert not outages
 
 
 def test_an_input_that_takes_many_more_fetches_is_not_overtaken(venue):

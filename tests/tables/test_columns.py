@@ -119,3 +119,22 @@ def test_dates_that_read_both_ways_are_refused_until_the_format_is_given(read):
 def test_a_late_thirteenth_settles_day_and_month(read):
     found = read(table(when=["01/02/2024"] * 500 + ["13/02/2024"], x=["1"] * 501), time="when")
     assert found.only(Feature)[0].timestamp == 1_706_745_600_000
+
+
+def test_a_number_that_only_rises_or_starts_with_a_stray_is_warned_of(read):
+    plain = [row * 7 % 50 for row in range(200)]
+    found = read(table(order=range(200), amount=[99_999_999_999, *plain[1:]], age=plain, constant=[1] * 200))
+    rising, stray = found.table.notes
+    assert rising.startswith("column 'order' only rises")
+    assert stray.startswith("column 'amount' starts with 1e+11")
+
+
+def test_with_label_value_each_row_of_a_labels_file_is_that_label(read):
+    found = read("id,amount\na,5\nb,900\n", labels="id,amount\nb,900\n", label_value="it's fraud")
+    assert (found.labels, found.column("amount"), found.table.notes) == (["it's fraud"], [5, 900], [])
+    assert read("id,amount\na,5\n", labels="id\na\n", label_value="fraud").labels == ["fraud"]
+    assert "label_value is for a file of --labels" in read(table(x=[1]), label_value="fraud").table.notes[0]
+
+
+def test_a_duration_with_no_time_column_is_explained(read):
+    assert "--label-delay is 7,200,000 rows" in read(table(x=[1, 2]), label_delay="2h").table.notes[0]

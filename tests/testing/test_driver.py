@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from driftwake.testing import Driver
@@ -12,7 +13,7 @@ def test_a_corrected_label_is_the_one_learned():
     driver.advance_time("2d")
     driver.send_feature("next", {"words": 40})
     assert [(outcome.id, outcome.label) for outcome in driver.outcomes] == [("ticket", "outage")]
-    assert driver.predictions[-1].probabilities == {"outage": 1.0}
+    assert driver.predictions[-1].probabilities == pytest.approx({"outage": 1.0})
 
 
 def test_a_sampled_run_learns_the_same_ids_after_any_restart():
@@ -56,3 +57,10 @@ def test_bad_bytes_become_a_dead_letter():
 def test_a_wrong_topic_is_refused():
     with pytest.raises(ValueError, match="'features' or 'labels'"):
         Driver(learner="diwe").send("orders", b"")
+
+
+def test_numpy_scalars_are_sent_as_plain_values():
+    driver = Driver(learner="diwe", outcomes=True)
+    driver.send_feature(np.int64(7), {"x": np.float64(0.5), "new": np.True_})
+    driver.send_label(7, np.int64(1))
+    assert [(one.id, one.features, one.label) for one in driver.outcomes] == [("7", {"x": 0.5, "new": True}, "1")]

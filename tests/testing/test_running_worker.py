@@ -26,3 +26,13 @@ def test_the_error_that_stops_the_worker_reaches_the_test(kafka, name):
 def test_a_misspelt_setting_is_refused_before_any_broker_is_asked():
     with pytest.raises(UsageError, match="label_timeout"), running_worker("127.0.0.1:1", "name", label_timout="1s"):
         pass
+
+
+def test_caught_up_includes_the_examples_that_time_out_after_the_last_record(kafka, name):
+    def features(ids, timestamp):
+        return [{"key": str(id), "value": b'{"features": {"x": 1}}', "timestamp": timestamp} for id in ids]
+
+    settings = {"format": "json", "learner": "dela", "default_label": "no", "label_timeout": "1s", "outcomes": True}
+    with running_worker(kafka, name, **settings) as worker:
+        brokers.produce(kafka, worker.topics["features"], features(range(12_000), 1000) + features("abc", 9000))
+    assert len(brokers.read_topic(kafka, worker.topics["outcomes"])) == 12_000

@@ -5,6 +5,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+__all__ = ["DriftEvent", "DriftFlag", "Outcome", "Prediction", "RegionFeature", "Rejection", "Side"]
+
 Value: TypeAlias = float | int | bool | str | None
 """An int fits in 64 signed bits, and text is valid Unicode."""
 Features: TypeAlias = dict[str, Value]

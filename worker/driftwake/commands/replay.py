@@ -107,7 +107,8 @@ def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:
     say(f"{source.path}: {counted(first.rows, 'row')}, {first.labelled:,} labelled, {first.rejected:,} rejected")
     if source.columns:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(source.columns.values()).items())
-        say(f"Label column: {source.label_column!r}. Classes: {len(first.classes):,}. Feature columns: {kinds}.")
+        label = "" if source.label_column is None else f"Label column: {source.label_column!r}. "
+        say(f"{label}Classes: {len(first.classes):,}. Feature columns: {kinds}.")
     say()
     table = Table("", box=None, pad_edge=False)
     for summary in summaries:

@@ -48,11 +48,11 @@ class Lookout:
         self._looked = self._clients.clock.monotonic()
         return replaced
 
-    def report(self, shifts: Collection[Shift], *, aloud: bool = False) -> None:
-        """Only between transactions, so that what is reported is committed."""
+    def report(self, shifts: Collection[Shift], *, aloud: bool = False) -> list[tuple[Shift, Side]]:
+        """Only between transactions, so that what is reported is committed. Gives the inputs whose end is unknown."""
         now = self._clients.clock.monotonic()
         if not aloud and now < self._reported + _EVERY_SECONDS:
-            return
+            return []
         self._reported = now
         if aloud := aloud or now >= self._logged + _LOG_EVERY_SECONDS:
             self._logged = now
@@ -71,3 +71,4 @@ class Lookout:
                     waiting=status.waiting_features,
                     recent_accuracy=status.scores.recent_accuracy,
                 )
+        return [(shift, side) for shift in shifts for side in Side if shift.feeds[side].place not in ends]

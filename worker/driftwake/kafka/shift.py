@@ -79,14 +79,19 @@ class Shift:
         """Pause an input that is far ahead of the task, and resume it when the task has caught up."""
         for side, feed in zip(Side, self.feeds, strict=True):
             buffered, room = self.task.buffered(side), max(buffer_bytes // feed.record_bytes, 100)
-            if not feed.paused and (buffered > room or now < feed.held_until):
-                consumer.pause([TopicPartition(*feed.place)])
-                self.mark_paused(side)
+            if not feed.paused and buffered > room:
+                self.pause(consumer, side)
             elif feed.paused and buffered <= room // 2 and now >= feed.held_until:
                 with suppress(KafkaException):  # the fetcher has not started yet: the next turn tries again
                     consumer.seek(TopicPartition(*feed.place, feed.next))
                     consumer.resume([TopicPartition(*feed.place)])
                     feed.paused = False
+
+    def pause(self, consumer: Consumer, side: Side, until: float = 0.0) -> None:
+        """What was fetched and not taken is fetched again, and the input is not caught up until it says so anew."""
+        consumer.pause([TopicPartition(*self.feeds[side].place)])
+        self.feeds[side].held_until = until
+        self.mark_paused(side)
 
     def mark_paused(self, side: Side) -> None:
         self.feeds[side].paused = True

@@ -153,7 +153,7 @@ class Worker:
                 log.warning("records wait for the Schema Registry", cause=str(failure))
                 self._monitor.registry_failed()
                 outage = True
-            shift.feeds[side].held_until = self._clock.monotonic() + _REGISTRY_RETRY_SECONDS
+            shift.pause(self._consumer, side, until=self._clock.monotonic() + _REGISTRY_RETRY_SECONDS)
 
         if lost := lost & self.shifts.keys():
             self._commit()
@@ -183,15 +183,19 @@ class Worker:
                 self._outputs.store(shift.partition, shift.task.changes(snapshot))
                 written.append(shift)
         if written:
+            self._monitor.settled = False
             self._transactions.commit([offset for shift in written for offset in shift.offsets()], self._group)
             for shift in written:
                 shift.committed, shift.worked = shift.task.offsets, False
             self._monitor.committed(seconds := self._clock.monotonic() - began)
             self._grace = min(9 * seconds, _LONGEST_GRACE_SECONDS)
+        self._monitor.settled = not any(shift.busy for shift in self.shifts.values())
         self._commit_at = max(began + COMMIT_SECONDS, self._clock.monotonic() + COMMIT_SECONDS / 2) if written else 0.0
 
     def _between_transactions(self) -> None:
-        self._lookout.report(self.shifts.values())
+        for shift, side in self._lookout.report(self.shifts.values()):
+            if not shift.feeds[side].paused:
+                shift.pause(self._consumer, side)
         if self._restorer.pending:
             for shift in self._restorer.step():
                 self.shifts[shift.partition] = shift

@@ -220,8 +220,8 @@ class Model:
 
     def _load(self, snapshot: Snapshot) -> None:
         stored, wanted = snapshot.settings, self._config.shape()
-        if stored != wanted:
-            name = next(name for name in ("learner", *wanted, *stored) if stored.get(name) != wanted.get(name))
+        # A setting that the snapshot does not name is newer than it, and its default keeps the old behaviour.
+        if name := next((name for name in ("learner", *stored) if stored.get(name) != wanted.get(name)), None):
             raise StateError(
                 f"the stored model was built with {name} = {stored.get(name)}, not {wanted.get(name)}; "
                 "put the setting back, or start a new model with `driftwake reset --model-only`"

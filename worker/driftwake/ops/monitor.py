@@ -21,6 +21,8 @@ class Monitor:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.health = health = Health(clock)
+        self.settled = True
+        """False during a commit, and while a task has more to do than its last commit holds."""
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._metrics = metrics = Catalogue(self.registry)

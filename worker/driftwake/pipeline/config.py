@@ -9,7 +9,8 @@ from driftwake.config import Config, Duration
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.flags.config import FlagConfig
 
-_HOUR = 3_600_000
+_MINUTE = 60_000
+_HOUR = 60 * _MINUTE
 
 
 class JoinConfig(Config):
@@ -48,7 +49,8 @@ class JoinConfig(Config):
     @property
     def jump(self) -> int:
         """A step in time beyond this is believed only once later records agree."""
-        return max(1, min(self.label_timeout, self.early_label_timeout, _HOUR))
+        harmless = max(self.label_timeout // 20, _MINUTE)  # a false step cuts every wait short by its length
+        return max(1, min(harmless, self.label_timeout, self.early_label_timeout, _HOUR))
 
 
 class DecisionConfig(Config):

@@ -9,6 +9,7 @@ from driftwake.config import format_duration
 from driftwake.learning.steps import Learn, Predict, Step
 from driftwake.pipeline.clock import StreamClock
 from driftwake.pipeline.config import JoinConfig
+from driftwake.pipeline.guard import Guard, check_classes
 from driftwake.pipeline.scores import Baselines
 from driftwake.pipeline.status import Counts
 from driftwake.pipeline.waiting import Departed, WaitingFeature, WaitingLabel, WaitingRoom
@@ -26,6 +27,7 @@ class JoinState(Struct):
     clock: StreamClock = field(default_factory=StreamClock)
     counts: Counts = field(default_factory=Counts)
     baselines: Baselines = field(default_factory=Baselines)
+    guard: Guard = field(default_factory=Guard)
     offsets: list[int | None] = field(default_factory=lambda: [None, None])
     """For each side, one past the last record taken."""
     classes: dict[str, int] = field(default_factory=dict)
@@ -162,11 +164,18 @@ class Join:
         elif record.side == Side.FEATURES:
             counts.features += 1
             counts.features_rejected += 1
-            self._joined.rejections.append(structs.replace(record, label_offset=self.state.offsets[1] or 0))
+            self._dead_letter(structs.replace(record, label_offset=self.state.offsets[1] or 0), counts.predicted)
         else:
             counts.labels += 1
             counts.labels_rejected += 1
-            self._joined.rejections.append(record)
+            self._dead_letter(record, counts.labels - counts.labels_rejected)
+
+    def _dead_letter(self, rejection: Rejection, good_records: int) -> None:
+        if self._config.stop_on_bad_stream:
+            self.state.guard.check(rejection, good_records)
+        else:
+            self.state.guard.excuse(rejection)
+        self._joined.rejections.append(rejection)
 
     def _sampled(self, id: str) -> bool:
         return int.from_bytes(blake2b(id.encode(), digest_size=6).digest()) < self._config.join_sample * 2**48
@@ -174,8 +183,9 @@ class Join:
     def _match(self, label: Label | WaitingLabel, now: int) -> None:
         """Give a label to the feature that waits for it."""
         if not self._admit_class(label.label):
-            self._counts.labels_rejected += 1
-            self._reject(label, "too_many_classes", f"{label.label!r} would be one class more than {MAX_CLASSES}")
+            counts, detail = self._counts, f"{label.label!r} would be one class more than {MAX_CLASSES}"
+            counts.labels_rejected += 1
+            self._dead_letter(_rejection(label, "too_many_classes", detail), counts.labels - counts.labels_rejected)
             return
         example = self.features.edit(label.id) if self._holds else self.features.pop(label.id)
         if example.label is not None:
@@ -196,6 +206,8 @@ class Join:
         if not count and len(classes) >= MAX_CLASSES:
             return False
         classes[label] = count + 1
+        if not count and self._config.stop_on_bad_stream:
+            check_classes(classes)
         return True
 
     def _learn(self, example: WaitingFeature, label: str, fate: Fate, now: int) -> None:
@@ -240,9 +252,6 @@ class Join:
             old = size > _DEPARTED_KEPT and departed.due(now - self._label_timeout, now)
             if oldest is not None and (old or size > max(self._max_pending, _DEPARTED_KEPT)):
                 departed.pop(oldest.id)
-
-    def _reject(self, label: Label | WaitingLabel, reason: str, detail: str) -> None:
-        self._joined.rejections.append(Rejection(Side.LABELS, reason, detail, label.key, label.value, label.offset))
 
     def _observe(self, timestamp: int) -> int:
         """Move the clock, and let go whatever timed out before this record came."""
@@ -303,5 +312,9 @@ class Join:
             return False
         self._counts.labels_orphaned += 1
         detail = f"no feature with id {oldest.id!r} was waiting when this label came, and none came {when}"
-        self._reject(self.labels.pop(oldest.id), "orphan_label", detail)
+        self._joined.rejections.append(_rejection(self.labels.pop(oldest.id), "orphan_label", detail))
         return True
+
+
+def _rejection(label: Label | WaitingLabel, reason: str, detail: str) -> Rejection:
+    return Rejection(Side.LABELS, reason, detail, label.key, label.value, label.offset)

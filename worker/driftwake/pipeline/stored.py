@@ -10,7 +10,6 @@ from driftwake.pipeline import checkpoint
 from driftwake.pipeline.checkpoint import StoredModel
 from driftwake.pipeline.clock import NEVER
 from driftwake.pipeline.entries import RESET, Changes, Seal, damaged, pack, take_value, unpack
-from driftwake.pipeline.guard import Guard
 from driftwake.pipeline.join import JoinState
 from driftwake.pipeline.scores import Baselines, Scores
 from driftwake.pipeline.status import TaskStatus
@@ -31,7 +30,6 @@ class Head(Struct):
     offsets: list[int | None] = field(default_factory=lambda: [None, None])
     join: JoinState = field(default_factory=JoinState)
     scores: Scores = field(default_factory=Scores)
-    guard: Guard = field(default_factory=Guard)
     positive_class: str | None = None
     notes: dict[str, str] = field(default_factory=dict)
     model: StoredModel = field(default_factory=StoredModel)
@@ -82,12 +80,6 @@ class Head(Struct):
 def describe(entries: dict[bytes, bytes]) -> TaskStatus:
     head = _read_head(entries)
     return head.status(head.features.count, head.labels.count)
-
-
-def stored_offsets(entries: dict[bytes, bytes]) -> tuple[int | None, int | None]:
-    """The next feature offset and label offset to read."""
-    features, labels = _read_head(entries).offsets
-    return features, labels
 
 
 def drop_model(entries: dict[bytes, bytes]) -> list[tuple[bytes, bytes | None]]:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Self
 
-from driftwake.errors import StateError
+from driftwake.errors import BadStreamError, StateError
 from driftwake.learning.model import Model
 from driftwake.learning.steps import Learn, Predicted
 from driftwake.pipeline.advice import Advice
@@ -143,13 +143,12 @@ class Task:
         """Do about `limit` units of work. After an error the task is in no state to go on or to be stored."""
         head = self._head
         self._ordered.extend(self._merge.take(limit - len(self._ordered)))
-        joined = self._join.run(self._ordered, limit)
+        try:
+            joined = self._join.run(self._ordered, limit)
+        except BadStreamError as error:
+            raise BadStreamError(f"Partition {head.partition}: {error}") from None
         if not joined.work:
             return Output()
-        if self._config.join.stop_on_bad_stream:
-            head.guard.check(head.join, joined.rejections, head.partition)
-        else:
-            head.guard.excuse(head.join)
 
         results = self._model.apply(joined.steps)
         output = Output(joined.work, flags=results.flags, events=results.events, rejections=joined.rejections)
@@ -192,10 +191,11 @@ class Task:
             output.predictions.append((feature.key, prediction))
 
     def _publish_examples(self, joined: Joined, output: Output) -> None:
+        since = self._head.join.model_since  # a model is not scored on its predecessor's predictions
         output.scored = [
             Scored(e.label, e.predicted, e.probabilities or {}, e.last_label, e.majority, e.timestamp, e.delay)
             for e, _ in joined.left
-            if e.label is not None
+            if e.label is not None and e.order >= since
         ]
         if self._config.join.outcomes:
             partition = self._head.partition

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+import numpy as np
 
 from driftwake.config import parse_duration
 from driftwake.formats.config import FormatConfig
@@ -19,6 +20,7 @@ from driftwake.records import DriftEvent, DriftFlag, Features, Headers, Outcome,
 from driftwake.settings import Settings
 
 _SIDES = {"features": Side.FEATURES, "labels": Side.LABELS}
+_encode = msgspec.json.Encoder(enc_hook=np.generic.item).encode  # the rows of a data frame hold NumPy's scalars
 
 
 class Driver:
@@ -59,14 +61,14 @@ class Driver:
         self, id: str | int, features: Features, *, key: str | bytes | None = None, timestamp: int | None = None
     ) -> None:
         """Send a feature record in Driftwake's own shape. The key, which picks the partition, defaults to the id."""
-        value = msgspec.json.encode({"id": id, "features": features})
+        value = _encode({"id": id, "features": features})
         self._send(self._own_shape, Side.FEATURES, as_text(id) if key is None else key, value, None, timestamp)
 
     def send_label(
         self, id: str | int, label: str | int | bool, *, key: str | bytes | None = None, timestamp: int | None = None
     ) -> None:
         """Send a label in Driftwake's own shape, with the key of its feature."""
-        value = msgspec.json.encode({"id": id, "label": label})
+        value = _encode({"id": id, "label": label})
         self._send(self._own_shape, Side.LABELS, as_text(id) if key is None else key, value, None, timestamp)
 
     def send(

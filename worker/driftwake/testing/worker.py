@@ -34,7 +34,7 @@ class RunningWorker:
         deadline, admin, topics = time.monotonic() + timeout, connect(self._connection), self._plan.topics
         backlog = Backlog(KafkaCluster(admin), topics.inputs, input_partitions(admin, topics.inputs))
         with closing(new_reader(self._connection, topics.group)) as reader:
-            while not (self._monitor.health.ready and backlog.cleared(reader)):
+            while not (self._monitor.health.ready and backlog.cleared(reader) and self._monitor.settled):
                 if self._running.done():
                     return self._running.result()
                 if time.monotonic() > deadline:

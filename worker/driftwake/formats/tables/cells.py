@@ -174,11 +174,6 @@ def _csv(
         raise UsageError(f"{path} is empty")
     header = _header_row(top)
     width = max(index for index, name in enumerate(top[header]) if name) + 1
-    if width == 1:
-        raise UsageError(
-            f"{path} seems to have one column, {top[header][0][:80]!r}. A table needs a header row, a label and"
-            " a feature; if it has them, say what separates them with --delimiter"
-        )
     raw = f"concat_ws({literal(delimiter)}, {', '.join(fields)})"
     problem = (
         f"CASE WHEN f{width - 1} IS NULL THEN 'it has fewer cells than the header'"

@@ -18,12 +18,14 @@ from driftwake.formats.tables.kinds import Reading, as_category, decide_kinds
 class Layout:
     """Columns by their number. `label` and `label_time` are columns of the labels' table, where there is one."""
 
-    label: int
+    label: int | None
+    """None where every row of the labels' table means `label_value`."""
     id: int | None
     key: int | None
     time: int | None
     label_id: int | None
     label_time: int | None
+    label_value: str | None
     features: dict[str, Reading] = field(default_factory=dict)
     passthrough: dict[str, Reading] = field(default_factory=dict)
     spare: set[str] = field(default_factory=set)
@@ -34,15 +36,22 @@ class Layout:
 def lay_out(
     database: duckdb.DuckDBPyConnection, rows: Cells, labels: Cells | None, config: TableConfig, formats: FormatConfig
 ) -> Layout:
-    layout = _roles(rows, labels, config)
+    if rows.delimiter and len(rows.names) == 1:
+        raise UsageError(
+            f"{rows.path} seems to have one column, {rows.names[0][:80]!r}. A table needs a header row, a label and"
+            " a feature; if it has them, say what separates them with --delimiter"
+        )
+    layout = _roles(rows, labels, config, formats.label_value if labels else None)
     for cells in rows, labels:
         if cells and cells.title_rows:
             layout.notes.append(
                 f"{cells.path.name} has a title above its header, which is skipped. {_columns_of(cells)}"
             )
-    label_name = (labels or rows).names[layout.label]
+    label_name = None if layout.label is None else (labels or rows).names[layout.label]
+    if formats.label_value is not None and label_name:
+        layout.notes.append(f"label_value is for a file of --labels; here the labels are in column {label_name!r}")
     # The key is no role of its own here: a customer may well pick the partition and be a feature too.
-    taken = {layout.id, layout.time, rows.find(label_name), rows.find(config.label_time or label_name)}
+    taken = {layout.id, layout.time, *(rows.find(name) for name in (label_name, config.label_time) if name)}
     free = {name: index for index, name in enumerate(rows.names) if name and index not in taken}
     for setting in ("include", "exclude", "categorical"):
         for pattern in getattr(formats, setting):
@@ -79,7 +88,7 @@ def lay_out(
     return layout
 
 
-def _roles(rows: Cells, labels: Cells | None, config: TableConfig) -> Layout:
+def _roles(rows: Cells, labels: Cells | None, config: TableConfig, label_value: str | None) -> Layout:
     def optional(cells: Cells, name: str | None, setting: str) -> int | None:
         return None if name is None else _column(cells, name, setting)
 
@@ -92,14 +101,15 @@ def _roles(rows: Cells, labels: Cells | None, config: TableConfig) -> Layout:
         raise UsageError("--label-time needs --time, the column with the time of each row")
     label_id = optional(labelled, id_name, "id")
     layout = Layout(
-        label=_label_column(labelled, config.label),
+        label=_label_column(labelled, config.label) if label_value is None else None,
         id=optional(rows, id_name, "id"),
         key=optional(rows, config.key, "key"),
         time=optional(rows, config.time, "time"),
         label_id=label_id,
         label_time=label_time,
+        label_value=label_value,
     )
-    if layout.label in (label_id, label_time, None if labels else layout.time):
+    if layout.label is not None and layout.label in (label_id, label_time, None if labels else layout.time):
         raise UsageError(
             f"{labelled.path}: column {labelled.names[layout.label]!r} cannot be the label and the id or time too;"
             " name the label column with --label"

@@ -69,8 +69,9 @@ def write_queries(
         )
     else:
         fault = _fault(labels, [*_checks(labels, layout.label_id, layout.label), *label_checks])
+        given = f"c{layout.label}" if layout.label_value is None else literal(layout.label_value)
         found = _joined(
-            f"SELECT row, {own_time} AS time, c{layout.label_id} AS id, c{layout.label} AS label, {fault} AS fault"
+            f"SELECT row, {own_time} AS time, c{layout.label_id} AS id, {given} AS label, {fault} AS fault"
             f" FROM {labels.view}",
             f"SELECT row, {time} AS time, {identity} FROM {rows.view}",
             timed=layout.label_time is not None,

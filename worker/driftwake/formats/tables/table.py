@@ -11,6 +11,7 @@ from driftwake.formats.config import FormatConfig
 from driftwake.formats.limits import MAX_DEAD_LETTER_BYTES
 from driftwake.formats.tables.cells import check_rows, connect, open_cells, reading
 from driftwake.formats.tables.config import TableConfig
+from driftwake.formats.tables.doubts import doubtful_numbers
 from driftwake.formats.tables.layout import lay_out
 from driftwake.formats.tables.queries import write_queries
 from driftwake.pipeline.routing import partition_for
@@ -47,18 +48,24 @@ class Table:
                 database.execute(f"SET memory_limit = '{memory}B'")
                 self._layout = lay_out(database, rows, labels, config, formats)
                 self._queries = write_queries(database, rows, labels, self._layout, config)
+                doubts = doubtful_numbers(database, rows, self._layout.features)
             self._resources = resources.pop_all()
 
         self.rows = self._queries.row_count
         self.labels = self._queries.label_count
         self.last_timestamp = self._queries.last_timestamp
         self.timed = self._layout.time is not None
-        self.label_column = (labels or rows).names[self._layout.label]
+        self.label_column = None if self._layout.label is None else (labels or rows).names[self._layout.label]
         self.kinds = {name: str(how.kind) for name, how in self._layout.features.items()}
         """How each feature is read: as a number, a boolean or a category."""
         self.spare = self._layout.spare
-        self.notes = self._layout.notes
+        self.notes = self._layout.notes + doubts
         """What the user should know about how the table was read."""
+        if not self.timed and self._delay >= self.rows > 0:
+            self.notes.append(
+                f"with no --time column a row is 1 ms, so --label-delay is {self._delay:,} rows, "
+                "and every label comes after the last row"
+            )
 
     def __enter__(self) -> Self:
         return self

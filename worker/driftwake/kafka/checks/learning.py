@@ -12,6 +12,7 @@ from driftwake.pipeline.guard import describe_distinct, labels_all_differ
 from driftwake.records import NO_TIME, Feature, Label
 
 _ENOUGH = 50
+_BRIEF = 60_000
 _FEW_LABELS = 200
 _SHOWN_CLASSES = 5
 
@@ -84,7 +85,13 @@ def _check_store(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
         yield ok("store", message)
     else:
         fitting = 0.9 * join.join_sample * join.max_pending / waiting
-        yield warning("store", f"{message} Raise that, shorten the timeout, or set join_sample to {fitting:.2g}.")
+        span = sample.sizes[0] / rate
+        doubt = f"The features span only {span / 1000:.2g} s, as after `publish`. If this rate lasts: " * (
+            span < _BRIEF
+        )
+        yield warning(
+            "store", f"{message} {doubt}Raise that, shorten the timeout, or set join_sample to {fitting:.2g}."
+        )
 
 
 def _rate(records: Sequence[tuple[int, Feature | Label]], size: int) -> float | None:
