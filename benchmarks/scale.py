@@ -4,7 +4,7 @@ import argparse
 import time
 from contextlib import ExitStack, closing
 
-from benchmarks.brokered import Deployment, generated, kafka, megabytes
+from benchmarks.brokered import Deployment, generated, kafka, megabytes, working_seconds
 from benchmarks.data import print_table
 from tests import brokers
 
@@ -55,6 +55,13 @@ def waiting(bootstrap: str, size: int) -> None:
     with it.worker(**settings) as worker:
         figures.append(["restore right after churn", f"{restore_seconds(worker):.1f} s", "20 s"])
         figures.append(["peak memory of that restore", f"{megabytes(worker):.0f} MB", "600 MB"])
+    it.send(generated(30 * size, 1, labelled=False))
+    it.flush()
+    with it.worker(default_label="no", label_timeout="1ms", until_caught_up=True, **settings) as worker:
+        seconds, failures = working_seconds(worker), worker.log.count("a transaction failed")
+        left = [line["waiting"] for line in worker.events if line["event"] == "progress"][-1]
+        outcome = f"{seconds:.0f} s, {failures} aborts, {left:,} left"
+        figures.append(["all time out at once and are learned", outcome, "no abort"])
     print_table([f"{size:,} waiting features of 8 numbers", "measured", "target"], figures)
 
 

@@ -50,7 +50,7 @@ def test_what_was_let_pass_is_not_held_against_the_stream_later():
 
 def test_labels_that_are_all_different_get_their_own_message():
     with pytest.raises(BadStreamError, match=r"labels are all different.*regression"):
-        run(labelled(f"{row * 1.5}" for row in range(300)))
+        run(labelled(f"{row * 1.5}" for row in range(500)))
 
 
 def test_many_real_classes_are_not_taken_for_a_regression_target():

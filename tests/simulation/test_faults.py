@@ -70,7 +70,11 @@ def memory_kept_after_an_abort(patch):
 
 
 def stale_task_kept(patch):
-    survey = restore.Restorer._survey
+    survey, revoke = restore.Restorer._survey, worker.Worker._on_revoke
+
+    def remembering(self, *given):
+        revoke(self, *given)
+        self._parked = self.ever_parked = getattr(self, "ever_parked", {}) | self._parked
 
     def believing(self, partitions):
         return {
@@ -80,6 +84,7 @@ def stale_task_kept(patch):
         }
 
     patch.setattr(restore.Restorer, "_survey", believing)
+    patch.setattr(worker.Worker, "_on_revoke", remembering)
 
 
 def offsets_sent_without_the_generation(patch):

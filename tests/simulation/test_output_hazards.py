@@ -79,12 +79,12 @@ def test_of_two_workers_with_one_id_the_older_stops(venue):
 
 
 def test_a_mass_timeout_outlasts_neither_a_transaction_nor_the_poll_interval():
-    """Each record that is written costs 1 ms here, so these would take 40 s or more in one go."""
+    """Each record that is written costs 0.2 ms here, so these would take 8 s or more in one go."""
     crew = Crew(venue := Simulated(), default_label="no", label_timeout=1000, outcomes=True)
     crew.send([feature(n, START) for n in range(20_000)])
-    crew.start(timeouts=Timeouts(poll=10))
+    crew.start(timeouts=Timeouts(transaction=5, poll=5))
     crew.settle()
-    crew.clients["a"].record_seconds = 0.001
+    crew.clients["a"].record_seconds = 0.0002
     crew.send([feature(f"late-{n}", START + 5000) for n in range(3)])
     repeat(venue, crew.turn, lambda: crew.workers["a"].shifts[0].task.status().waiting_features == 3, timeout=600)
     crew.settle()

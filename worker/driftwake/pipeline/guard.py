@@ -10,7 +10,7 @@ _FIRST_RUN = 20
 """An input that has given no good record yet is stopped sooner."""
 _GOOD_RECORD = 19
 """One good record makes up for this many rejections, so only a stream that is over 95% bad builds a run."""
-_DISTINCT_LABELS = 200
+_DISTINCT_LABELS = 500
 
 _WAY_PAST = "To go on regardless, set stop_on_bad_stream to false."
 
