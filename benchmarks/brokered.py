@@ -63,6 +63,7 @@ class Deployment:
                     self._producer.produce(topic, msgspec.json.encode(value), str(id), timestamp=self._clock)
             if count % 20_000 == 0:
                 self._producer.flush()
+        self._producer.poll(0)
 
     def flush(self) -> None:
         self._producer.flush()

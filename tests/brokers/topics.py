@@ -85,7 +85,15 @@ def committed_offsets(bootstrap, group, topic):
     """Partition -> the group's committed offset, for those that have one. Does not wait for open transactions."""
     with closing(_consumer(bootstrap, group, "read_uncommitted")) as consumer:
         partitions = consumer.list_topics(topic, TIMEOUT).topics[topic].partitions
-        found = consumer.committed([TopicPartition(topic, partition) for partition in partitions], TIMEOUT)
+
+        def ask():
+            try:
+                return consumer.committed([TopicPartition(topic, partition) for partition in partitions], TIMEOUT)
+            except KafkaException as failure:
+                if failure.args[0].code() != KafkaError.NOT_COORDINATOR:  # a new broker is still making one
+                    raise
+
+        found = wait_until(ask, "the group's coordinator")
     return {each.partition: each.offset for each in found if each.offset >= 0}
 
 
