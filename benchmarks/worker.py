@@ -67,7 +67,7 @@ def latencies(bootstrap: str, stream: Stream, rate: float, seconds: float = 20) 
             due = min(total, int((now - began) * rate)) - len(sent)
             it.send(islice(rows, due))
             sent += [now] * due
-            messages = reader.consume(10_000, 0.002)
+            messages = reader.consume(10_000, 0.01)
             now = time.perf_counter()
             waits += [now - sent[int(message.key())] for message in messages]
     return waits[int(2 * rate) :]

@@ -141,3 +141,14 @@ def test_another_learner_is_refused_with_the_way_out(kafka, name):
         assert worker.wait() == 1
         assert "built with learner = diwe (now dela)" in worker.log
         assert "reset --model-only" in worker.log
+
+
+def test_a_worker_that_is_fenced_joins_again_and_exits_only_the_second_time(kafka, name):
+    brokers.create_topics(kafka, f"{name}.features", f"{name}.labels")
+    with brokers.WorkerProcess(kafka, name, instance_id="twin") as older:
+        older.wait_for_log("partition restored")
+        with brokers.WorkerProcess(kafka, name, instance_id="twin") as newer:
+            assert older.wait() == 1
+            assert "Another worker has taken the instance id twin" in older.log
+            newer.wait_for_log("joins again")
+            assert newer.terminate() == 0

@@ -3,6 +3,7 @@
 import re
 import socket
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -23,6 +24,8 @@ from driftwake.ops.monitor import Monitor
 
 log = structlog.get_logger()
 
+_RIVAL_SECONDS = 60.0
+
 
 def run_worker(
     connection: ConnectionConfig,
@@ -37,14 +40,20 @@ def run_worker(
     start = starting_model()
     with _instance_id(plan.worker.instance_id, group) as instance_id:
         log.info("worker starting", name=group, instance_id=instance_id, learner=plan.task.learner.learner)
-        try:
-            Worker(plan, KafkaClients(connection, admin, group, instance_id), monitor, partitions, start).run(
-                should_stop
-            )
-        except DuplicateInstance:
-            raise DriftwakeError(
-                f"Another worker has taken the instance id {instance_id}. Give each worker its own --instance-id."
-            ) from None
+        clients, fenced_at = KafkaClients(connection, admin, group, instance_id), float("-inf")
+        while True:
+            try:
+                Worker(plan, clients, monitor, partitions, start).run(should_stop)
+                break
+            except DuplicateInstance:
+                # After an outage, a client's old membership can fence its new one, but only a rival does it twice.
+                if time.monotonic() < fenced_at + _RIVAL_SECONDS:
+                    raise DriftwakeError(
+                        f"Another worker has taken the instance id {instance_id}. "
+                        "Give each worker its own --instance-id."
+                    ) from None
+                fenced_at = time.monotonic()
+                log.warning("the group has fenced this worker, which joins again", instance_id=instance_id)
         log.info("worker stopped")
 
 

@@ -101,6 +101,9 @@ class Worker:
     def close(self) -> None:
         """Commits nothing. Leaves the group, which a static member otherwise does only when its session ends."""
         self._transactions.abandon()
+        self._monitor.dropped()
+        for partition in self.shifts:
+            self._monitor.released(partition)
         self.shifts = {}
         with suppress(KafkaException):
             self._consumer.unsubscribe()

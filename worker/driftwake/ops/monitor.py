@@ -105,6 +105,10 @@ class Monitor:
 
     def aborted(self) -> None:
         self._metrics.aborts.inc()
+        self.dropped()
+
+    def dropped(self) -> None:
+        """What was staged will not be committed."""
         self._staged, self._oldest = Tally(), None
 
     def report(self, status: TaskStatus) -> None:
