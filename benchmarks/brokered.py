@@ -68,7 +68,7 @@ class Deployment:
     def flush(self) -> None:
         self._producer.flush()
 
-    def wait_until_committed(self, interval: float = 0.5) -> None:
+    def wait_until_committed(self) -> None:
         self.flush()
         for topic in self._topics:
             ends = {partition: end for partition, end in brokers.end_offsets(self.bootstrap, topic).items() if end}
@@ -76,7 +76,7 @@ class Deployment:
             def committed(topic: str = topic, ends: dict[int, int] = ends) -> bool:
                 return ends.items() <= brokers.committed_offsets(self.bootstrap, self.name, topic).items()
 
-            brokers.wait_until(committed, timeout=3600, interval=interval)
+            brokers.wait_until(committed, timeout=3600, interval=0.5)
 
     def predictions(self) -> Consumer:
         """A `read_committed` reader from the first prediction on. A prediction's key is its id."""

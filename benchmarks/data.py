@@ -3,6 +3,7 @@
 A data folder holds `NAME.csv.gz` files in stream order, with the label last, and `peers.csv`.
 """
 
+import argparse
 import csv
 import gzip
 import time
@@ -57,6 +58,15 @@ class Run:
     @property
     def microseconds_per_row(self) -> float:
         return 1e6 * self.seconds / len(self.truths)
+
+
+def timing_options(description: str) -> argparse.Namespace:
+    """The command line of a benchmark that times one stream over some rounds."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="a folder of NAME.csv.gz streams")
+    parser.add_argument("--set", default="elec")
+    parser.add_argument("--rounds", type=int, default=3)
+    return parser.parse_args()
 
 
 def stream_path(folder: Path, name: str) -> Path:

@@ -1,6 +1,5 @@
 """Replay against River's adaptive random forest, as ratios in one run on one core: python -m benchmarks.speed DATA."""
 
-import argparse
 import os
 import platform
 import time
@@ -9,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.data import load_stream, print_table, run_river, stream_path
+from benchmarks.data import load_stream, print_table, run_river, stream_path, timing_options
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.tables.config import TableConfig
 from driftwake.learning.config import LearnerConfig
@@ -47,11 +46,7 @@ def time_with_files(path: Path, config: TaskConfig) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of NAME.csv.gz streams")
-    parser.add_argument("--set", default="elec")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
+    options = timing_options(__doc__)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 

@@ -1,6 +1,5 @@
 """The worker's speed, latency, start and idle cost on real Kafka: python -m benchmarks.worker DATA."""
 
-import argparse
 import json
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
 from benchmarks.brokered import Deployment, cpu_seconds, generated, kafka, on_core, working_seconds
-from benchmarks.data import Stream, load_stream, print_table, stream_path
+from benchmarks.data import Stream, load_stream, print_table, stream_path, timing_options
 from tests import brokers
 
 METHOD = """\
@@ -118,11 +117,7 @@ def spreading(bootstrap: str, rows: int = 100_000) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of NAME.csv.gz streams")
-    parser.add_argument("--set", default="elec")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
+    options = timing_options(__doc__)
     stream, path = load_stream(options.data, options.set), stream_path(options.data, options.set)
     print(METHOD.format(name=options.set, rows=len(stream), rounds=options.rounds))
     with kafka() as bootstrap, TemporaryDirectory() as empty:

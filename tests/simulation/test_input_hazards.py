@@ -18,16 +18,22 @@ def tidy(first, examples=50, partitions=1):
     return streams.stream(Random(first), examples, partitions, first=first, untidy=0)
 
 
+def caught_up(venue):
+    """A crew whose one worker has committed 50 tidy examples."""
+    crew = Crew(venue)
+    crew.send(tidy(0))
+    crew.start()
+    crew.settle()
+    return crew
+
+
 def predicted(crew):
     return [json.loads(message.value())["id"] for message in crew.read("predictions")]
 
 
 @pytest.mark.parametrize("oddity", [{"value": None}, {"key": None}, {"key": None, "value": None}, {"value": b"{"}])
 def test_records_that_give_no_prediction_do_not_stall_the_committed_offset(venue, oddity):
-    crew = Crew(venue)
-    crew.send(tidy(0))
-    crew.start()
-    crew.settle()
+    crew = caught_up(venue)
     crew.send([make(f"odd-{n}", START + 1000)._replace(**oddity) for n in range(10) for make in (feature, label)])
     crew.check()
     assert [venue.committed(topic) for topic in crew.topics.inputs] == [{0: 60}, {0: 60}]
@@ -151,10 +157,7 @@ def test_a_topic_in_the_wrong_format_stops_the_worker_before_it_is_poured_into_t
 
 @pytest.mark.parametrize("while_running", [False, True])
 def test_an_input_that_is_created_anew_stops_the_worker_until_it_is_told_to_skip(venue, while_running):
-    crew = Crew(venue)
-    crew.send(tidy(0))
-    crew.start()
-    crew.settle()
+    crew = caught_up(venue)
     if not while_running:
         crew.stop()
     venue.delete(crew.topics.inputs[0])
@@ -183,20 +186,14 @@ def test_a_topic_that_is_deleted_is_named(venue):
 
 
 def test_added_partitions_stop_the_worker_with_the_way_out(venue):
-    crew = Crew(venue)
-    crew.send(tidy(0))
-    crew.start()
-    crew.settle()
+    crew = caught_up(venue)
     venue.grow(crew.topics.inputs[0], 2)
     with pytest.raises(DriftwakeError, match=r"now has 2 partitions, not 1.*driftwake reset"):
         crew.idle(30)
 
 
 def test_retention_that_passes_the_committed_offset_is_loud(venue):
-    crew = Crew(venue)
-    crew.send(tidy(0))
-    crew.start()
-    crew.settle()
+    crew = caught_up(venue)
     crew.stop()
     crew.send(tidy(50))
     venue.truncate(crew.topics.inputs[0], 0, 70)
@@ -210,10 +207,7 @@ def test_retention_that_passes_the_committed_offset_is_loud(venue):
 
 
 def test_retention_that_overtakes_a_running_worker_is_loud():
-    crew = Crew(venue := Simulated())
-    crew.send(tidy(0))
-    crew.start()
-    crew.settle()
+    crew = caught_up(venue := Simulated())
     crew.send(tidy(50))
     venue.truncate(crew.topics.inputs[0], 0, 70)
     with pytest.raises(StateError, match="Offsets 50 to 69"):
