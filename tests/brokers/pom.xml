@@ -1,4 +1,5 @@
-<!-- The jars of the test broker. tests/brokers/local.py copies them into a cache folder. -->
+<!-- The jars of the test broker. tests/brokers/local.py copies them into a cache folder.
+     4.3.0 to 4.4.0 lose transaction markers (KAFKA-20734), so chaos fails on them: see docs/guarantees.md. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>driftwake</groupId>
@@ -8,7 +9,7 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>4.4.0</version>
+      <version>4.2.2</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

@@ -27,6 +27,9 @@ def command(name, capsys, monkeypatch):
             for key, value in {"name": name, "format": "json", "learner": "diwe", **settings}.items():
                 patch.setenv(f"DRIFTWAKE_{key.upper()}", str(value))
             code = main(arguments)
-        return SimpleNamespace(code=code, text="".join(capsys.readouterr()))
+        out, error = capsys.readouterr()
+        # Kafka's client may log at any moment, even while it closes.
+        told = [line for line in error.splitlines() if not line.startswith("{")]
+        return SimpleNamespace(code=code, out=out, told=told, text=out + error)
 
     return run

@@ -14,7 +14,7 @@ def test_least_rights_suffice_to_restore_check_and_inspect(guarded, command, nam
     for arguments in ("run", "--until-caught-up"), ("run", "--until-caught-up"), ("check",), ("inspect", "--json"):
         done = command(*arguments, **login)
         assert done.code == 0, done.text
-    assert json.loads(done.text)["partitions"][0]["model_version"] == ROWS
+    assert json.loads(done.out)["partitions"][0]["model_version"] == ROWS
 
 
 def test_further_rights_suffice_to_create_topics_record_and_reset(guarded, command, name, tmp_path):
@@ -34,7 +34,7 @@ def test_missing_right_stops_the_worker_and_check_names_it(guarded, command, nam
     named = name + pattern.removeprefix("N").removesuffix("*")
 
     done = command("check", "--json", **guarded.login("sasl"))
-    (rights,) = [finding["message"] for finding in json.loads(done.text)["findings"] if finding["subject"] == "rights"]
+    (rights,) = [finding["message"] for finding in json.loads(done.out)["findings"] if finding["subject"] == "rights"]
     assert done.code == 1
     assert rights.startswith(f"Grant this user {operation} on the {resource}")
     assert rights.endswith(f" {named}.")
@@ -42,7 +42,7 @@ def test_missing_right_stops_the_worker_and_check_names_it(guarded, command, nam
     done = command("run", "--until-caught-up", **guarded.login("sasl"))
     if missing == ("topic", "N.state", "Read"):  # A first run has no state to read.
         done = command("run", "--until-caught-up", **guarded.login("sasl"))
-    told = done.text.splitlines()[-1]
+    (told,) = done.told
     assert done.code == 1
     assert named in told or "`driftwake check` lists the rights" in told
 

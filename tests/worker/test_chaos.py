@@ -15,7 +15,7 @@ def broker(local_kafka):
     ("mode", "learner", "faults"),
     [
         ("expiring", "blend", ["sigkill", "scale_out", "sigstop", "scale_in"]),
-        ("full_store_held", "diwe", ["broker_restart", "sigterm", "compaction"]),
+        ("full_store_held", "diwe", ["broker_restart", "sigterm", "broker_kill", "compaction"]),
     ],
 )
 def test_output_is_exact_after_real_faults(broker, mode, learner, faults):

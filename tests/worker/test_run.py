@@ -129,7 +129,8 @@ def test_topics_that_cannot_work_give_one_message(kafka, name, topics, code, mes
         brokers.create_topics(kafka, f"{name}.{suffix}", partitions=partitions)
     done = brokers.driftwake("run", "--bootstrap-servers", kafka, "--name", name)
     assert (done.returncode, "Traceback" in done.stderr) == (code, False)
-    assert message.replace("NAME", name) in done.stderr.splitlines()[-1]
+    (told,) = [line for line in done.stderr.splitlines() if not line.startswith("{")]
+    assert message.replace("NAME", name) in told
 
 
 def test_another_learner_is_refused_with_the_way_out(kafka, name):
