@@ -25,7 +25,7 @@ def includes(now, then):
 def test_stored_state_opens_whole_and_goes_on(learner):
     then = load(learner)
     kinds = {key.partition(b"/")[0] for key in then["entries"]}
-    assert kinds == {b"head", b"model", b"feature", b"label", b"departed"}
+    assert kinds == {b"head", b"model", b"names", b"feature", b"label", b"departed"}
     task = Task.restore(settings(learner), 0, 1, then["entries"])
     assert includes(msgspec.to_builtins(task.status()), then["status"])
 

@@ -5,12 +5,12 @@ import pytest
 from driftwake.errors import StateError
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
-from driftwake.pipeline import checkpoint
+from driftwake.pipeline import checkpoint, feature_room
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.stored import describe, drop_model
 from driftwake.pipeline.task import Task
-from driftwake.records import Feature, Side
+from driftwake.records import NO_TIME, Feature, Side
 from tests.pipeline.streams import config, drain, drifting, feature, label, numbered, published, store
 
 
@@ -52,8 +52,42 @@ def test_a_snapshot_removes_the_journal():
     task, entries = committed(drifting(500))
     assert sum(key.startswith(b"model") for key in entries) == 10
     store(entries, task.changes(snapshot=True))
-    assert len(entries) == 2
+    assert [key for key in entries if key.startswith(b"model")] == [b"model/000000000000"]
     assert describe(entries) == task.status()
+
+
+@pytest.mark.parametrize("room_for_names", [0, 20, 10_000])
+def test_waiting_features_come_back_as_they_went_in(room_for_names, monkeypatch):
+    monkeypatch.setattr(feature_room, "_MOST_NAME_BYTES", room_for_names)
+    sent = [
+        Feature("é", {"amount": 1.5, "shop": "A", "new": True, "count": 1, "gap": None}, "é".encode(), 0, 50),
+        Feature("b", {"shop": "B", "amount": 2}, b"other", 1, 40),
+        Feature("c", {"amount": 2, "shop": "B"}, b"", 2, NO_TIME),
+        Feature("d", {}, None, 3, 60),
+    ]
+    _, entries = committed(sent, every=2)
+    assert sum(key.startswith(b"names") for key in entries) == {0: 0, 20: 1, 10_000: 3}[room_for_names]
+    task = Task.restore(config(outcomes=True), 0, 1, entries)
+    task.offer_ordered([label(one.id, 70) for one in sent])
+    came = [(key, repr(one.features), one.timestamp) for key, one in drain(task).outcomes]
+    assert came == [(one.key, repr(one.features), one.timestamp) for one in sent]
+
+
+def test_a_stored_feature_does_not_repeat_its_names_or_its_id():
+    id, features = "order-" + "7" * 30, {f"a long name, number {place}": place / 7 for place in range(8)}
+    _, entries = committed([Feature(id, features, id.encode(), 0, 0)])
+    (stored,) = [value for key, value in entries.items() if key.startswith(b"feature")]
+    assert (stored.count(id.encode()), stored.count(b"a long name")) == (1, 0)
+
+
+def test_a_long_queue_times_out_oldest_first_whatever_left_it_early():
+    generator, ids = random.Random(0), [str(row) for row in range(12_000)]
+    labelled, again = generator.sample(ids, 5000), generator.sample(ids, 500)
+    records = [*(feature(id, 0) for id in ids), *(label(id, 0) for id in labelled), *(feature(id, 0) for id in again)]
+    task, _ = committed(numbered(records), config(outcomes=True), every=3000)
+    task.advance_time(10**12)
+    gone = {*labelled, *again}
+    assert [one.id for _, one in drain(task).outcomes] == [id for id in ids if id not in gone] + again
 
 
 def test_a_large_record_is_stored_in_parts_and_removed_whole():

@@ -50,7 +50,7 @@ class _Producer(confluent_kafka.Producer):
 
 
 def new_reader(connection: ConnectionConfig, group: str) -> Reader:
-    properties = {**_FETCHING, **connection.properties("consumer"), **_READING, "group.id": group}
+    properties = {**_FETCHING, **_PREFETCH, **connection.properties("consumer"), **_READING, "group.id": group}
     return cast(Reader, confluent_kafka.Consumer(properties))
 
 

@@ -14,6 +14,7 @@ from driftwake.kafka.resuming import Ground, resume
 from driftwake.kafka.shift import Shift
 from driftwake.kafka.topics import STATE_RETENTION_SECONDS
 from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.entries import is_sparse
 from driftwake.records import Side
 
 log = structlog.get_logger()
@@ -30,6 +31,7 @@ class _Reading:
     moved: float
     position: int = 0
     entries: dict[bytes, bytes] = field(default_factory=dict)
+    removed: int = 0
 
     @property
     def done(self) -> bool:
@@ -143,6 +145,9 @@ class Restorer:
                     pass
                 elif (value := message.value()) is None:
                     reading.entries.pop(message.key() or b"", None)
+                    reading.removed += 1
+                    if is_sparse(reading.entries, reading.removed):
+                        reading.entries, reading.removed = dict(reading.entries), 0
                 else:
                     reading.entries[message.key() or b""] = value
 

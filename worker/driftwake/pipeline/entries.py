@@ -1,5 +1,6 @@
 """Stored state as keys and values, each small enough for a Kafka record."""
 
+from collections.abc import Sized
 from typing import TypeVar
 from zlib import crc32
 
@@ -53,6 +54,11 @@ class Seal(msgspec.Struct, array_like=True):
         self.checksum -= crc32(value)
 
 
+def is_sparse(table: Sized, removed: int) -> bool:
+    """Whether to copy a dict. It keeps the places of removed keys, and when they run out it grows to thrice its keys."""
+    return removed > len(table) // 5 + 1000
+
+
 def take_value(entries: dict[bytes, bytes], key: bytes) -> bytes:
     """Remove a value from `entries`, with all its parts; empty if it is not there."""
     parts = [entries.pop(key, b"")]
@@ -67,6 +73,10 @@ def take_numbered(entries: dict[bytes, bytes], kind: bytes, seal: Seal, way_out:
     keys = [key for key in entries if key.startswith(prefix) and b"+" not in key]
     keys.sort()
     values = [take_value(entries, key) for key in keys]
+    if len(entries) < len(keys):
+        rest = dict(entries)
+        entries.clear()  # which alone gives the table's memory back
+        entries.update(rest)
     found = Seal(len(values), sum(map(len, values)), sum(map(crc32, values)))
     if found.count != seal.count:
         raise damaged(f"it has {found.count} {kind.decode()} records, not {seal.count}", way_out)

@@ -9,6 +9,7 @@ from driftwake.config import format_duration
 from driftwake.learning.steps import Learn, Predict, Step
 from driftwake.pipeline.clock import StreamClock
 from driftwake.pipeline.config import JoinConfig
+from driftwake.pipeline.feature_room import FeatureRoom
 from driftwake.pipeline.guard import Guard, check_classes
 from driftwake.pipeline.scores import Baselines
 from driftwake.pipeline.status import Counts
@@ -55,7 +56,7 @@ class Join:
 
     def __init__(self, config: JoinConfig, state: JoinState, durable: bool) -> None:
         self.state = state
-        self.features = WaitingRoom(b"feature", WaitingFeature, durable)
+        self.features = FeatureRoom(durable)
         self.labels = WaitingRoom(b"label", WaitingLabel, durable)
         self.departed = WaitingRoom(b"departed", Departed, durable)
         self._config = config
@@ -112,13 +113,12 @@ class Join:
         joined.steps.append(Predict(feature.features))
         joined.arrived.append((feature, example, state.offsets[1] or 0))
 
-        waiting = self.features.records
-        if id in waiting:
+        if id in self.features.records:
             self._replace(self.features.pop(id), example)
         elif self._sampling and not self._sampled(id) and id not in self.labels.records:
             counts.unsampled += 1
             return
-        elif self._holds and len(waiting) >= self._max_pending:
+        elif self._holds and len(self.features.records) >= self._max_pending:
             self._turn_away(example)
             return
         self.features.add(example)
@@ -126,7 +126,7 @@ class Join:
             self.departed.pop(id)
         if id in self.labels.records:
             self._match(self.labels.pop(id), feature.timestamp)
-        if len(waiting) > self._max_pending:
+        if len(self.features.records) > self._max_pending:
             state.overdue = True
 
     def _take_label(self, label: Label) -> None:

@@ -36,6 +36,7 @@ class Head(Struct):
     features: Seal = field(default_factory=Seal)
     labels: Seal = field(default_factory=Seal)
     departed: Seal = field(default_factory=Seal)
+    names: Seal = field(default_factory=Seal)
 
     def to_bytes(self) -> bytes:
         body = pack(self)

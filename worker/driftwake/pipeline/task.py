@@ -58,6 +58,7 @@ class Task:
             task._model = task._checkpoint.read(entries, head.model, config, partition)
         else:
             task._begin_model(start)
+        task._join.features.load_names(entries, head.names)
         task._join.features.load(entries, head.features)
         task._join.labels.load(entries, head.labels)
         task._join.departed.load(entries, head.departed)
@@ -216,6 +217,7 @@ class Task:
         for room in join.features, join.labels, join.departed:
             room.pack_fresh(changes)
         head.features, head.labels, head.departed = join.features.seal, join.labels.seal, join.departed.seal
+        head.names = join.features.names_seal
         self._checkpoint.write(self._model, changes, snapshot)
         self._describe_model()
         written = head.to_bytes()

@@ -1,16 +1,18 @@
 """Records that wait in the join, oldest first."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from itertools import islice
 from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from driftwake.pipeline.entries import RESET, Changes, Seal, damaged, numbered_key, pack, take_numbered
+from driftwake.pipeline.entries import RESET, Changes, Seal, damaged, is_sparse, numbered_key, pack, take_numbered
 from driftwake.records import Fate, Features, Outcome
 
 _LOOKAHEAD = 16
+_FRONT = 4096
 
 
 class Waiting(Struct, array_like=True, gc=False):
@@ -81,9 +83,12 @@ class WaitingRoom(Generic[W]):
 
     def __init__(self, kind: bytes, record_type: type[W], durable: bool) -> None:
         self._kind = kind
-        self._unpack = msgspec.msgpack.Decoder(record_type).decode
+        self._decode = msgspec.msgpack.Decoder(record_type).decode
         self._durable = durable
-        self.records: OrderedDict[str, W | bytes] = OrderedDict()
+        self.records: dict[str, W | bytes] = {}
+        self._front: OrderedDict[str, None] = OrderedDict()
+        """The first few ids of `records`. A dict is slow to find its first key, and an OrderedDict of all is large."""
+        self._left = 0
         self.fresh: dict[str, W] = {}
         self._stale: list[tuple[int, int]] = []
         self.oldest: W | None = None
@@ -102,6 +107,10 @@ class WaitingRoom(Generic[W]):
             record = self._thaw(id, record)
         else:
             del self.fresh[id]
+        self._front.pop(id, None)
+        self._left += 1
+        if is_sparse(self.records, self._left):
+            self.records, self._left = dict(self.records), 0
         if record is self.oldest:
             self._find_oldest()
         return record
@@ -114,7 +123,8 @@ class WaitingRoom(Generic[W]):
         return record
 
     def peek(self, id: str) -> W:
-        return self._open(self.records[id])
+        record = self.records[id]
+        return self._unpack(record) if isinstance(record, bytes) else record
 
     def due(self, horizon: int, now: int) -> W | None:
         """The oldest record, if it has waited since before `horizon`.
@@ -126,7 +136,7 @@ class WaitingRoom(Generic[W]):
             return None
         since = oldest.since
         if since > now:
-            times = (self._open(record).since for record in islice(self.records.values(), 1, _LOOKAHEAD))
+            times = (self.peek(id).since for id in islice(self._first_ids(_LOOKAHEAD), 1, _LOOKAHEAD))
             since = next((time for time in times if time <= now), since)
         return oldest if since < horizon else None
 
@@ -137,7 +147,7 @@ class WaitingRoom(Generic[W]):
         self._stale.clear()
         for id, record in self.fresh.items():
             # The encoder over-allocates, and a copy of the exact size saves a fifth of the memory.
-            packed = self.records[id] = bytes(memoryview(pack(record)))
+            packed = self.records[id] = bytes(memoryview(self._pack(record)))
             if self._durable:
                 self.seal.add(packed)
                 changes.put(numbered_key(self._kind, record.order), packed)
@@ -150,7 +160,7 @@ class WaitingRoom(Generic[W]):
             for value in values:
                 self.records[unpack_start(value).id] = value
             self._find_oldest()
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, LookupError, TypeError) as error:
             raise damaged(f"a waiting record cannot be read ({error})", RESET) from None
         self.seal = seal
 
@@ -161,11 +171,16 @@ class WaitingRoom(Generic[W]):
             self._stale.append((record.order, len(packed)))
         return record
 
-    def _open(self, record: W | bytes) -> W:
-        return self._unpack(record) if isinstance(record, bytes) else record
+    def _pack(self, record: W) -> bytes:
+        return pack(record)
+
+    def _unpack(self, packed: bytes) -> W:
+        return self._decode(packed)
+
+    def _first_ids(self, fewest: int) -> Iterable[str]:
+        if len(self._front) < fewest:
+            self._front = OrderedDict.fromkeys(islice(self.records, _FRONT))
+        return self._front
 
     def _find_oldest(self) -> None:
-        self.oldest = None
-        for record in self.records.values():
-            self.oldest = self._unpack(record) if isinstance(record, bytes) else record
-            break
+        self.oldest = self.peek(next(iter(self._first_ids(1)))) if self.records else None
