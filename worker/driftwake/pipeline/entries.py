@@ -55,7 +55,7 @@ class Seal(msgspec.Struct, array_like=True):
 
 
 def is_sparse(table: Sized, removed: int) -> bool:
-    """Whether to copy a dict. It keeps the places of removed keys, and when they run out it grows to thrice its keys."""
+    """Whether to copy a dict. It never reuses the place of a removed key, and grows threefold when it runs out."""
     return removed > len(table) // 5 + 1000
 
 

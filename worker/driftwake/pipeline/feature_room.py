@@ -68,9 +68,10 @@ class FeatureRoom(WaitingRoom[WaitingFeature]):
         one = _decode(packed)
         timestamp = one.since if one.timestamp is None else one.timestamp
         key = one.id.encode() if isinstance(one.key, bool) else one.key
+        features, probabilities = self._unfold(one.features), self._unfold(one.probabilities)
         return WaitingFeature(
-            one.id, one.order, one.since, one.offset, timestamp, key, self._unfold(one.features),
-            one.last_label, one.majority, one.memo, one.predicted, self._unfold(one.probabilities), one.label, one.delay,
+            one.id, one.order, one.since, one.offset, timestamp, key, features,
+            one.last_label, one.majority, one.memo, one.predicted, probabilities, one.label, one.delay,
         )  # fmt: skip
 
     def _fold(self, named: dict[str, Any] | None) -> Any:
