@@ -1,5 +1,6 @@
 """A stored model is read whole or refused, and never reaches a kernel in a state that could crash it."""
 
+import re
 from contextlib import suppress
 
 import msgspec
@@ -54,14 +55,14 @@ def test_a_later_format_is_refused_by_name():
 @pytest.mark.parametrize(
     ("before", "after", "named"),
     [
-        ({"learner": "diwe"}, {"learner": "dela"}, "learner = diwe, not dela"),
-        ({"learner": "diwe"}, {"learner": "diwe", "buffer_size": 500}, "buffer_size = 1000, not 500"),
-        ({"learner": "dela"}, {"learner": "dela", "dela_budget": 50}, "dela_budget = 200, not 50"),
-        ({"learner": "blend"}, {"learner": "blend", "seed": 2}, "seed = 1, not 2"),
+        ({"learner": "diwe"}, {"learner": "dela"}, "learner = diwe (now dela)"),
+        ({"learner": "diwe"}, {"learner": "diwe", "buffer_size": 500}, "buffer_size = 1000 (now 500)"),
+        ({"learner": "dela"}, {"learner": "dela", "dela_budget": 50}, "dela_budget = 200 (now 50)"),
+        ({"learner": "blend"}, {"learner": "blend", "seed": 2}, "seed = 1 (now 2)"),
     ],
 )
 def test_a_changed_setting_of_the_learner_is_named(before, after, named):
-    with pytest.raises(StateError, match=named):
+    with pytest.raises(StateError, match=re.escape(named)):
         Model.restore(stored(LearnerConfig(**before)), LearnerConfig(**after), NO_FLAGS)
 
 

@@ -1,5 +1,7 @@
 """Failures that are told to the user in one message, with no traceback."""
 
+__all__ = ["BadStreamError", "DriftwakeError", "StateError", "UsageError"]
+
 
 class DriftwakeError(Exception):
     """A failure at run time. The message names the cause and the way out."""
@@ -19,3 +21,11 @@ class StateError(DriftwakeError):
 
 class BadStreamError(DriftwakeError):
     """An input that is wrong as a whole, so that going on would only fill the dead letters."""
+
+
+RESET = "`driftwake reset` drops the state and starts again"
+RESET_MODEL = "`driftwake reset --model-only` drops the model and keeps the waiting records"
+
+
+def damaged(cause: str, way_out: str) -> StateError:
+    return StateError(f"The stored state is damaged: {cause}. Restore the state topic from a copy, or {way_out}.")

@@ -4,12 +4,11 @@ from collections.abc import Collection
 
 import structlog
 
-from driftwake.errors import DriftwakeError
+from driftwake.errors import RESET, DriftwakeError
 from driftwake.kafka.clients import Clients
 from driftwake.kafka.plan import Plan
 from driftwake.kafka.shift import Shift
 from driftwake.ops.monitor import Monitor
-from driftwake.pipeline.entries import RESET
 from driftwake.records import Side
 
 log = structlog.get_logger()

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import structlog
 
-from driftwake.errors import StateError
+from driftwake.errors import RESET, StateError
 from driftwake.kafka.plan import Plan
 from driftwake.kafka.shift import Shift
 from driftwake.ops.monitor import Monitor
-from driftwake.pipeline.entries import RESET
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
 

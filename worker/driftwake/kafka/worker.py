@@ -102,10 +102,8 @@ class Worker:
         """Commits nothing. Leaves the group, which a static member otherwise does only when its session ends."""
         self._transactions.abandon()
         self._monitor.dropped()
-        for partition in self.shifts:
-            self._monitor.released(partition)
-        self.shifts = {}
         with suppress(KafkaException):
+            self._release()
             self._consumer.unsubscribe()
             for _ in range(3):
                 self._consumer.consume(1, 0.02)
@@ -264,6 +262,6 @@ class Worker:
         self._release()
 
     def _release(self) -> None:
-        for partition in *self.shifts, *self._restorer.clear():
+        shifts, self.shifts, self._group = self.shifts, {}, None
+        for partition in *shifts, *self._restorer.clear():
             self._monitor.released(partition)
-        self.shifts, self._group = {}, None

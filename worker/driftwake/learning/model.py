@@ -9,7 +9,7 @@ import numpy as np
 import structlog
 from numpy.typing import NDArray
 
-from driftwake.errors import StateError, UsageError
+from driftwake.errors import RESET_MODEL, StateError, UsageError, damaged
 from driftwake.learning.compiling import announce_compiling
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.diwe.learner import Diwe
@@ -213,19 +213,16 @@ class Model:
         try:
             model._load(decode_snapshot(data))
         except (ValueError, LookupError, TypeError, OverflowError) as error:
-            raise StateError(
-                f"the stored model cannot be read: {error}. `driftwake reset --model-only` starts a new one"
-            ) from error
+            raise damaged(f"its model cannot be read ({error})", RESET_MODEL) from error
         return model
 
     def _load(self, snapshot: Snapshot) -> None:
         stored, wanted = snapshot.settings, self._config.shape()
         # A setting that the snapshot does not name is newer than it, and its default keeps the old behaviour.
-        if name := next((name for name in ("learner", *stored) if stored.get(name) != wanted.get(name)), None):
-            raise StateError(
-                f"the stored model was built with {name} = {stored.get(name)}, not {wanted.get(name)}; "
-                "put the setting back, or start a new model with `driftwake reset --model-only`"
-            )
+        names = stored if stored.get("learner") == wanted["learner"] else ["learner"]
+        if changed := [name for name in names if stored.get(name) != wanted.get(name)]:
+            settings = ", ".join(f"{name} = {stored.get(name)} (now {wanted.get(name)})" for name in changed)
+            raise StateError(f"The stored model was built with {settings}. Go back to that, or {RESET_MODEL}.")
         if not len(set(snapshot.classes)) == len(snapshot.classes) <= min(snapshot.version, MAX_CLASSES):
             raise ValueError("its classes do not add up")
         self.version = snapshot.version

@@ -2,20 +2,11 @@
 
 from msgspec import Struct, field
 
-from driftwake.errors import StateError
+from driftwake.errors import RESET_MODEL
 from driftwake.learning.model import Model
 from driftwake.learning.steps import Learn
 from driftwake.pipeline.config import TaskConfig
-from driftwake.pipeline.entries import (
-    RESET_MODEL,
-    Changes,
-    Seal,
-    damaged,
-    numbered_key,
-    pack,
-    take_numbered,
-    unpack,
-)
+from driftwake.pipeline.entries import Changes, Seal, numbered_key, pack, take_numbered, unpack
 
 KIND = b"model"
 """`model/0` is the snapshot, and the higher numbers are the journal, one to a commit."""
@@ -32,7 +23,6 @@ class StoredModel(Struct):
     """What the head says of the model."""
 
     learner: str = ""
-    shape: dict[str, object] = field(default_factory=dict)
     version: int = 0
     classes: list[str] = field(default_factory=list)
     seal: Seal = field(default_factory=Seal)
@@ -63,12 +53,8 @@ class Checkpoint:
 
     def read(self, entries: dict[bytes, bytes], stored: StoredModel, config: TaskConfig, partition: int) -> Model:
         """The stored model. Its journal is learned again, and whatever that raises was published the first time."""
-        _check_shape(stored, config)
         values = take_numbered(entries, KIND, stored.seal, RESET_MODEL)
-        try:
-            model = Model.restore(values[0], config.learner, config.flags, partition)
-        except StateError as error:
-            raise damaged(f"its model cannot be read ({error})", RESET_MODEL) from None
+        model = Model.restore(values[0], config.learner, config.flags, partition)
         journal = [step for value in values[1:] for step in unpack(value, list[Learn], RESET_MODEL)]
         model.apply(journal)
         self.seal, self._sizes, self._journalled = stored.seal, [len(value) for value in values], len(journal)
@@ -78,25 +64,3 @@ class Checkpoint:
         changes.put(numbered_key(KIND, len(self._sizes)), value)
         self._sizes.append(len(value))
         self.seal.add(value)
-
-
-def shape_of(config: TaskConfig) -> dict[str, object]:
-    """The settings that shape the model, as they read after being stored."""
-    return unpack(pack(config.learner.shape()), dict[str, object], RESET_MODEL)
-
-
-def _check_shape(stored: StoredModel, config: TaskConfig) -> None:
-    wanted = shape_of(config)
-    if stored.learner != config.learner.learner:
-        differences = [f"learner = {stored.learner} (now {config.learner.learner})"]
-    else:
-        # A setting that the state does not name is newer than the state, and its default keeps the old behaviour.
-        differences = [
-            f"{name} = {value} (now {wanted.get(name)})"
-            for name, value in stored.shape.items()
-            if wanted.get(name) != value
-        ]
-    if differences:
-        raise StateError(
-            f"The stored model was built with {', '.join(differences)}. Go back to that, or {RESET_MODEL}."
-        )

@@ -6,7 +6,7 @@ from zlib import crc32
 
 import msgspec
 
-from driftwake.errors import StateError
+from driftwake.errors import damaged
 
 PART_SIZE = 512 * 1024
 """A longer value goes on under `key+1`, `key+2` and so forth."""
@@ -95,11 +95,3 @@ def unpack(value: bytes, kind: type[T], way_out: str) -> T:
         return msgspec.msgpack.decode(value, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise damaged(f"a record cannot be read ({error})", way_out) from None
-
-
-RESET = "`driftwake reset` drops the state and starts again"
-RESET_MODEL = "`driftwake reset --model-only` drops the model and keeps the waiting records"
-
-
-def damaged(cause: str, way_out: str) -> StateError:
-    return StateError(f"The stored state is damaged: {cause}. Restore the state topic from a copy, or {way_out}.")

@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from driftwake.pipeline.entries import RESET, Changes, Seal, numbered_key, pack, take_numbered, unpack
+from driftwake.errors import RESET
+from driftwake.pipeline.entries import Changes, Seal, numbered_key, pack, take_numbered, unpack
 from driftwake.pipeline.waiting import Waiting, WaitingFeature, WaitingRoom
 from driftwake.records import Features, Value
 

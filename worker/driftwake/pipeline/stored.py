@@ -5,11 +5,11 @@ from zlib import crc32
 
 from msgspec import Struct, field, structs
 
-from driftwake.errors import StateError
+from driftwake.errors import RESET, StateError, damaged
 from driftwake.pipeline import checkpoint
 from driftwake.pipeline.checkpoint import StoredModel
 from driftwake.pipeline.clock import NEVER
-from driftwake.pipeline.entries import RESET, Changes, Seal, damaged, pack, take_value, unpack
+from driftwake.pipeline.entries import Changes, Seal, pack, take_value, unpack
 from driftwake.pipeline.join import JoinState
 from driftwake.pipeline.scores import Baselines, Scores
 from driftwake.pipeline.status import TaskStatus

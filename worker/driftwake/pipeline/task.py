@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Self
 
-from driftwake.errors import BadStreamError, StateError
+from driftwake.errors import RESET, BadStreamError, StateError
 from driftwake.learning.model import Model
 from driftwake.learning.steps import Learn, Predicted
 from driftwake.pipeline.advice import Advice
-from driftwake.pipeline.checkpoint import Checkpoint, StoredModel, shape_of
+from driftwake.pipeline.checkpoint import Checkpoint, StoredModel
 from driftwake.pipeline.config import TaskConfig
-from driftwake.pipeline.entries import RESET, Changes, take_value
+from driftwake.pipeline.entries import Changes, take_value
 from driftwake.pipeline.join import Join, Joined
 from driftwake.pipeline.merge import Merge
 from driftwake.pipeline.output import Output, Scored
@@ -67,7 +67,6 @@ class Task:
 
     def _set_up(self, config: TaskConfig, head: Head, durable: bool) -> None:
         self._config = config
-        self._shape = shape_of(config)
         self._head = head
         self._durable = durable
         self._written_head = b""
@@ -234,4 +233,4 @@ class Task:
 
     def _describe_model(self) -> None:
         model, learner = self._model, self._config.learner.learner
-        self._head.model = StoredModel(learner, self._shape, model.version, model.classes, self._checkpoint.seal)
+        self._head.model = StoredModel(learner, model.version, model.classes, self._checkpoint.seal)

@@ -8,7 +8,8 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from driftwake.pipeline.entries import RESET, Changes, Seal, damaged, is_sparse, numbered_key, pack, take_numbered
+from driftwake.errors import RESET, damaged
+from driftwake.pipeline.entries import Changes, Seal, is_sparse, numbered_key, pack, take_numbered
 from driftwake.records import Fate, Features, Outcome
 
 _LOOKAHEAD = 16
