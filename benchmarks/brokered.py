@@ -43,7 +43,7 @@ class Deployment:
 
     def __init__(self, bootstrap: str, partitions: int = 1, learner: str = "blend", format: str = "json") -> None:
         self.bootstrap, self.name, self.partitions = bootstrap, brokers.unique_name("bench"), partitions
-        self._settings = {"learner": learner, "format": format}
+        self.settings = {"learner": learner, "format": format}
         self._topics = f"{self.name}.features", f"{self.name}.labels"
         brokers.create_topics(bootstrap, *self._topics, f"{self.name}.predictions", partitions=partitions)
         self._producer = Producer({"bootstrap.servers": bootstrap, "partitioner": "murmur2_random", "linger.ms": 2})
@@ -52,7 +52,7 @@ class Deployment:
 
     def worker(self, core: int = -1, **settings: object) -> brokers.WorkerProcess:
         with on_core(core):
-            return brokers.WorkerProcess(self.bootstrap, self.name, **self._settings, **settings)
+            return brokers.WorkerProcess(self.bootstrap, self.name, **self.settings, **settings)
 
     def send(self, rows: Iterable[Row]) -> None:
         """As JSON, a millisecond apart in stream time, each label right after its feature."""

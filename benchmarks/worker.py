@@ -43,7 +43,7 @@ def time_two_workers(it: Deployment) -> float:
 
 
 def time_plain_loop(it: Deployment, rows: int) -> float:
-    command = [sys.executable, "-m", "benchmarks.plain_loop", it.bootstrap, it.name, str(rows)]
+    command = [sys.executable, "-m", "benchmarks.plain_loop", it.bootstrap, it.name, str(rows), it.settings["format"]]
     with on_core():
         return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
@@ -98,7 +98,8 @@ def throughput(bootstrap: str, path: Path, rows: int, rounds: int) -> dict[str, 
         "worker, JSON": lambda: time_worker(published(bootstrap, path)),
         "worker, Avro": lambda: time_worker(published(bootstrap, path, format="avro")),
         "replay": lambda: time_replay(path),
-        "plain loop with River": lambda: time_plain_loop(published(bootstrap, path), rows),
+        "plain loop, JSON": lambda: time_plain_loop(published(bootstrap, path), rows),
+        "plain loop, Avro": lambda: time_plain_loop(published(bootstrap, path, format="avro"), rows),
     }
     times = [{name: run() for name, run in runs.items()} for _ in range(rounds)]
     return {name: rows / median(each[name] for each in times) for name in runs}
@@ -122,10 +123,19 @@ def main() -> None:
     print(METHOD.format(name=options.set, rows=len(stream), rounds=options.rounds))
     with kafka() as bootstrap, TemporaryDirectory() as empty:
         rates = throughput(bootstrap, path, len(stream), options.rounds)
-        peer, replay = rates["plain loop with River"], rates["replay"]
+        peers, replay = (rates["plain loop, JSON"], rates["plain loop, Avro"]), rates["replay"]
         print_table(
-            ["", "rows a second", "against the plain loop (target 1.2×)", "against replay (target 60%)"],
-            ([name, f"{rate:,.0f}", f"{rate / peer:.2f}×", f"{rate / replay:.0%}"] for name, rate in rates.items()),
+            [
+                "",
+                "rows a second",
+                "against the plain loop on JSON (target 1.2×)",
+                "on Avro",
+                "against replay (target 60%)",
+            ],
+            (
+                [name, f"{rate:,.0f}", *(f"{rate / peer:.2f}×" for peer in peers), f"{rate / replay:.0%}"]
+                for name, rate in rates.items()
+            ),
         )
         load = rates["worker, JSON"] / 2
         cuts = quantiles(latencies(bootstrap, stream, load), n=100)
