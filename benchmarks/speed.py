@@ -3,21 +3,29 @@
 import os
 import platform
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from benchmarks.data import load_stream, print_table, run_river, stream_path, timing_options
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.tables.config import TableConfig
+from driftwake.learning.blend.learner import Blend
 from driftwake.learning.config import LearnerConfig
+from driftwake.learning.dela.learner import Dela
+from driftwake.learning.diwe.learner import Diwe
+from driftwake.learning.flags.watcher import Watcher
 from driftwake.learning.model import compile_kernels
 from driftwake.pipeline.config import TaskConfig
 from driftwake.replay.driver import run_tasks
 from driftwake.replay.files import RecordFiles
 from driftwake.replay.sources import open_source
 
+LEARNERS = {"diwe": Diwe, "dela": Dela, "blend": Blend}
 TARGETS = {"diwe": 5, "dela": 5, "blend": 2}
 METHOD = """\
 {name}, {rows:,} rows, test-then-train, on one core; CPU time, the median of {rounds} rounds that take turns.
@@ -29,12 +37,31 @@ Python {python} on {machine}.
 """
 
 
-def time_replay(path: Path, config: TaskConfig) -> tuple[float, float]:
-    """CPU seconds, and the accuracy in percent."""
-    with open_source(path, 1, TableConfig(), FormatConfig()) as source:
+@contextmanager
+def timing(owner: type, name: str) -> Iterator[list[float]]:
+    """The CPU seconds of each call of a method. These take whole batches, so the timing costs nothing."""
+    method, seconds = getattr(owner, name), []
+
+    def timed(*arguments: object) -> object:
+        began = time.process_time()
+        result = method(*arguments)
+        seconds.append(time.process_time() - began)
+        return result
+
+    with patch.object(owner, name, timed):
+        yield seconds
+
+
+def time_replay(path: Path, config: TaskConfig) -> tuple[float, float, float, float]:
+    """CPU seconds in all, in the learner and in the drift watcher, and the accuracy in percent."""
+    with (
+        open_source(path, 1, TableConfig(), FormatConfig()) as source,
+        timing(LEARNERS[config.learner.learner], "apply") as learning,
+        timing(Watcher, "watch") as watching,
+    ):
         began = time.process_time()
         summary = run_tasks(source, config)
-        return time.process_time() - began, 100 * summary.accuracy
+        return time.process_time() - began, sum(learning), sum(watching), 100 * summary.accuracy
 
 
 def time_with_files(path: Path, config: TaskConfig) -> float:
@@ -66,12 +93,16 @@ def main() -> None:
 
     peer = median(forest)
     rows = [["River's forest", f"{run.accuracy:.2f}%", f"{len(stream) / peer:,.0f}", "1.0×", "", ""]]
+    shares = []
     for learner, target in TARGETS.items():
-        seconds, accuracy, with_files = map(median, zip(*rounds[learner], strict=True))
+        seconds, learning, watching, accuracy, with_files = map(median, zip(*rounds[learner], strict=True))
         verdict = f"{target}×, {'met' if peer / seconds >= target else 'missed'}"
         speed = [f"{len(stream) / seconds:,.0f}", f"{peer / seconds:.1f}×", f"{peer / with_files:.1f}×"]
         rows.append([learner, f"{accuracy:.2f}%", *speed, verdict])
+        parts = learning, watching, seconds - learning - watching, seconds, peer / target
+        shares.append([learner, *(f"{part / len(stream) * 1e6:.0f}" for part in parts)])
     print_table(["learner", "accuracy", "rows a second", "replay", "with files", "target for replay"], rows)
+    print_table(["µs a row", "learner", "drift watcher", "the rest", "in all", "the target allows"], shares)
 
 
 if __name__ == "__main__":
