@@ -87,6 +87,13 @@ def test_the_wrong_format_fails_and_a_few_bad_records_warn(site, check):
     assert found["labels"].startswith("failure") and "to json" in found["labels"]
 
 
+def test_a_run_of_bad_records_fails_until_the_worker_is_past_it(site, check):
+    bad = [{"key": "k", "value": {"other": n}} for n in range(25)]
+    assert "A worker stops" in check([*bad, *features()], labels(), partitions=1, code=1)["features"]
+    site.catch_up(format="json", stop_on_bad_stream=False)
+    assert troubles(site)["features"].startswith("warning: 25 of 625")
+
+
 def test_a_registry_that_is_down_fails(check):
     url = f"http://127.0.0.1:{free_port()}"
     assert url in check([], [], "--feature-format", "registry", "--schema-registry-url", url, code=1)["registry"]

@@ -87,6 +87,7 @@ def test_a_timestamp_states_its_own_unit():
         (avro(OWN, {"id": "a", "features": {"x": 1}}, 5), "avro", "wrong_framing", "to registry"),
         (b'\0\0\0\0\5{"id": "a", "features": {}}', "json", "wrong_framing", "to registry"),
         (b'{"id": "a", "features": {}}', "avro", "undecodable", "to json"),
+        (b"\x02\x02a\x00", "json", "undecodable", "to avro"),
         (avro(OWN, {"id": "a", "features": {"x": 1}}) + b"\0", "avro", "undecodable", "left over"),
         (avro(OWN, {"id": "a", "features": {"x": 1}})[:-1], "avro", "undecodable", "end too soon"),
     ],

@@ -55,6 +55,10 @@ def test_refusal_names_the_cause(refusal, flags, sources, told):
     assert told in refusal(*flags, **sources)
 
 
+def test_a_web_address_is_no_broker(refusal):
+    assert "with no http://" in refusal("--bootstrap-servers=http://127.0.0.1:1")
+
+
 def test_property_that_the_guarantees_rest_on_is_refused(refusal):
     assert {"isolation.level", "enable.auto.commit", "transactional.id", "partitioner"} <= RESERVED.keys()
     for name in "isolation.level", "request.required.acks", "topic.auto.offset.reset", "group.id", "error_cb":

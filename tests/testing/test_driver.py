@@ -59,6 +59,19 @@ def test_a_wrong_topic_is_refused():
         Driver(learner="diwe").send("orders", b"")
 
 
+def test_a_wrong_argument_is_named_and_takes_no_offset():
+    driver = Driver(learner="diwe")
+    with pytest.raises(TypeError, match="timestamp must be whole milliseconds since 1970, not float"):
+        driver.send_feature("a", {"x": 1}, timestamp=1.5)
+    with pytest.raises(TypeError, match="value must be bytes, not dict"):
+        driver.send("features", {"x": 1})
+    with pytest.raises(ValueError, match="partition must be from 0 to 0, not 3"):
+        driver.status(3)
+    driver.send_feature("a", {"x": 1}, timestamp=np.int64(7))
+    driver.restart()
+    assert [(one.offset, one.timestamp) for one in driver.predictions] == [(0, 7)]
+
+
 def test_numpy_scalars_are_sent_as_plain_values():
     driver = Driver(learner="diwe", outcomes=True)
     driver.send_feature(np.int64(7), {"x": np.float64(0.5), "new": np.True_})

@@ -23,6 +23,9 @@ from driftwake.records import Feature, Headers, Input, Label, Rejection, Side, T
 
 __all__ = ["Decoder", "RegistryUnavailable"]
 
+_AVRO_STARTS = b"\0", b"\2", b"\4"
+"""Our own inputs begin with the branch of their id."""
+
 # JSON in our own shape is parsed and checked in one call. Whatever that declines takes the general way, which gives
 # the same result for all that it accepts. A record this small cannot pass a limit on counts or sizes.
 _SMALL_BYTES = 32 * 1024
@@ -124,6 +127,8 @@ class Decoder:
             )
         if expected == "avro" and value.lstrip().startswith(b"{"):
             return BadRecord(Reason.UNDECODABLE, f"the value looks like JSON, not Avro; set {setting} to json")
+        if expected == "json" and value.startswith(_AVRO_STARTS):
+            return BadRecord(Reason.UNDECODABLE, f"the value is binary, not JSON; if it is Avro, set {setting} to avro")
         return bad
 
     def _parser(self, side: Side, fetch: FetchSchema | None, schema: str | None) -> Parser:

@@ -80,9 +80,11 @@ class ConnectionConfig(Config):
 
     @field_validator("bootstrap_servers")
     @classmethod
-    def _address_holds_no_secret(cls, servers: str | None) -> str | None:
+    def _addresses_are_plain(cls, servers: str | None) -> str | None:
         if servers is not None and "@" in servers:
             raise ValueError("give credentials as sasl_username and a password in DRIFTWAKE_SASL_PASSWORD instead")
+        if servers is not None and ("http://" in servers or "https://" in servers):
+            raise ValueError("a broker's address is host:port, with no http:// or https://")
         return servers
 
     @field_validator("kafka_properties")

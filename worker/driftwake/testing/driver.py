@@ -86,6 +86,8 @@ class Driver:
         """
         if topic not in _SIDES:
             raise ValueError(f"topic must be 'features' or 'labels', not {topic!r}")
+        if not isinstance(value, bytes | None):
+            raise TypeError(f"value must be bytes, not {type(value).__name__}; send_feature takes a dict")
         self._send(self._users_shape, _SIDES[topic], key, value, headers, timestamp)
 
     def advance_time(self, duration: str | int) -> None:
@@ -109,6 +111,8 @@ class Driver:
 
     def status(self, partition: int = 0) -> TaskStatus:
         """A partition's counts and scores, with the fields of `driftwake inspect --json`."""
+        if partition not in range(len(self._tasks)):
+            raise ValueError(f"partition must be from 0 to {len(self._tasks) - 1}, not {partition}")
         return self._tasks[partition].status()
 
     @cached_property
@@ -129,10 +133,13 @@ class Driver:
         headers: Headers | None,
         timestamp: int | None,
     ) -> None:
+        if not isinstance(timestamp, int | np.integer | None):
+            raise TypeError(f"timestamp must be whole milliseconds since 1970, not {type(timestamp).__name__}")
+        timestamp = self.now if timestamp is None else int(timestamp)
         key = key.encode() if isinstance(key, str) else key
         partition = 0 if key is None else partition_for(key, len(self._tasks))
         offsets, task = self._offsets[partition], self._tasks[partition]
-        record = decoder.decode(side, key, value, headers, offsets[side], self.now if timestamp is None else timestamp)
+        record = decoder.decode(side, key, value, headers, offsets[side], timestamp)
         offsets[side] += 1
         self.now = max(self.now, getattr(record, "timestamp", self.now))
         task.offer_ordered([record])

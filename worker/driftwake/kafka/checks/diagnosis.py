@@ -34,7 +34,7 @@ def diagnose(connection: ConnectionConfig, plan: Plan, sample_size: int) -> Diag
     except DriftwakeError as error:
         findings.append(failure("sample", f"No sample could be read: {error}"))
         return diagnosis
-    findings += check_decoding(sample, inputs)
+    findings += check_decoding(sample, deployment, plan.task.join.stop_on_bad_stream)
     findings += check_pairing(sample)
     findings += check_learning(sample, plan.task)
     findings += check_features(sample, decoder.selection)

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from driftwake.errors import BadStreamError, DriftwakeError
 from driftwake.formats.decoding import Decoder
 from driftwake.kafka.checks.findings import Finding, failure, ok, warning
 from driftwake.kafka.clients import Place
 from driftwake.kafka.deployment import Deployment, Spans
+from driftwake.pipeline.guard import Guard
 from driftwake.records import NO_TIME, Feature, Label, Rejection, Side
 
 _LEAST = 20
@@ -65,7 +68,9 @@ def _add(sample: Sample, side: Side, deployment: Deployment, spans: Spans, decod
     return count, sum(map(len, spans.values()))
 
 
-def check_decoding(sample: Sample, inputs: tuple[str, str]) -> Iterator[Finding]:
+def check_decoding(sample: Sample, deployment: Deployment, guarded: bool) -> Iterator[Finding]:
+    """`guarded` is the setting stop_on_bad_stream."""
+    inputs = deployment.topics.inputs
     for side, topic, good in zip(Side, inputs, (len(sample.features), len(sample.labels)), strict=True):
         subject, bad = side.name.lower(), [pair for pair in sample.rejections if pair[1].side == side]
         if not good and not bad:
@@ -80,4 +85,26 @@ def check_decoding(sample: Sample, inputs: tuple[str, str]) -> Iterator[Finding]
                 f"({', '.join(f'{reason} {count:,}' for reason, count in reasons)}). "
                 f"Partition {partition}, offset {first.offset}: {first.detail.rstrip('.')}."
             )
-            yield (failure if len(bad) > good else warning)(subject, message)
+            if stops := guarded and _stops_a_worker(sample, side, deployment):
+                message += " A worker stops at so many in a row; to get past them, set stop_on_bad_stream to false."
+            yield (failure if stops or len(bad) > good else warning)(subject, message)
+
+
+def _stops_a_worker(sample: Sample, side: Side, deployment: Deployment) -> bool:
+    """By the worker's own rule, over the sampled records that its group has yet to read."""
+    topic, committed = deployment.topics.inputs[side], {}
+    with suppress(DriftwakeError):  # a right that is missing has its own finding
+        committed = deployment.committed((topic, partition) for partition in range(sample.partitions))
+    records: list[tuple[int, Feature | Label | Rejection]] = [*(sample.labels if side else sample.features)]
+    records += [pair for pair in sample.rejections if pair[1].side == side]
+    guards = [Guard() for _ in range(sample.partitions)]
+    good = [committed.get((topic, partition), 0) for partition in range(sample.partitions)]
+    try:
+        for partition, record in sorted(records, key=lambda pair: pair[1].offset):
+            if not isinstance(record, Rejection):
+                good[partition] += 1
+            elif record.offset >= committed.get((topic, partition), 0):
+                guards[partition].check(record, good[partition])
+    except BadStreamError:
+        return True
+    return False
