@@ -87,11 +87,21 @@ def test_the_wrong_format_fails_and_a_few_bad_records_warn(site, check):
     assert found["labels"].startswith("failure") and "to json" in found["labels"]
 
 
-def test_a_run_of_bad_records_fails_until_the_worker_is_past_it(site, check):
-    bad = [{"key": "k", "value": {"other": n}} for n in range(25)]
-    assert "A worker stops" in check([*bad, *features()], labels(), partitions=1, code=1)["features"]
-    site.catch_up(format="json", stop_on_bad_stream=False)
-    assert troubles(site)["features"].startswith("warning: 25 of 625")
+@pytest.mark.parametrize(("good_first", "bad", "stops"), [(0, 25, True), (300, 200, True), (300, 199, False)])
+def test_a_run_of_bad_records_fails_if_a_worker_would_stop_at_it(site, check, good_first, bad, stops):
+    records = features()
+    records[good_first:good_first] = [{"key": "k", "value": {"other": n}} for n in range(bad)]
+    assert ("bad_stream" in check(records, labels(), partitions=1, code=int(stops))) == stops
+    site.catch_up(format="json", stop_on_bad_stream=not stops)
+    assert "bad_stream" not in troubles(site)
+
+
+def test_a_run_of_bad_records_that_a_worker_is_partly_through_fails(site, check):
+    bad = [{"key": "k", "value": {"other": n}} for n in range(150)]
+    assert "bad_stream" not in check([*features(), *bad], labels(), partitions=1)
+    site.catch_up(format="json")
+    site.send("features", bad)
+    assert "At offset 799" in troubles(site, code=1)["bad_stream"]
 
 
 def test_a_registry_that_is_down_fails(check):

@@ -67,6 +67,8 @@ def test_waiting_features_come_back_as_they_went_in(room_for_names, monkeypatch)
     ]
     _, entries = committed(sent, every=2)
     assert sum(key.startswith(b"names") for key in entries) == {0: 0, 20: 1, 10_000: 3}[room_for_names]
+    lists = [key for key in entries if key.startswith(b"names")]
+    entries |= dict(zip(lists, [entries[key] for key in reversed(lists)], strict=True))  # Their keys do not matter.
     task = Task.restore(config(outcomes=True), 0, 1, entries)
     task.offer_ordered([label(one.id, 70) for one in sent])
     came = [(key, repr(one.features), one.timestamp) for key, one in drain(task).outcomes]

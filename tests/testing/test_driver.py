@@ -63,6 +63,10 @@ def test_a_wrong_argument_is_named_and_takes_no_offset():
     driver = Driver(learner="diwe")
     with pytest.raises(TypeError, match="timestamp must be whole milliseconds since 1970, not float"):
         driver.send_feature("a", {"x": 1}, timestamp=1.5)
+    with pytest.raises(ValueError, match="cannot hold the timestamp -5"):
+        driver.send_feature("a", {"x": 1}, timestamp=-5)
+    with pytest.raises(TypeError, match="key must be text or bytes, not int"):
+        driver.send_feature(7, {"x": 1}, key=7)
     with pytest.raises(TypeError, match="value must be bytes, not dict"):
         driver.send("features", {"x": 1})
     with pytest.raises(ValueError, match="partition must be from 0 to 0, not 3"):

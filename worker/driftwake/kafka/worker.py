@@ -104,6 +104,7 @@ class Worker:
         self._monitor.dropped()
         with suppress(KafkaException):
             self._release()
+        with suppress(KafkaException):
             self._consumer.unsubscribe()
             for _ in range(3):
                 self._consumer.consume(1, 0.02)

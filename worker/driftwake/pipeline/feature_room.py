@@ -53,7 +53,9 @@ class FeatureRoom(WaitingRoom[WaitingFeature]):
 
     def load_names(self, entries: dict[bytes, bytes], seal: Seal) -> None:
         """Comes before `load`."""
-        self._names = [unpack(value, tuple[str, ...], RESET) for value in take_numbered(entries, _NAMES, seal, RESET)]
+        values = take_numbered(entries, _NAMES, seal, RESET)
+        # The seal does not vouch for keys, so each list bears its own number.
+        self._names = [names for _, names in sorted(unpack(one, tuple[int, tuple[str, ...]], RESET) for one in values)]
         self._numbers = {names: number for number, names in enumerate(self._names)}
         self.names_seal = seal
 
@@ -85,7 +87,7 @@ class FeatureRoom(WaitingRoom[WaitingFeature]):
                 return named
             number = self._numbers[names] = len(self._names)
             self._names.append(names)
-            self.names_seal.add(value := pack(names))
+            self.names_seal.add(value := pack((number, names)))
             self._unwritten.append((numbered_key(_NAMES, number), value))
         return [number, *named.values()]
 

@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from driftwake.errors import BadStreamError
 from driftwake.records import Rejection
 
-_RUN = 200
+RUN = 200
 _FIRST_RUN = 20
 """An input that has given no good record yet is stopped sooner."""
 _GOOD_RECORD = 19
@@ -18,7 +18,7 @@ _WAY_PAST = "To go on regardless, set stop_on_bad_stream to false."
 class Guard(Struct):
     """It judges record by record, so where it stops does not depend on batching."""
 
-    runs: list[int] = field(default_factory=lambda: [_RUN - _FIRST_RUN] * 2)
+    runs: list[int] = field(default_factory=lambda: [RUN - _FIRST_RUN] * 2)
     """For each side: the rejections that good records have not made up for."""
     good: list[int] = field(default_factory=lambda: [0, 0])
     """For each side: the good records so far, at its latest rejection."""
@@ -27,7 +27,7 @@ class Guard(Struct):
         side = rejection.side
         self.runs[side] = max(0, self.runs[side] - _GOOD_RECORD * max(0, good - self.good[side])) + 1
         self.good[side] = good
-        if self.runs[side] >= _RUN:
+        if self.runs[side] >= RUN:
             raise BadStreamError(
                 f"Nearly every record of the {side.name.lower()} is rejected. "
                 f"At offset {rejection.offset}: {rejection.reason}: {rejection.detail.rstrip('.')}. "

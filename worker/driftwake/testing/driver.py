@@ -16,7 +16,18 @@ from driftwake.pipeline.output import Notice
 from driftwake.pipeline.routing import partition_for
 from driftwake.pipeline.status import TaskStatus
 from driftwake.pipeline.task import Task
-from driftwake.records import DriftEvent, DriftFlag, Features, Headers, Outcome, Prediction, Rejection, Side, as_text
+from driftwake.records import (
+    NO_TIME,
+    DriftEvent,
+    DriftFlag,
+    Features,
+    Headers,
+    Outcome,
+    Prediction,
+    Rejection,
+    Side,
+    as_text,
+)
 from driftwake.settings import Settings
 
 _SIDES = {"features": Side.FEATURES, "labels": Side.LABELS}
@@ -136,6 +147,10 @@ class Driver:
         if not isinstance(timestamp, int | np.integer | None):
             raise TypeError(f"timestamp must be whole milliseconds since 1970, not {type(timestamp).__name__}")
         timestamp = self.now if timestamp is None else int(timestamp)
+        if timestamp not in range(NO_TIME, 2**63):
+            raise ValueError(f"Kafka cannot hold the timestamp {timestamp}")
+        if not isinstance(key, str | bytes | None):
+            raise TypeError(f"key must be text or bytes, not {type(key).__name__}")
         key = key.encode() if isinstance(key, str) else key
         partition = 0 if key is None else partition_for(key, len(self._tasks))
         offsets, task = self._offsets[partition], self._tasks[partition]

@@ -1,5 +1,7 @@
 """All the checks, in the order in which one rests on another."""
 
+from contextlib import suppress
+
 from driftwake.errors import DriftwakeError
 from driftwake.formats.decoding import Decoder
 from driftwake.kafka.checks.cluster import check_own_topics, check_registry, check_rights
@@ -8,6 +10,7 @@ from driftwake.kafka.checks.findings import Diagnosis, failure, ok
 from driftwake.kafka.checks.learning import check_learning
 from driftwake.kafka.checks.pairing import check_pairing
 from driftwake.kafka.checks.sample import check_decoding, take_sample
+from driftwake.kafka.checks.upcoming import check_upcoming
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.kafka.deployment import Deployment
 from driftwake.kafka.plan import Plan
@@ -34,7 +37,10 @@ def diagnose(connection: ConnectionConfig, plan: Plan, sample_size: int) -> Diag
     except DriftwakeError as error:
         findings.append(failure("sample", f"No sample could be read: {error}"))
         return diagnosis
-    findings += check_decoding(sample, deployment, plan.task.join.stop_on_bad_stream)
+    findings += check_decoding(sample, inputs)
+    if plan.task.join.stop_on_bad_stream:
+        with suppress(DriftwakeError):  # a right that is missing has its own finding
+            findings += check_upcoming(deployment, partitions, decoder, sample_size)
     findings += check_pairing(sample)
     findings += check_learning(sample, plan.task)
     findings += check_features(sample, decoder.selection)

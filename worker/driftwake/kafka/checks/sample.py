@@ -2,15 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-from driftwake.errors import BadStreamError, DriftwakeError
 from driftwake.formats.decoding import Decoder
 from driftwake.kafka.checks.findings import Finding, failure, ok, warning
 from driftwake.kafka.clients import Place
 from driftwake.kafka.deployment import Deployment, Spans
-from driftwake.pipeline.guard import Guard
 from driftwake.records import NO_TIME, Feature, Label, Rejection, Side
 
 _LEAST = 20
@@ -40,7 +37,7 @@ def take_sample(deployment: Deployment, partitions: int, decoder: Decoder, size:
         spans = deployment.spans([topic], partitions)
         oldest = {place: span[:each] for place, span in spans.items()}
         newest = {place: span[each:][-each:] for place, span in spans.items()}
-        read = [_add(sample, side, deployment, end, decoder) for end in (oldest, newest)]
+        read = [add_records(sample, side, deployment, end, decoder) for end in (oldest, newest)]
         lengths = [len(span) for span in spans.values()]
         # Transactions' markers and compaction leave offsets with no record.
         sample.sizes[side] = round(sum(lengths) * sum(n for n, _ in read) / max(sum(offsets for _, offsets in read), 1))
@@ -49,7 +46,7 @@ def take_sample(deployment: Deployment, partitions: int, decoder: Decoder, size:
     return sample
 
 
-def _add(sample: Sample, side: Side, deployment: Deployment, spans: Spans, decoder: Decoder) -> tuple[int, int]:
+def add_records(sample: Sample, side: Side, deployment: Deployment, spans: Spans, decoder: Decoder) -> tuple[int, int]:
     """Gives the records that were read, and the offsets that they took up."""
     count = size = 0
     reached: dict[Place, int] = {}
@@ -68,9 +65,7 @@ def _add(sample: Sample, side: Side, deployment: Deployment, spans: Spans, decod
     return count, sum(map(len, spans.values()))
 
 
-def check_decoding(sample: Sample, deployment: Deployment, guarded: bool) -> Iterator[Finding]:
-    """`guarded` is the setting stop_on_bad_stream."""
-    inputs = deployment.topics.inputs
+def check_decoding(sample: Sample, inputs: tuple[str, str]) -> Iterator[Finding]:
     for side, topic, good in zip(Side, inputs, (len(sample.features), len(sample.labels)), strict=True):
         subject, bad = side.name.lower(), [pair for pair in sample.rejections if pair[1].side == side]
         if not good and not bad:
@@ -85,26 +80,4 @@ def check_decoding(sample: Sample, deployment: Deployment, guarded: bool) -> Ite
                 f"({', '.join(f'{reason} {count:,}' for reason, count in reasons)}). "
                 f"Partition {partition}, offset {first.offset}: {first.detail.rstrip('.')}."
             )
-            if stops := guarded and _stops_a_worker(sample, side, deployment):
-                message += " A worker stops at so many in a row; to get past them, set stop_on_bad_stream to false."
-            yield (failure if stops or len(bad) > good else warning)(subject, message)
-
-
-def _stops_a_worker(sample: Sample, side: Side, deployment: Deployment) -> bool:
-    """By the worker's own rule, over the sampled records that its group has yet to read."""
-    topic, committed = deployment.topics.inputs[side], {}
-    with suppress(DriftwakeError):  # a right that is missing has its own finding
-        committed = deployment.committed((topic, partition) for partition in range(sample.partitions))
-    records: list[tuple[int, Feature | Label | Rejection]] = [*(sample.labels if side else sample.features)]
-    records += [pair for pair in sample.rejections if pair[1].side == side]
-    guards = [Guard() for _ in range(sample.partitions)]
-    good = [committed.get((topic, partition), 0) for partition in range(sample.partitions)]
-    try:
-        for partition, record in sorted(records, key=lambda pair: pair[1].offset):
-            if not isinstance(record, Rejection):
-                good[partition] += 1
-            elif record.offset >= committed.get((topic, partition), 0):
-                guards[partition].check(record, good[partition])
-    except BadStreamError:
-        return True
-    return False
+            yield (failure if len(bad) > good else warning)(subject, message)
