@@ -1,17 +1,17 @@
 """Real clients for the loop, with the properties that its guarantees and its latency rest on."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager
 from typing import Any, cast
 
 import confluent_kafka
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from driftwake.kafka.clients import Cluster, Consumer, Mark, Message, Place, Producer, Reader, TopicInfo
 from driftwake.kafka.connection import ConnectionConfig
+from driftwake.kafka.producer import BoundedProducer
 
 # librdkafka's own back-offs would stall a merge or a commit for 100 to 1,000 ms.
 _QUICK = {"retry.backoff.ms": 10, "reconnect.backoff.max.ms": 1000, "socket.nagle.disable": True}
@@ -27,28 +27,6 @@ _READING = {
 _WRITING = {"enable.idempotence": True, "partitioner": "murmur2_random", "delivery.report.only.error": True}
 
 
-@contextmanager
-def _fatal_error_unwrapped() -> Iterator[None]:
-    """confluent-kafka goes on to report deliveries with a fatal error pending, which Python makes a SystemError."""
-    try:
-        yield
-    except SystemError as error:
-        cause = error.__cause__
-        while isinstance(cause, SystemError):
-            cause = cause.__cause__
-        if isinstance(cause, KafkaException):
-            raise cause from None
-        raise
-
-
-class _Producer(confluent_kafka.Producer):
-    """These are the calls that report deliveries."""
-
-    flush = _fatal_error_unwrapped()(confluent_kafka.Producer.flush)
-    commit_transaction = _fatal_error_unwrapped()(confluent_kafka.Producer.commit_transaction)
-    abort_transaction = _fatal_error_unwrapped()(confluent_kafka.Producer.abort_transaction)
-
-
 def new_reader(connection: ConnectionConfig, group: str) -> Reader:
     properties = {**_FETCHING, **_PREFETCH, **connection.properties("consumer"), **_READING, "group.id": group}
     return cast(Reader, confluent_kafka.Consumer(properties))
@@ -60,7 +38,7 @@ def new_producer(
     """`properties` are defaults, which the user's own override."""
     defaults = {**_QUICK, "linger.ms": 20, "compression.type": "lz4", "queue.buffering.max.kbytes": 65_536}
     chosen = {**defaults, **properties, **connection.properties("producer"), **_WRITING, "on_delivery": on_failure}
-    return cast(Producer, _Producer(chosen))
+    return cast(Producer, BoundedProducer(chosen))
 
 
 class KafkaCluster:

@@ -1,0 +1,60 @@
+"""confluent-kafka's producer, made to fail only with `KafkaException`, and to keep to its timeouts."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Thread
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+_GRACE_SECONDS = 2.0
+
+
+@contextmanager
+def _fatal_error_unwrapped() -> Iterator[None]:
+    """confluent-kafka goes on to report deliveries with a fatal error pending, which Python makes a SystemError."""
+    try:
+        yield
+    except SystemError as error:
+        cause = error.__cause__
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KafkaException):
+            raise cause from None
+        raise
+
+
+def _bounded(call: Callable[..., None]) -> Callable[..., None]:
+    """The call's last argument is its timeout. Once that is well past, the producer is left behind in its thread.
+
+    librdkafka can wait for ever on a coordinator that it has forgotten, as it does in sending offsets after all brokers
+    were down. Should the call wake, the next producer has fenced it.
+    """
+
+    def bounded(*arguments: Any) -> None:
+        errors: list[Exception] = []
+
+        def run() -> None:
+            try:
+                with _fatal_error_unwrapped():
+                    call(*arguments)
+            except Exception as error:
+                errors.append(error)
+
+        thread = Thread(target=run, daemon=True)  # An executor would wait for it at exit.
+        thread.start()
+        thread.join(arguments[-1] + _GRACE_SECONDS)
+        if thread.is_alive():
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{call.__name__} has outlasted its timeout"))
+        if errors:
+            raise errors.pop()
+
+    return bounded
+
+
+class BoundedProducer(Producer):
+    flush = _fatal_error_unwrapped()(Producer.flush)
+    init_transactions = _bounded(Producer.init_transactions)
+    send_offsets_to_transaction = _bounded(Producer.send_offsets_to_transaction)
+    commit_transaction = _bounded(Producer.commit_transaction)
+    abort_transaction = _bounded(Producer.abort_transaction)
