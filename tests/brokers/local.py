@@ -119,6 +119,12 @@ class LocalKafka:
         self.stop(kill=kill)
         self.start()
 
+    def move(self, port):
+        """While it is stopped, give the plaintext listener another port."""
+        file, before = self.folder / "server.properties", self.bootstrap
+        self.port = self._ports["PLAINTEXT"] = port
+        file.write_text(file.read_text().replace(before, self.bootstrap))
+
     def close(self):
         self.stop(kill=True)
         if self.folder is not None:

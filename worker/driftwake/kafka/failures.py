@@ -31,5 +31,9 @@ def raise_if_hopeless(error: KafkaError) -> None:
         raise DriftwakeError(f"A batch of records cannot be read, and is not skipped: {text}")
 
 
+class Stranded(DriftwakeError):
+    """The brokers are down, or a client has lost them for good, as librdkafka can when all of them restart."""
+
+
 class DuplicateInstance(DriftwakeError):
     """Another worker has joined the group with this one's instance id."""

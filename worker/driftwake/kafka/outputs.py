@@ -1,6 +1,5 @@
 """From a task's output to records in the open transaction."""
 
-from driftwake.formats.encoding import Encoder
 from driftwake.kafka.plan import Plan
 from driftwake.kafka.transactions import Transactions
 from driftwake.pipeline.output import Output
@@ -11,8 +10,7 @@ class Outputs:
         self._topics = plan.used_topics
         self._inputs = plan.topics.inputs
         self._send = transactions.send
-        written = {kind: topic for kind, topic in self._topics.items() if topic not in self._inputs}
-        self._encoder = Encoder(plan.formats, {str(kind): topic for kind, topic in written.items()})
+        self._encoder = plan.encoder
 
     def publish(self, partition: int, output: Output) -> None:
         encoder, topics, send = self._encoder, self._topics, self._send

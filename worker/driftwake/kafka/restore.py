@@ -54,6 +54,10 @@ class Restorer:
     def pending(self) -> bool:
         return bool(self._waiting or self._readings)
 
+    @property
+    def reading(self) -> bool:
+        return bool(self._readings)
+
     def add(self, partition: int, earlier: Shift | None = None) -> None:
         self._waiting[partition] = earlier
         self._monitor.restoring(partition, 0, 0)

@@ -10,12 +10,13 @@ from itertools import count
 from pathlib import Path
 
 import structlog
+from confluent_kafka.admin import AdminClient
 from filelock import FileLock, Timeout
 
 from driftwake.errors import DriftwakeError
 from driftwake.kafka.brokers import KafkaClients
 from driftwake.kafka.connection import ConnectionConfig, connect
-from driftwake.kafka.failures import DuplicateInstance
+from driftwake.kafka.failures import DuplicateInstance, Stranded
 from driftwake.kafka.plan import Plan
 from driftwake.kafka.topics import provide
 from driftwake.kafka.worker import Worker
@@ -40,11 +41,17 @@ def run_worker(
     start = starting_model()
     with _instance_id(plan.worker.instance_id, group) as instance_id:
         log.info("worker starting", name=group, instance_id=instance_id, learner=plan.task.learner.learner)
-        clients, fenced_at = KafkaClients(connection, admin, group, instance_id), float("-inf")
+        fenced_at = float("-inf")
         while True:
             try:
+                clients = KafkaClients(connection, admin, group, instance_id)
                 Worker(plan, clients, monitor, partitions, start).run(should_stop)
                 break
+            except Stranded as cause:
+                log.warning("the worker connects anew", cause=str(cause))
+                if (fresh := _reconnect(connection, monitor, should_stop)) is None:
+                    break
+                admin = fresh
             except DuplicateInstance:
                 # After an outage, a client's old membership can fence its new one, but only a rival does it twice.
                 if time.monotonic() < fenced_at + _RIVAL_SECONDS:
@@ -55,6 +62,18 @@ def run_worker(
                 fenced_at = time.monotonic()
                 log.warning("the group has fenced this worker, which joins again", instance_id=instance_id)
         log.info("worker stopped")
+
+
+def _reconnect(connection: ConnectionConfig, monitor: Monitor, should_stop: Callable[[], bool]) -> AdminClient | None:
+    """Waits out an outage of any length. None if the worker is stopped meanwhile."""
+    while not should_stop():
+        monitor.beat()
+        try:
+            return connect(connection)
+        except DriftwakeError as failure:
+            log.warning("the worker waits for Kafka", cause=str(failure))
+            time.sleep(1)
+    return None
 
 
 @contextmanager

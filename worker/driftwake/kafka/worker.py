@@ -11,7 +11,7 @@ from driftwake.errors import DriftwakeError
 from driftwake.formats.decoding import Decoder, RegistryUnavailable
 from driftwake.kafka.backlog import Backlog
 from driftwake.kafka.clients import Clients, Consumer, Message, Place
-from driftwake.kafka.failures import raise_if_hopeless
+from driftwake.kafka.failures import Stranded, raise_if_hopeless
 from driftwake.kafka.lookout import Lookout
 from driftwake.kafka.outputs import Outputs
 from driftwake.kafka.plan import Plan
@@ -29,6 +29,7 @@ _BATCH = 4000
 _BUFFER_BYTES = 4 * 1024 * 1024
 """Of each input, over all partitions: what may be fetched and not yet worked on."""
 _REGISTRY_RETRY_SECONDS = 2.0
+_STRANDED_SECONDS = 45.0
 
 
 class Worker:
@@ -61,8 +62,14 @@ class Worker:
 
     def run(self, should_stop: Callable[[], bool]) -> None:
         try:
+            heard = self._clock.monotonic()
             while not (should_stop() or self.caught_up):
                 self.turn()
+                spare = self._group is not None and not self._restorer.pending
+                if self.shifts or self._restorer.reading or spare:
+                    heard = self._clock.monotonic()
+                elif self._clock.monotonic() > heard + _STRANDED_SECONDS:
+                    raise Stranded(f"Kafka has given this worker nothing to do for {_STRANDED_SECONDS:.0f} s")
             self.stop()
         finally:
             self.close()

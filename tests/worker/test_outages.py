@@ -1,0 +1,42 @@
+"""Restarts of the only broker that librdkafka's clients do not outlive."""
+
+from tests import brokers
+from tests.brokers import WorkerProcess, free_port
+
+
+def is_answered(broker, name, count):
+    topic = f"{name}.features"
+    brokers.produce(broker.bootstrap, topic, [{"key": str(count), "value": b'{"features": {"x": 1}}'}])
+    brokers.wait_until(lambda: brokers.committed_offsets(broker.bootstrap, name, topic) == {0: count}, timeout=180)
+
+
+def answers(broker, name):
+    return [one.key() for one in brokers.read_topic(broker.bootstrap, f"{name}.predictions")]
+
+
+def test_a_worker_that_was_idle_through_a_restart_goes_on(local_kafka, name):
+    """Its producer is kept over the restart, and then waits for ever to send offsets."""
+    with local_kafka() as broker:
+        brokers.create_topics(broker.bootstrap, f"{name}.features", f"{name}.labels")
+        with WorkerProcess(broker.bootstrap, name, format="json") as worker:
+            is_answered(broker, name, 1)
+            broker.restart()
+            is_answered(broker, name, 2)
+            assert worker.terminate() == 0
+        assert answers(broker, name) == [b"1", b"2"]
+
+
+def test_a_worker_whose_clients_have_lost_the_brokers_makes_new_ones(local_kafka, name):
+    """These clients never go back to the bootstrap addresses, so they cannot follow the broker to its second one."""
+    with local_kafka() as broker:
+        brokers.create_topics(broker.bootstrap, f"{name}.features", f"{name}.labels")
+        port, forgetful = free_port(), "--kafka-properties=metadata.recovery.strategy=none"
+        with WorkerProcess(f"{broker.bootstrap},127.0.0.1:{port}", name, forgetful, format="json") as worker:
+            is_answered(broker, name, 1)
+            broker.stop()
+            worker.wait_for_log("the worker waits for Kafka", timeout=180)
+            broker.move(port)
+            broker.start()
+            is_answered(broker, name, 2)
+            assert worker.terminate() == 0
+        assert answers(broker, name) == [b"1", b"2"]
