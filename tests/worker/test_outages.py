@@ -1,7 +1,16 @@
 """Restarts of the only broker that librdkafka's clients do not outlive."""
 
+import pytest
+
+from driftwake.errors import DriftwakeError
+from driftwake.formats.config import FormatConfig
+from driftwake.kafka.plan import Plan
+from driftwake.kafka.worker import Worker
+from driftwake.ops.monitor import Monitor
 from tests import brokers
 from tests.brokers import WorkerProcess, free_port
+from tests.simulation.streams import task_config
+from tests.simulation.venues import Real
 
 
 def is_answered(broker, name, count):
@@ -24,6 +33,19 @@ def test_a_worker_that_was_idle_through_a_restart_goes_on(local_kafka, name):
             is_answered(broker, name, 2)
             assert worker.terminate() == 0
         assert answers(broker, name) == [b"1", b"2"]
+
+
+def test_new_clients_do_not_forget_which_state_topic_was_in_use(kafka, name):
+    venue = Real(kafka, name)
+    plan = Plan(venue.topics, task_config(learner="diwe"), FormatConfig(format="json"))
+    venue.create(*plan.used_topics.values(), partitions=1)
+    worker = Worker(plan, venue.clients("one"), Monitor(), 1)
+    worker.run(lambda: bool(worker.shifts))
+    venue.delete(f"{name}.state")
+    venue.create(f"{name}.state", partitions=1)
+    worker.connect(venue.clients("one"))
+    with pytest.raises(DriftwakeError, match="was created anew"):
+        worker.run(lambda: bool(worker.shifts))
 
 
 def test_a_worker_whose_clients_have_lost_the_brokers_makes_new_ones(local_kafka, name):

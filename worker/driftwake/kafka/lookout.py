@@ -18,9 +18,10 @@ _LOG_EVERY_SECONDS = 60.0
 
 
 class Lookout:
-    def __init__(self, plan: Plan, clients: Clients, monitor: Monitor, partitions: int) -> None:
+    def __init__(self, plan: Plan, clients: Clients, monitor: Monitor, partitions: int, ids: dict[str, str]) -> None:
+        """`ids` has the id of each topic seen so far, and is kept up to date."""
         self._plan, self._clients, self._monitor, self._partitions = plan, clients, monitor, partitions
-        self._ids: dict[str, str] = {}
+        self._ids = ids
         self._looked = self._reported = float("-inf")
         self._logged = clients.clock.monotonic()
 

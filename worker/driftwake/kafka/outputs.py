@@ -1,16 +1,17 @@
 """From a task's output to records in the open transaction."""
 
+from driftwake.formats.encoding import Encoder
 from driftwake.kafka.plan import Plan
 from driftwake.kafka.transactions import Transactions
 from driftwake.pipeline.output import Output
 
 
 class Outputs:
-    def __init__(self, plan: Plan, transactions: Transactions) -> None:
+    def __init__(self, plan: Plan, encoder: Encoder, transactions: Transactions) -> None:
         self._topics = plan.used_topics
         self._inputs = plan.topics.inputs
         self._send = transactions.send
-        self._encoder = plan.encoder
+        self._encoder = encoder
 
     def publish(self, partition: int, output: Output) -> None:
         encoder, topics, send = self._encoder, self._topics, self._send

@@ -1,10 +1,8 @@
 """What one worker is to run."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from driftwake.formats.config import FormatConfig
-from driftwake.formats.encoding import Encoder
 from driftwake.kafka.clients import Place
 from driftwake.kafka.config import KINDS, Kind, TopicConfig, WorkerConfig
 from driftwake.pipeline.config import TaskConfig
@@ -27,9 +25,3 @@ class Plan:
 
     def state(self, partition: int) -> Place:
         return self.topics.topic("state"), partition
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        """Made once, so that a worker which connects anew after an outage does not need the registry for it."""
-        written = {str(kind): topic for kind, topic in self.used_topics.items() if topic not in self.topics.inputs}
-        return Encoder(self.formats, written)

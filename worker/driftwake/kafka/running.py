@@ -41,11 +41,11 @@ def run_worker(
     start = starting_model()
     with _instance_id(plan.worker.instance_id, group) as instance_id:
         log.info("worker starting", name=group, instance_id=instance_id, learner=plan.task.learner.learner)
+        worker = Worker(plan, KafkaClients(connection, admin, group, instance_id), monitor, partitions, start)
         fenced_at = float("-inf")
         while True:
             try:
-                clients = KafkaClients(connection, admin, group, instance_id)
-                Worker(plan, clients, monitor, partitions, start).run(should_stop)
+                worker.run(should_stop)
                 break
             except Stranded as cause:
                 log.warning("the worker connects anew", cause=str(cause))
@@ -61,6 +61,7 @@ def run_worker(
                     ) from None
                 fenced_at = time.monotonic()
                 log.warning("the group has fenced this worker, which joins again", instance_id=instance_id)
+            worker.connect(KafkaClients(connection, admin, group, instance_id))
         log.info("worker stopped")
 
 

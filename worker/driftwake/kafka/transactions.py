@@ -90,6 +90,11 @@ class Transactions:
                 producer.abort_transaction(1.0)  # only to spare readers the wait for the next producer
             self._refused = None
 
+    def close(self) -> None:
+        """An idle producer goes too: one that still asks for its id would fence its successor."""
+        self.abandon()
+        self._producer, self._ready = None, False
+
     def _begin(self) -> Producer:
         assert self._producer is not None, "tasks run only once `prepare` has succeeded"
         if not self._open:

@@ -9,6 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicP
 
 from driftwake.errors import DriftwakeError
 from driftwake.formats.decoding import Decoder, RegistryUnavailable
+from driftwake.formats.encoding import Encoder
 from driftwake.kafka.backlog import Backlog
 from driftwake.kafka.clients import Clients, Consumer, Message, Place
 from driftwake.kafka.failures import Stranded, raise_if_hopeless
@@ -38,14 +39,24 @@ class Worker:
     ) -> None:
         """`start` is the snapshot of a model, for partitions that have none."""
         self._plan, self._clock, self._monitor = plan, clients.clock, monitor
+        self._partitions, self._start = partitions, start
         self._decoder = Decoder(plan.formats)
-        self._transactions = Transactions(clients)
-        self._outputs = Outputs(plan, self._transactions)
-        self._lookout = Lookout(plan, clients, monitor, partitions)
+        written = {str(kind): topic for kind, topic in plan.used_topics.items() if topic not in plan.topics.inputs}
+        self._encoder = Encoder(plan.formats, written)
+        self._topic_ids: dict[str, str] = {}
         self._backlog = (
             Backlog(clients.cluster, plan.topics.inputs, partitions) if plan.worker.until_caught_up else None
         )
-        self._restorer = Restorer(plan, clients, monitor, partitions, start)
+        self.caught_up = False
+        self.connect(clients)
+
+    def connect(self, clients: Clients) -> None:
+        """After `close`, begin again with new clients. Known schemas, topic ids and the backlog are kept."""
+        plan, monitor = self._plan, self._monitor
+        self._transactions = Transactions(clients)
+        self._outputs = Outputs(plan, self._encoder, self._transactions)
+        self._lookout = Lookout(plan, clients, monitor, self._partitions, self._topic_ids)
+        self._restorer = Restorer(plan, clients, monitor, self._partitions, self._start)
         self._consumer = clients.consumer()
         self.shifts: dict[int, Shift] = {}
         self._parked: dict[int, Shift] = {}
@@ -58,17 +69,19 @@ class Worker:
         """How much later a worker that is behind commits, so that a slow broker costs it only a tenth of its time."""
         self._quiet = False
         self._failure: DriftwakeError | None = None
-        self.caught_up = False
 
     def run(self, should_stop: Callable[[], bool]) -> None:
         try:
-            heard = self._clock.monotonic()
+            silence = 0.0
             while not (should_stop() or self.caught_up):
+                began = self._clock.monotonic()
                 self.turn()
                 spare = self._group is not None and not self._restorer.pending
+                # One long turn, as of a process that was suspended, is not enough.
+                silence += min(self._clock.monotonic() - began, _STRANDED_SECONDS / 4)
                 if self.shifts or self._restorer.reading or spare:
-                    heard = self._clock.monotonic()
-                elif self._clock.monotonic() > heard + _STRANDED_SECONDS:
+                    silence = 0.0
+                elif silence > _STRANDED_SECONDS:
                     raise Stranded(f"Kafka has given this worker nothing to do for {_STRANDED_SECONDS:.0f} s")
             self.stop()
         finally:
@@ -107,8 +120,9 @@ class Worker:
 
     def close(self) -> None:
         """Commits nothing. Leaves the group, which a static member otherwise does only when its session ends."""
-        self._transactions.abandon()
+        self._transactions.close()
         self._monitor.dropped()
+        self._parked = {}
         with suppress(KafkaException):
             self._release()
         with suppress(KafkaException):
@@ -271,5 +285,6 @@ class Worker:
 
     def _release(self) -> None:
         shifts, self.shifts, self._group = self.shifts, {}, None
+        self._monitor.health.leave()
         for partition in *shifts, *self._restorer.clear():
             self._monitor.released(partition)

@@ -39,10 +39,13 @@ class Health:
         self.restoring -= {partition}
 
     def release(self, partition: int) -> None:
-        """The group takes all partitions at once. Until it gives some or none again, this worker is no spare."""
-        self._joined = False
+        self.leave()
         self.running -= {partition}
         self.restoring -= {partition}
+
+    def leave(self) -> None:
+        """The group takes all partitions at once. Until it gives some or none again, this worker is no spare."""
+        self._joined = False
 
     def stop(self) -> None:
         self._stopping = True

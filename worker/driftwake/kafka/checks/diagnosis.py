@@ -1,7 +1,5 @@
 """All the checks, in the order in which one rests on another."""
 
-from contextlib import suppress
-
 from driftwake.errors import DriftwakeError
 from driftwake.formats.decoding import Decoder
 from driftwake.kafka.checks.cluster import check_own_topics, check_registry, check_rights
@@ -39,8 +37,10 @@ def diagnose(connection: ConnectionConfig, plan: Plan, sample_size: int) -> Diag
         return diagnosis
     findings += check_decoding(sample, inputs)
     if plan.task.join.stop_on_bad_stream:
-        with suppress(DriftwakeError):  # a right that is missing has its own finding
+        try:
             findings += check_upcoming(deployment, partitions, decoder, sample_size)
+        except DriftwakeError as error:
+            findings.append(failure("sample", f"The records that a worker reads next could not be read: {error}"))
     findings += check_pairing(sample)
     findings += check_learning(sample, plan.task)
     findings += check_features(sample, decoder.selection)
