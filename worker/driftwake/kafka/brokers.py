@@ -15,8 +15,15 @@ from driftwake.kafka.producer import BoundedProducer
 
 # librdkafka's own back-offs would stall a merge or a commit for 100 to 1,000 ms.
 _QUICK = {"retry.backoff.ms": 10, "reconnect.backoff.max.ms": 1000, "socket.nagle.disable": True}
-_FETCHING = {**_QUICK, "fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100}
-_PREFETCH = {"queued.min.messages": 20_000, "queued.max.messages.kbytes": 16_384, "max.partition.fetch.bytes": 262_144}
+_FETCHING = {
+    **_QUICK,
+    "fetch.wait.max.ms": 10,
+    "fetch.queue.backoff.ms": 10,
+    "fetch.error.backoff.ms": 100,
+    "queued.min.messages": 20_000,
+    "queued.max.messages.kbytes": 16_384,
+    "max.partition.fetch.bytes": 262_144,
+}
 _READING = {
     "isolation.level": "read_committed",
     "enable.auto.commit": False,
@@ -28,7 +35,7 @@ _WRITING = {"enable.idempotence": True, "partitioner": "murmur2_random", "delive
 
 
 def new_reader(connection: ConnectionConfig, group: str) -> Reader:
-    properties = {**_FETCHING, **_PREFETCH, **connection.properties("consumer"), **_READING, "group.id": group}
+    properties = {**_FETCHING, **connection.properties("consumer"), **_READING, "group.id": group}
     return cast(Reader, confluent_kafka.Consumer(properties))
 
 
@@ -88,7 +95,6 @@ class KafkaClients:
     def consumer(self) -> Consumer:
         properties = {
             **_FETCHING,
-            **_PREFETCH,
             "session.timeout.ms": 10_000,
             "heartbeat.interval.ms": 500,
             **self._connection.properties("consumer"),
