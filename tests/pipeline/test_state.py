@@ -52,7 +52,7 @@ def test_a_snapshot_removes_the_journal():
     task, entries = committed(drifting(500))
     assert sum(key.startswith(b"model") for key in entries) == 10
     store(entries, task.changes(snapshot=True))
-    assert [key for key in entries if key.startswith(b"model")] == [b"model/000000000000"]
+    assert {key for key in entries if not key.startswith(b"names")} == {b"head", b"model/000000000000"}
     assert describe(entries) == task.status()
 
 

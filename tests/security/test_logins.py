@@ -51,7 +51,7 @@ def test_mistake_gives_one_clear_message(guarded, command, monkeypatch, way, mis
     monkeypatch.chdir(guarded.folder)
     monkeypatch.setattr("driftwake.kafka.connection._CONNECT_SECONDS", 2.0)
     done = command("run", **guarded.login(way) | mistake)
-    assert (done.code, len(done.told), done.out) == (code, 1, ""), done.text
+    assert (done.code, done.text.count("\n"), done.out) == (code, 1, ""), done.text
     assert told in done.told[0]
     assert "s3cret" not in done.text
 

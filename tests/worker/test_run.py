@@ -12,6 +12,7 @@ from driftwake.formats.schemas import own_schema
 from driftwake.kafka.connection import ConnectionConfig, connect
 from driftwake.kafka.topics import STATE_SETTINGS, topic_settings
 from tests import brokers
+from tests.commands.sites import the_message
 
 ROWS = 12_000
 LAYOUT = "--partitions", 4, "--label-delay", 100
@@ -129,8 +130,7 @@ def test_topics_that_cannot_work_give_one_message(kafka, name, topics, code, mes
         brokers.create_topics(kafka, f"{name}.{suffix}", partitions=partitions)
     done = brokers.driftwake("run", "--bootstrap-servers", kafka, "--name", name)
     assert (done.returncode, "Traceback" in done.stderr) == (code, False)
-    (told,) = [line for line in done.stderr.splitlines() if not line.startswith("{")]
-    assert message.replace("NAME", name) in told
+    assert message.replace("NAME", name) in the_message(done)
 
 
 def test_another_learner_is_refused_with_the_way_out(kafka, name):
