@@ -192,6 +192,7 @@ def observed_batch(stream: Stream, rows: Sequence[int], delay: int = 0) -> Obser
         timestamps=[row + delay for row in rows],
         orders=list(rows),
         oldest_waiting=[row + 1 if delay and row + 1 < len(stream) else None for row in rows],
+        scores=[None] * len(rows),
     )
 
 

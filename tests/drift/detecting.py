@@ -20,6 +20,7 @@ def examples(stream):
         timestamps=[10 * row + 5 for row in rows],
         orders=list(rows),
         oldest_waiting=[None] * len(rows),
+        scores=[None] * len(rows),
     )
 
 

@@ -103,6 +103,7 @@ class FeatureBatch(Columns):
     offsets: list[int]
     timestamps: list[int]
     passthrough: list[Features | None]
+    scores: list[float | None]
 
 
 class LabelBatch(Columns):
@@ -261,6 +262,7 @@ class PredictionBatch(KeyedBatch[Prediction]):
     label_offsets: list[int]
     model_versions: list[int]
     passthrough: list[Features | None]
+    episodes: list[int | None]
 
 
 class OutcomeBatch(KeyedBatch[Outcome]):

@@ -91,9 +91,8 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         size = len(rows)
         order = Interleaving(positions=list(range(1, size + 1)), prediction_rows=list(range(size)))
         likeliest = self._model.apply(rows, TrainingBatch(rows, labels, [b""] * size), order).likeliest
-        observed = ObservedBatch(
-            ids, [None] * size, rows, labels, likeliest, positions, positions, positions, [None] * size
-        )
+        nulls: list[Any] = [None] * size
+        observed = ObservedBatch(ids, nulls, rows, labels, likeliest, positions, positions, positions, nulls, nulls)
         return self._detector.update(observed)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 __all__ = ["DriftEvent", "DriftFlag", "Outcome", "Prediction", "RegionFeature", "Rejection", "Side"]
 
@@ -12,7 +12,9 @@ Value: TypeAlias = float | int | bool | str | None
 Features: TypeAlias = dict[str, Value]
 Headers: TypeAlias = list[tuple[str, bytes | None]]
 OutcomeStatus: TypeAlias = Literal["learned", "defaulted", "expired", "evicted", "replaced"]
+Cause: TypeAlias = Literal["label_changed", "stopped_arriving", "input_changed"]
 
+CAUSES: tuple[Cause, ...] = "label_changed", "stopped_arriving", "input_changed"
 NO_TIME = -1
 """The timestamp of a record that has none, as in Kafka."""
 MAX_CLASSES = 1000
@@ -43,6 +45,8 @@ class Feature(Struct, gc=False):
     offset: int
     timestamp: int
     passthrough: Features | None = None
+    score: float | None = None
+    """The user's own model's probability of `positive_class`, from `score_field`."""
 
 
 class Label(Struct, gc=False):
@@ -86,6 +90,8 @@ class Prediction(Struct, gc=False, omit_defaults=True):
     label_offset: int
     model_version: int
     passthrough: Features | None = None
+    episode: int | None = field(default_factory=lambda: None)  # a factory, so that JSON has the null too
+    """The open episode of this partition whose segment holds the record."""
 
 
 class DriftFlag(Struct, gc=False):
@@ -103,6 +109,8 @@ class DriftFlag(Struct, gc=False):
     """When the flag was raised: the time at which the trigger was learned."""
     feature_timestamp: int
     """The time of the flagged instance's feature record."""
+    cause: Cause | None = None
+    """None for `below_alpha`."""
 
 
 class RegionFeature(Struct):
@@ -120,7 +128,7 @@ class RegionFeature(Struct):
 
 
 class DriftEvent(Struct):
-    """Confirmed flags gathered (`started`) or subsided (`ended`)."""
+    """The start or the end of a drift episode."""
 
     kind: Literal["started", "ended"]
     partition: int
@@ -137,6 +145,13 @@ class DriftEvent(Struct):
     features: list[RegionFeature]
     trigger_id: str
     timestamp: int
+    cause: Cause | None = None
+    """None only in a record of a release that had no causes."""
+    label: str | None = None
+    """The class that the two rates count, if they count one."""
+    rate_before: float | None = None
+    """The share of the segment that had `label` before the onset; with no `label`, the segment's share of records."""
+    rate_since: float | None = None
 
 
 class Outcome(Struct, gc=False):

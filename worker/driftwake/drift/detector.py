@@ -74,13 +74,15 @@ class DriftDetector:
         return Detections(FlagBatch.concat(part.flags for part in found), events)
 
     def _update_levels(self, examples: ObservedBatch, encoded: Segment) -> Detections:
-        refs = list(map(InstanceRef, examples.ids, examples.labels, examples.keys, examples.feature_timestamps))
+        columns = examples.ids, examples.labels, examples.keys, examples.feature_timestamps, examples.orders
+        refs = list(map(InstanceRef, *columns))
         raised: list[RaisedFlags] = []
         events: list[DriftEvent] = []
         if self._weight_decay:
             raised += self._weight_decay.update(encoded.rows, refs)
         if self._region:
-            confirmed, events = self._region.update(encoded.rows, encoded.labels, examples, refs)
+            confirmed, findings = self._region.update(encoded.rows, encoded.labels, examples, refs)
+            events = [finding.event for finding in findings if finding.event]
             raised += confirmed
             self._episodes = self._region.episodes
         return Detections(FlagBatch.of(raised, examples, self._alpha, self._partition), events)

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from driftwake.batches import column_of, gather
 from driftwake.drift.instances import InstanceRef, ObservedBatch
-from driftwake.records import DriftFlag
+from driftwake.records import CAUSES, DriftFlag
 
 _LEVELS = "below_alpha", "confirmed"
+NO_CAUSE, LABEL_CHANGED, STOPPED_ARRIVING = range(3)
+"""The values of a column of causes. A `below_alpha` flag has none, which is what tells the levels apart."""
+_CAUSES = None, *CAUSES
 
 
 class RaisedFlags(NamedTuple):
@@ -25,7 +28,8 @@ class RaisedFlags(NamedTuple):
     phis: NDArray[np.float64]
     silences: NDArray[np.int64]
     p_values: NDArray[np.float64]
-    """NaN for a `below_alpha` flag, which has none. That is what tells the levels apart."""
+    """NaN for a `below_alpha` flag, which has none."""
+    causes: NDArray[np.int64]
 
 
 class FlagBatch(Struct, eq=False):
@@ -40,11 +44,12 @@ class FlagBatch(Struct, eq=False):
     phis: NDArray[np.float64]
     silences: NDArray[np.int64]
     p_values: NDArray[np.float64]
+    causes: NDArray[np.int64]
 
     @classmethod
     def empty(cls) -> Self:
         integers, floats = np.empty(0, np.int64), np.empty(0)
-        return cls(0.0, 0, [], [], integers, floats, floats, integers, floats)
+        return cls(0.0, 0, [], [], integers, floats, floats, integers, floats, integers)
 
     @classmethod
     def of(cls, raised: Sequence[RaisedFlags], examples: ObservedBatch, alpha: float, partition: int) -> Self:
@@ -73,7 +78,7 @@ class FlagBatch(Struct, eq=False):
 
     @property
     def confirmed(self) -> NDArray[np.bool_]:
-        return ~np.isnan(self.p_values)
+        return self.causes > NO_CAUSE
 
     def records(self) -> list[DriftFlag]:
         confirmed, p_values = self.confirmed, self.p_values.astype(object)
@@ -91,6 +96,7 @@ class FlagBatch(Struct, eq=False):
             repeat(self.partition),
             self.timestamps.tolist(),
             column_of(self.refs, "timestamp"),
+            gather(self.causes.tolist())(_CAUSES),
         )
         return list(map(DriftFlag, *columns))
 

@@ -22,6 +22,8 @@ class ObservedBatch(Columns):
     """The position of its feature among the partition's features."""
     oldest_waiting: list[int | None]
     """The order of the oldest feature that still waited for a label, if any did."""
+    scores: list[float | None]
+    """The user's own model's probability of the positive class."""
 
 
 class InstanceRef(Struct, array_like=True, gc=False):
@@ -32,3 +34,5 @@ class InstanceRef(Struct, array_like=True, gc=False):
     key: bytes | None
     timestamp: int
     """Of its feature record, as is the key."""
+    order: int = -1
+    """The position of its feature among the partition's features. -1 in state of format 1."""

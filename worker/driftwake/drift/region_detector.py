@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from driftwake.batches import gather
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.episodes import Episode, Trigger, event_so_far, start_episode
-from driftwake.drift.flags import RaisedFlags
+from driftwake.drift.findings import Finding
+from driftwake.drift.flags import STOPPED_ARRIVING, RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
 from driftwake.drift.region_kernels import Arrivals, new_workspace, update
 from driftwake.drift.reorder import BufferedExample, ReorderBuffer
@@ -65,7 +66,7 @@ class RegionDetector:
         labels: NDArray[np.int32],
         examples: ObservedBatch,
         refs: list[InstanceRef],
-    ) -> tuple[list[RaisedFlags], list[DriftEvent]]:
+    ) -> tuple[list[RaisedFlags], list[Finding]]:
         """Take in examples × columns. `labels` are class numbers."""
         predicted = np.fromiter(map(self._class_numbers.get, examples.likeliest, repeat(-1)), np.int32, len(examples))
         triggers = np.arange(len(examples))
@@ -94,7 +95,9 @@ class RegionDetector:
                 raised.append(self._raised_flags(triggers))
             if bool(self._windows.totals["episode_open"]) != (self._episode is not None):
                 row = triggers[step - 1]
-                events.append(self._toggle_episode(Trigger(examples.ids[row], examples.timestamps[row])))
+                event = self._toggle_episode(Trigger(examples.ids[row], examples.timestamps[row]))
+                event = structs.replace(event, cause="stopped_arriving")
+                events.append(Finding(row, event.episode, event, [], examples.orders[row], examples.orders[row]))
         return raised, events
 
     def _reorder_batch(
@@ -115,7 +118,7 @@ class RegionDetector:
         found = self._workspace.flags[: self._workspace.n_flags[0]]
         refs = gather(found["stream_index"].tolist())(self._refs)
         numbers = (found[name].copy() for name in ("weight", "phi", "silence", "p_value"))
-        return RaisedFlags(refs, triggers[found["step"]], *numbers)
+        return RaisedFlags(refs, triggers[found["step"]], *numbers, np.full(len(refs), STOPPED_ARRIVING))
 
     def _toggle_episode(self, trigger: Trigger) -> DriftEvent:
         """End the open episode, or else start one."""
@@ -127,6 +130,15 @@ class RegionDetector:
             self._windows, self._columns, self._classes, self._refs, self.episodes, self._partition, trigger
         )
         return self._episode.started
+
+    def open_episodes(self) -> list[DriftEvent]:
+        """The `started` events of the episodes that are open."""
+        return [self._episode.started] if self._episode else []
+
+    def monitored(self) -> list[InstanceRef]:
+        """The instances that it may yet flag, and perhaps some more."""
+        self._prune_refs()
+        return [*self._refs.values(), *(buffered.ref for buffered in self._reorder.heap)]
 
     def _stream_indices(self) -> list[int]:
         windows = self._windows

@@ -8,7 +8,7 @@ from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_s
 from numpy.typing import NDArray
 
 from driftwake.drift.config import FlagConfig
-from driftwake.drift.flags import RaisedFlags
+from driftwake.drift.flags import NO_CAUSE, RaisedFlags
 from driftwake.drift.instances import InstanceRef
 from driftwake.drift.weight_decay_kernels import (
     COUNTERS,
@@ -76,7 +76,7 @@ class WeightDecayDetector:
             return []
         members = dropped["member"]
         numbers = self._weights[members], self._phis[members], self._parameters.limits[members]
-        return [RaisedFlags(first, dropped["step"], *numbers, np.full(len(first), np.nan))]
+        return [RaisedFlags(first, dropped["step"], *numbers, np.full(len(first), np.nan), np.full(len(first), NO_CAUSE))]
 
     def _prune_refs(self) -> None:
         """Drop the references to instances that have left every member."""

@@ -65,6 +65,8 @@ class FormatConfig(Config):
     """Features that are categories though they look like numbers, written as for include."""
     passthrough: tuple[Source, ...] = ()
     """Fields of a feature record that are copied to its prediction."""
+    score_field: Source | None = None
+    """The field or column with your own model's probability of positive_class. It is watched, and is no feature."""
 
     schema_registry_url: str | None = None
     """The Schema Registry's address. Separate several with commas."""

@@ -31,6 +31,8 @@ class ExampleBatch(Columns):
     """The position of its feature among the partition's features."""
     oldest_waiting: list[int | None]
     """The order of the oldest feature that still waits for a label, if any does."""
+    scores: list[float | None]
+    """The user's own model's probability of `positive_class`."""
 
 
 class ScoredBatch(Columns):
@@ -45,3 +47,5 @@ class ScoredBatch(Columns):
     """The feature's time."""
     delays: list[int | None]
     """None for a default label."""
+    scores: list[float | None]
+    """The user's own model's probability of `positive_class`."""

@@ -84,3 +84,5 @@ class TaskConfig:
     flags: FlagConfig = field(default_factory=FlagConfig)
     join: JoinConfig = field(default_factory=JoinConfig)
     decision: DecisionConfig = field(default_factory=DecisionConfig)
+    score_field: str | None = None
+    """The name by which episodes call the user's own score, if records have one."""

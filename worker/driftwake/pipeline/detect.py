@@ -51,6 +51,7 @@ class DetectStage:
             timestamps=examples.timestamps,
             orders=examples.orders,
             oldest_waiting=examples.oldest_waiting,
+            scores=examples.scores,
         )
         self._store.append(observed)
         found = self._detector.update(observed)

@@ -56,6 +56,7 @@ class JoinOutput:
             timestamps=timestamps,
             orders=orders,
             oldest_waiting=oldest,
+            scores=column_of(records, "score"),
         )
         rows = [order - first_order if order >= first_order else NOT_IN_BATCH for order in orders]
         features = self._features.slice(0, len(self.arrived))
@@ -80,6 +81,7 @@ class JoinOutput:
             majorities=column_of(records, "majority"),
             timestamps=column_of(records, "timestamp"),
             delays=column_of(records, "delay"),
+            scores=column_of(records, "score"),
         )
 
     def outcomes(self, partition: int) -> OutcomeBatch:

@@ -24,6 +24,7 @@ class PendingFeature(Keyed):
     timestamp: int
     key: bytes | None
     features: Features
+    score: float | None = None
     last_label: str | None = None
     """What the last-label baseline predicted, and below, the majority baseline."""
     majority: str | None = None
@@ -53,7 +54,7 @@ class ClosedId(Keyed):
 
 def pending_features(batch: FeatureBatch, first_order: int) -> list[PendingFeature]:
     """A record for each feature. The join sets `since` when it takes one."""
-    columns = batch.offsets, batch.timestamps, batch.keys, batch.features
+    columns = batch.offsets, batch.timestamps, batch.keys, batch.features, batch.scores
     return list(map(PendingFeature, batch.ids, count(first_order), repeat(0), *columns))
 
 
@@ -79,6 +80,7 @@ class _StoredFeature(Keyed, omit_defaults=True):
     probabilities: list[int | float] | dict[str, float] | None = None
     label: str | None = None
     delay: int | None = None
+    score: float | None = None
 
 
 _decode = msgspec.msgpack.Decoder(_StoredFeature).decode
@@ -99,7 +101,7 @@ class PendingFeatureSerde(Serde[PendingFeature]):
         features, probabilities = self._intern_names(one.features), self._intern_names(one.probabilities)
         stored = _StoredFeature(
             one.id, one.order, one.since, one.offset, timestamp, key, features,
-            one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay,
+            one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay, one.score,
         )  # fmt: skip
         return pack(stored)
 
@@ -109,7 +111,7 @@ class PendingFeatureSerde(Serde[PendingFeature]):
         key = one.id.encode() if isinstance(one.key, bool) else one.key
         features, probabilities = self._expand_names(one.features), self._expand_names(one.probabilities)
         return PendingFeature(
-            one.id, one.order, one.since, one.offset, timestamp, key, features,
+            one.id, one.order, one.since, one.offset, timestamp, key, features, one.score,
             one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay,
         )  # fmt: skip
 

@@ -31,6 +31,7 @@ class PredictStage:
             label_offsets=label_offsets,
             model_versions=estimates.model_versions,
             passthrough=features.passthrough,
+            episodes=[None] * len(features),
         )
         pending = PendingBatch(labels, probabilities, estimates.contexts, baselines.last_labels, baselines.majorities)
         return predictions, pending

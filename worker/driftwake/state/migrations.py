@@ -128,6 +128,7 @@ def _stores_from_1(read: Callable[[str], list[bytes]], sections: dict[str, Any])
             "timestamps": timestamps,
             "orders": orders,
             "oldest_waiting": oldest,
+            "scores": [None] * len(rows),
         }
         detector.append(pack(observed))
     return {"model": model, "detector": detector}
