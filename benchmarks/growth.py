@@ -65,7 +65,7 @@ def generate_batches(workload: Workload, rows: int) -> Iterator[RoutedBatch]:
         offsets = [row // workload.partitions for row in numbers]
         inputs = InputBatch(
             [FEATURE, LABEL] * len(numbers),
-            FeatureBatch(ids, features, nulls, offsets, numbers, nulls),
+            FeatureBatch(ids, features, nulls, offsets, numbers, nulls, nulls),
             LabelBatch(ids, list(map(str, labels.tolist())), nulls, offsets, numbers, nulls),
             [],
         )

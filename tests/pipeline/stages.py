@@ -26,5 +26,5 @@ def examples(features, labels, first=0, contexts=None):
         timestamps=orders,
         orders=orders,
         oldest_waiting=[None] * len(labels),
-        scores=[None] * len(ids),
+        scores=[None] * len(labels),
     )

@@ -117,8 +117,9 @@ class RegionDetector:
     def _raised_flags(self, triggers: NDArray[np.intp]) -> RaisedFlags:
         found = self._workspace.flags[: self._workspace.n_flags[0]]
         refs = gather(found["stream_index"].tolist())(self._refs)
-        numbers = (found[name].copy() for name in ("weight", "phi", "silence", "p_value"))
-        return RaisedFlags(refs, triggers[found["step"]], *numbers, np.full(len(refs), STOPPED_ARRIVING))
+        numbers = [found[name].copy() for name in ("weight", "phi", "silence", "p_value")]
+        numbers.append(np.full(len(refs), STOPPED_ARRIVING))
+        return RaisedFlags(refs, triggers[found["step"]], *numbers)
 
     def _toggle_episode(self, trigger: Trigger) -> DriftEvent:
         """End the open episode, or else start one."""

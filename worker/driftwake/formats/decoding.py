@@ -120,7 +120,7 @@ class Decoder:
                 return LabelBatch(ids, list(map(str, column_of(parsed, "label"))), keys, offsets, timestamps, values)
             features = column_of(parsed, "features")
             if all(map(self._unchanged, features)):
-                return FeatureBatch(ids, features, keys, offsets, timestamps, [None] * len(ids))
+                return FeatureBatch(ids, features, keys, offsets, timestamps, [None] * len(ids), [None] * len(ids))
         return None
 
     def decode(

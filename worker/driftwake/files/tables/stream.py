@@ -83,7 +83,7 @@ class TableStream:
             batch.offsets = self._next_offsets(Side.LABELS, their_partitions)
             self._labels.append(_Timed(batch.timestamps, their_partitions, InputBatch.of_one_side(batch)))
         offsets = self._next_offsets(Side.FEATURES, partitions)
-        records = FeatureBatch(ids, features, keys, offsets, times, passed)
+        records = FeatureBatch(ids, features, keys, offsets, times, passed, [None] * len(ids))
         return _Timed(times, partitions, _reject_faults(Side.FEATURES, records, faults))
 
     def _read_labels(self, labels: Iterator[Rows] | None, until: int) -> bool:
