@@ -163,11 +163,14 @@ class Settings:
         return cls(_file_layer(file), {name: (value, name) for name, value in values.items()})
 
     def compose(self, kind: type[ComposedT]) -> ComposedT:
-        """Load a section, or a dataclass whose fields are sections or such dataclasses."""
+        """Load a section, or a dataclass whose fields are sections, such dataclasses or single settings."""
         if issubclass(kind, Config):
             return self.load(kind)
         parts: dict[str, Any] = get_type_hints(kind)
-        return kind(**{name: self.compose(part) for name, part in parts.items()})
+        return kind(**{name: self._part(name, part) for name, part in parts.items()})
+
+    def _part(self, name: str, kind: Any) -> object:
+        return self.compose(kind) if isinstance(kind, type) else getattr(self.load(SETTINGS[name].section), name)
 
     def load(self, section: type[ConfigT]) -> ConfigT:
         """Merge and validate one section. A bad value is reported with the source that gave it."""

@@ -93,6 +93,7 @@ def _for_each_learner(task: TaskConfig, learners: str | None) -> dict[str, TaskC
 
 
 def _run(source: Source, config: TaskConfig, warm_start: WarmStart, folder: Path | None) -> Summary:
+    config = dataclasses.replace(config, score_field=source.formats.score_field)  # a recording remembers its own
     start = warm_start.model(source.formats, config)
     with ExitStack() as stack:
         files = None if folder is None else stack.enter_context(RecordFiles(folder, config.join.outcomes))

@@ -115,6 +115,11 @@ class FormatConfig(Config):
         """Whether any topic needs the Schema Registry."""
         return "registry" in (self.format, self.feature_format, self.label_format)
 
+    @property
+    def score_name(self) -> str | None:
+        """What the score is called among a record's features, or a table's columns."""
+        return self.score_field and self.score_field.removeprefix(self.features_field + ".")
+
     def schema_of(self, side: Side) -> Path | None:
         """The user's schema file for one input topic, if there is one."""
         return (self.feature_schema, self.label_schema)[side]

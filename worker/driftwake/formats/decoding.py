@@ -1,10 +1,12 @@
 """Deserialization: from Kafka records to the input of a task."""
 
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import repeat
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from msgspec import DecodeError, Meta, Struct, json
+from msgspec import DecodeError, Meta, Struct, defstruct, json
 
 from driftwake.batches import FeatureBatch, InputBatch, LabelBatch, column_of
 from driftwake.errors import UsageError
@@ -22,6 +24,7 @@ from driftwake.formats.mapping import RecordMapping
 from driftwake.formats.parsing import FetchSchema, FramedParser, Parser, parse_json
 from driftwake.formats.registry import Registry, RegistryUnavailable, framed_id
 from driftwake.formats.schemas import INPUT_SCHEMAS, plain_schema
+from driftwake.formats.score_reader import ScoreReader, Warn, log_notice
 from driftwake.records import Feature, Headers, Input, Label, Rejection, Side, Tombstone
 
 __all__ = ["Decoder", "RawBatch", "RegistryUnavailable"]
@@ -32,6 +35,8 @@ _AVRO_STARTS = b"\0", b"\2", b"\4"
 # JSON in our own shape is parsed and checked in one call. Whatever that declines takes the general way, which gives
 # the same result for all that it accepts. A record this small cannot pass a limit on counts or sizes.
 _SMALL_BYTES = 32 * 1024
+_USUAL_SCORE = re.compile(r"(?!(id|features)$)[\w.-]+")
+"""A `score_field` that can be one more field of that shape."""
 _Int = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 _Id = Annotated[str, Meta(max_length=MAX_ID_BYTES // 4)]
 _Class = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_BYTES // 4)]
@@ -47,8 +52,16 @@ class _UsualLabel(Struct, gc=False, forbid_unknown_fields=True):
     id: _Id | _Int | None = None
 
 
-_decode_feature = json.Decoder(_UsualFeature).decode
 _decode_label = json.Decoder(_UsualLabel).decode
+
+
+def _usual_feature_decoder(score_field: str | None) -> Callable[[bytes], _UsualFeature]:
+    """Parses our own shape. With a `score_field`, the result has that top-level field too, as `score`."""
+    if score_field is None:
+        return json.Decoder(_UsualFeature).decode
+    fields = [("score", float | None, None)]
+    scored: Any = defstruct("_ScoredFeature", fields, bases=(_UsualFeature,), rename={"score": score_field})
+    return json.Decoder(scored).decode
 
 
 class RawBatch(NamedTuple):
@@ -64,19 +77,31 @@ class RawBatch(NamedTuple):
 class Decoder:
     """Reads the inputs' records by the settings of format and mapping.
 
-    `fetch` and `plain_schemas` take the place of the registry and of schema files, for a recording.
+    `fetch` and `plain_schemas` take the place of the registry and of schema files, for a recording. `warn` takes the
+    warnings about scores.
     """
 
     def __init__(
-        self, config: FormatConfig, *, fetch: FetchSchema | None = None, plain_schemas: dict[Side, str] | None = None
+        self,
+        config: FormatConfig,
+        *,
+        fetch: FetchSchema | None = None,
+        plain_schemas: dict[Side, str] | None = None,
+        warn: Warn = log_notice,
     ) -> None:
         self._config = config
-        self._mapping = RecordMapping(config)
+        self.scores = ScoreReader(config.score_field, warn) if config.score_field else None
+        self._score_name = config.score_name or ""
+        self._mapping = RecordMapping(config, self.scores)
         self.selection = self._mapping.selection
         self._unchanged = self.selection.unchanged.issuperset
         self._parsers = [self._parser(side, fetch, (plain_schemas or {}).get(side)) for side in Side]
 
         feature_sources = [config.feature_id_field, config.feature_time_field, *config.passthrough]
+        usual_score = _USUAL_SCORE.fullmatch(config.score_field or "")
+        if not usual_score:
+            feature_sources.append(config.score_field)
+        self._decode_feature = _usual_feature_decoder(config.score_field if usual_score else None)
         label_sources = [config.label_id_field, config.label_time_field, config.label_field]
         self.needs_headers = any(source and source.startswith(HEADER) for source in feature_sources + label_sources)
         """Whether `decode` reads its `headers`. If not, pass None and save fetching them."""
@@ -112,16 +137,23 @@ class Decoder:
         if not all(values) or _longest(values) > _SMALL_BYTES or _longest(keys) > MAX_ID_BYTES:
             return None
         with suppress(DecodeError, UnicodeDecodeError):
-            parsed = list(map(_decode_label if side else _decode_feature, filter(None, values)))
+            parsed = list(map(_decode_label if side else self._decode_feature, filter(None, values)))
             ids = list(map(_usual_id, column_of(parsed, "id"), keys))
             if not all(ids):
                 return None
             if side:
                 return LabelBatch(ids, list(map(str, column_of(parsed, "label"))), keys, offsets, timestamps, values)
             features = column_of(parsed, "features")
+            found = list(map(self._take_score, parsed)) if self.scores else []
             if all(map(self._unchanged, features)):
-                return FeatureBatch(ids, features, keys, offsets, timestamps, [None] * len(ids), [None] * len(ids))
+                scores = list(map(self.scores, found)) if self.scores else [None] * len(ids)
+                return FeatureBatch(ids, features, keys, offsets, timestamps, [None] * len(ids), scores)
         return None
+
+    def _take_score(self, usual: Any) -> object:
+        """The value of `score_field` in a record of our own shape, which is left without it among its features."""
+        among_features = usual.features.pop(self._score_name, None)
+        return among_features if usual.score is None else usual.score
 
     def decode(
         self, side: Side, key: bytes | None, value: bytes | None, headers: Headers | None, offset: int, timestamp: int
@@ -131,12 +163,14 @@ class Decoder:
             return Tombstone(side, offset)
         if self._usual[side] and len(value) <= _SMALL_BYTES and (key is None or len(key) <= MAX_ID_BYTES):
             try:
-                usual = _decode_label(value) if side else _decode_feature(value)
+                usual = _decode_label(value) if side else self._decode_feature(value)
                 if record_id := _usual_id(usual.id, key):
                     if isinstance(usual, _UsualLabel):
                         return Label(record_id, str(usual.label), key, offset, timestamp, value)
+                    found = self._take_score(usual) if self.scores else None
                     if self._unchanged(usual.features):
-                        return Feature(record_id, usual.features, key, offset, timestamp)
+                        score = self.scores(found) if self.scores else None
+                        return Feature(record_id, usual.features, key, offset, timestamp, None, score)
             except (DecodeError, UnicodeDecodeError):
                 pass
         try:

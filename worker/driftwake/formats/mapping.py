@@ -16,6 +16,7 @@ from driftwake.formats.limits import (
     BadRecord,
     Reason,
 )
+from driftwake.formats.score_reader import ScoreReader
 from driftwake.formats.selection import Selection, check_size, plain_value
 from driftwake.records import Feature, Features, Headers, Label, as_text
 
@@ -81,8 +82,9 @@ class RecordMapping:
     Raises `BadRecord` for a record that lacks one.
     """
 
-    def __init__(self, config: FormatConfig) -> None:
-        self._config = config
+    def __init__(self, config: FormatConfig, scores: ScoreReader | None) -> None:
+        self._config, self._scores = config, scores
+        self._score_source, self._score_name = config.score_field or "", config.score_name or ""
         prefix = "" if config.features_field == WHOLE_RECORD else config.features_field + "."
         reserved = (config.feature_id_field or "id", config.feature_time_field)
         self.selection = Selection(
@@ -109,7 +111,11 @@ class RecordMapping:
         features = self.selection(fields)
         passthrough = self._passthrough(document, fields, key, headers) if config.passthrough else None
         check_size(features, passthrough)
-        return Feature(record_id, features, key, offset, timestamp, passthrough)
+        score = None
+        if self._scores:
+            found = _find(self._score_source, document, key, headers)
+            score = self._scores(look_up(fields, self._score_name) if found is None else found)
+        return Feature(record_id, features, key, offset, timestamp, passthrough, score)
 
     def label(
         self, document: object, key: bytes | None, value: bytes, headers: Headers | None, offset: int, timestamp: int

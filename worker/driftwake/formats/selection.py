@@ -53,12 +53,13 @@ class Selection:
     """Turns nested fields into flat features, by `include`, `exclude` and `categorical`.
 
     `reserved` names fields with another role, such as the id. Those, and any field that is called what the label is
-    called, are features only if `include` names them in full.
+    called, are features only if `include` names them in full. The user's own score never is one.
     """
 
     def __init__(self, config: FormatConfig, reserved: Iterable[str] = ()) -> None:
         self._config = config
         self._reserved = set(reserved)
+        self._score_name = config.score_name
         self._label_name = config.label_field.rpartition(".")[2].casefold()
         self._rules: dict[str, int] = {}
         self.unchanged: set[str] = set()
@@ -78,11 +79,12 @@ class Selection:
 
     def unmatched(self) -> list[tuple[str, str]]:
         """Each setting and pattern that covers none of the names seen so far."""
+        seen = [*self._rules, *filter(None, [self._score_name])]
         return [
             (setting, pattern)
             for setting in ("include", "exclude", "categorical")
             for pattern in getattr(self._config, setting)
-            if not any(covers(pattern, name) for name in self._rules)
+            if not any(covers(pattern, name) for name in seen)
         ]
 
     def _flatten(self, fields: Iterable[tuple[str, Any]], prefix: str, features: Features) -> None:
@@ -120,7 +122,7 @@ class Selection:
 
     def _rule_for(self, name: str) -> int:
         config = self._config
-        if any(covers(pattern, name) for pattern in config.exclude):
+        if name == self._score_name or any(covers(pattern, name) for pattern in config.exclude):
             return _PRUNE
         if len(name.encode()) > MAX_NAME_BYTES:
             raise BadRecord(Reason.TOO_LARGE, f"the name {name[:40]!r}... is longer than {MAX_NAME_BYTES:,} bytes")

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from driftwake.config import Config, Duration
 from driftwake.drift.config import FlagConfig
+from driftwake.errors import UsageError
 from driftwake.learning.config import LearnerConfig
 
 _MINUTE = 60_000
@@ -86,3 +87,9 @@ class TaskConfig:
     decision: DecisionConfig = field(default_factory=DecisionConfig)
     score_field: str | None = None
     """The name by which episodes call the user's own score, if records have one."""
+
+    def __post_init__(self) -> None:
+        if self.score_field is not None and self.decision.positive_class is None:
+            raise UsageError(
+                f"score_field needs positive_class, the class whose probability {self.score_field!r} holds"
+            )

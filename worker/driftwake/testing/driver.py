@@ -73,7 +73,10 @@ class Driver:
     def send_feature(
         self, id: str | int, features: Features, *, key: str | bytes | None = None, timestamp: int | None = None
     ) -> None:
-        """Send a feature record in Driftwake's own shape. The key, which picks the partition, defaults to the id."""
+        """Send a feature record in Driftwake's own shape. The key, which picks the partition, defaults to the id.
+
+        With `score_field`, put the score among the `features`, under that name.
+        """
         value = _encode({"id": id, "features": features})
         self._send(self._own_shape, Side.FEATURES, as_text(id) if key is None else key, value, None, timestamp)
 
@@ -126,12 +129,16 @@ class Driver:
 
     @cached_property
     def _users_shape(self) -> Decoder:
-        return Decoder(self._formats)
+        return Decoder(self._formats, warn=self._add_notice)
 
     @cached_property
     def _own_shape(self) -> Decoder:
         selection = self._formats.model_dump(include={"include", "exclude", "categorical"})
-        return Decoder(FormatConfig(format="json", **selection))
+        formats = FormatConfig(format="json", score_field=self._formats.score_name, **selection)
+        return Decoder(formats, warn=self._add_notice)
+
+    def _add_notice(self, notice: Notice) -> None:
+        self.notices.append(notice)
 
     def _send(
         self,

@@ -40,13 +40,12 @@ def publish_table(
     """Send the rows as Driftwake's own records, in the order and to the partitions that `replay` gives them."""
     inputs, encoder = deployment.topics.inputs, input_encoder(formats, deployment.topics)
     published = Published(ensure_inputs(deployment, partitions, _INPUT_SETTINGS))
-    shifted = _shift_to_now(table.last_timestamp)
+    shifted, score_name = _shift_to_now(table.last_timestamp), formats.score_name
     with closing(InputProducer(deployment.connection)) as producer:
         for batch in table.batches(published.partitions):
             for partition, record in batch:
                 if isinstance(record, Feature):
-                    if table.passthrough_only and record.passthrough:
-                        record.features |= {name: record.passthrough[name] for name in table.passthrough_only}
+                    _add_other_columns(record, table.passthrough_only, score_name)
                     producer.send(inputs[0], record.key, encoder.feature(record), shifted(record.timestamp), partition)
                     published.sent[Side.FEATURES] += 1
                 elif isinstance(record, Label):
@@ -60,6 +59,16 @@ def publish_table(
             advance(len(batch))
         producer.flush()
     return published
+
+
+def _add_other_columns(record: Feature, passthrough_only: set[str], score_name: str | None) -> None:
+    """Put the passed-through fields and the score among the features, the only place that our schema has for them."""
+    passed = record.passthrough or {}
+    if passthrough_only:
+        record.features |= {name: passed[name] for name in passthrough_only}
+    if score_name:
+        # A number that is no probability is no score, but is still passed through.
+        record.features[score_name] = passed.get(score_name, record.score)
 
 
 def publish_recording(

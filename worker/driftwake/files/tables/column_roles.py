@@ -1,4 +1,4 @@
-"""Assigns a table's columns their roles: label, id, key, time, feature or passthrough."""
+"""Assigns a table's columns their roles: label, id, key, time, score, feature or passthrough."""
 
 import difflib
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ import duckdb
 from driftwake.errors import UsageError
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.reader import TextView
+from driftwake.files.tables.score_column import score_parser
 from driftwake.files.tables.type_inference import ColumnParser, category_parser, infer_types
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.limits import BadRecord
@@ -29,6 +30,7 @@ class ColumnRoles:
     label_id: int | None
     label_time: int | None
     label_value: str | None
+    score: int | None = None
     features: dict[str, ColumnParser] = field(default_factory=dict)
     passthrough: dict[str, ColumnParser] = field(default_factory=dict)
     passthrough_only: set[str] = field(default_factory=set)
@@ -42,8 +44,12 @@ def assign_roles(
     labels: TextView | None,
     config: TableConfig,
     formats: FormatConfig,
+    read_scores: bool,
 ) -> ColumnRoles:
-    """Assign the roles from the settings and the header, and infer the features' types. Raises UsageError."""
+    """Assign the roles from the settings and the header, and infer the features' types. Raises UsageError.
+
+    Without `read_scores`, the column of `score_field` may be absent, and is only kept from being a feature.
+    """
     if rows.delimiter and len(rows.names) == 1:
         raise UsageError(
             f"{rows.path} seems to have one column, {rows.names[0][:80]!r}. A table needs a header row, a label and"
@@ -58,8 +64,15 @@ def assign_roles(
     label_name = None if roles.label is None else (labels or rows).names[roles.label]
     if formats.label_value is not None and label_name:
         roles.notes.append(f"label_value is for a file of --labels; here the labels are in column {label_name!r}")
+    score = _score_column(rows, formats, required=read_scores)
+    if score is not None and not labels and score == roles.label:
+        raise UsageError(
+            f"{rows.path}: column {label_name!r} cannot be the label and the score too;"
+            " name the label column with --label"
+        )
+    roles.score = score if read_scores else None
     # The key is no role of its own here: a customer may well pick the partition and be a feature too.
-    reserved = {roles.id, roles.time, *(rows.find(name) for name in (label_name, config.label_time) if name)}
+    reserved = {roles.id, roles.time, score, *(rows.find(name) for name in (label_name, config.label_time) if name)}
     candidates = {name: index for index, name in enumerate(rows.names) if name and index not in reserved}
     for setting in ("include", "exclude", "categorical"):
         for pattern in getattr(formats, setting):
@@ -90,7 +103,8 @@ def assign_roles(
 
     for name in formats.passthrough:
         index = _require_column(rows, name, "passthrough")
-        roles.passthrough[name] = parsers.get(index) or category_parser(index)
+        parser = score_parser(index) if index == score else category_parser(index)
+        roles.passthrough[name] = parsers.get(index) or parser
         if name in candidates and name not in chosen:
             roles.passthrough_only.add(name)
     return roles
@@ -125,6 +139,14 @@ def _special_columns(
             " name the label column with --label"
         )
     return roles
+
+
+def _score_column(table: TextView, formats: FormatConfig, required: bool) -> int | None:
+    if not formats.score_field or not formats.score_name:
+        return None
+    if (index := table.find(formats.score_field)) is not None:
+        return index
+    return _require_column(table, formats.score_name, "score-field") if required else table.find(formats.score_name)
 
 
 def _label_column(table: TextView, name: str | None) -> int:

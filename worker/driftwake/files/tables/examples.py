@@ -33,7 +33,7 @@ def _read_examples(
     config = config.model_copy(update={"labels": None, "label_time": None, "label_delay": 0, "key": None})
     unlabelled: dict[str, Features] = {}
     time = None
-    with Table(path, config, formats.model_copy(update={"passthrough": ()})) as table:
+    with Table(path, config, formats.model_copy(update={"passthrough": ()}), read_scores=False) as table:
         for note in table.notes:
             log.warning("about the warm start's table", note=note)
         for _, record in (routed for batch in table.batches(1) for routed in batch):

@@ -7,6 +7,7 @@ import duckdb
 from driftwake.files.tables.column_roles import ColumnRoles
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.reader import TextView, literal
+from driftwake.files.tables.score_column import probability
 from driftwake.files.tables.times import time_expression
 from driftwake.formats.limits import MAX_FEATURE_BYTES, MAX_ID_BYTES, MAX_KEY_BYTES, MAX_LABEL_BYTES, Reason
 
@@ -25,7 +26,7 @@ class Queries:
     """
 
     rows: str
-    """Gives the features, the passed-through values, and then id, key, time, label and fault."""
+    """Gives the features, the passed-through values, and then score, id, key, time, label and fault."""
     labels: str | None
     """Gives time, id, key, label and fault. None where labels follow their rows by a fixed delay."""
     row_count: int
@@ -58,7 +59,8 @@ def build_queries(
 
     values = ", ".join(parser.value for parser in (*roles.features.values(), *roles.passthrough.values()))
     rows_query = (
-        f"SELECT {values}, {id_and_key}, {_forward_filled(time) if untimed else time} AS time, {label} AS label,"
+        f"SELECT {values}, {probability(roles.score)}, {id_and_key},"
+        f" {_forward_filled(time) if untimed else time} AS time, {label} AS label,"
         f" {_fault_expression(rows, checks)} AS fault FROM {rows.view}"
     ) + ("" if roles.time is None else " ORDER BY time, row")
     if labels is None and roles.label_time is None:

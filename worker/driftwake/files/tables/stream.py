@@ -68,12 +68,12 @@ class TableStream:
 
     def _read_rows(self, rows: Rows, own_labels: bool) -> _Timed:
         columns = list(zip(*rows, strict=True))
-        ids, texts, times, labels, faults = map(list, columns[-5:])
+        scores, ids, texts, times, labels, faults = map(list, columns[-6:])
         keys, partitions = self._route(texts)
         features = to_dicts(self._names, columns[: len(self._names)], len(rows))
         passed: list[Any] = [None] * len(rows)
         if self._passed:
-            passed = to_dicts(self._passed, columns[len(self._names) : -5], len(rows))
+            passed = to_dicts(self._passed, columns[len(self._names) : -6], len(rows))
         if own_labels:
             due, their_partitions = [time + self._delay for time in times], partitions
             batch = LabelBatch(ids, labels, keys, [0] * len(rows), due, [None] * len(rows))
@@ -83,7 +83,7 @@ class TableStream:
             batch.offsets = self._next_offsets(Side.LABELS, their_partitions)
             self._labels.append(_Timed(batch.timestamps, their_partitions, InputBatch.of_one_side(batch)))
         offsets = self._next_offsets(Side.FEATURES, partitions)
-        records = FeatureBatch(ids, features, keys, offsets, times, passed, [None] * len(ids))
+        records = FeatureBatch(ids, features, keys, offsets, times, passed, scores)
         return _Timed(times, partitions, _reject_faults(Side.FEATURES, records, faults))
 
     def _read_labels(self, labels: Iterator[Rows] | None, until: int) -> bool:

@@ -11,6 +11,7 @@ from driftwake.files.tables.column_roles import assign_roles
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.queries import build_queries
 from driftwake.files.tables.reader import check_rows, connect, open_text_view, translate_errors
+from driftwake.files.tables.score_column import score_warnings
 from driftwake.files.tables.stream import BATCH_ROWS, Rows, TableStream
 from driftwake.files.tables.warnings import numeric_warnings
 from driftwake.formats.config import FormatConfig
@@ -23,9 +24,10 @@ class Table:
     """An open table file, with the roles and types of its columns.
 
     Opening reads it through, so that whatever is wrong with it as a whole is reported before any row is used.
+    Without `read_scores`, the column of `score_field` is ignored, and may be absent.
     """
 
-    def __init__(self, path: Path, config: TableConfig, formats: FormatConfig) -> None:
+    def __init__(self, path: Path, config: TableConfig, formats: FormatConfig, *, read_scores: bool = True) -> None:
         self.path = path
         self._delay = config.label_delay
         with ExitStack() as resources:
@@ -40,9 +42,10 @@ class Table:
                 rows = open_text_view(database, path, "cells", config, scratch)
                 memory += _SORT_BYTES + check_rows(database, rows)
                 database.execute(f"SET memory_limit = '{memory}B'")
-                self._roles = assign_roles(database, rows, labels, config, formats)
+                self._roles = assign_roles(database, rows, labels, config, formats, read_scores)
                 self._queries = build_queries(database, rows, labels, self._roles, config)
                 warnings = numeric_warnings(database, rows, self._roles.features)
+                warnings += score_warnings(database, rows, self._roles.score)
             self._resources = resources.pop_all()
 
         self.rows = self._queries.row_count

@@ -22,14 +22,14 @@ _NUMBER_PATTERNS = {
     ",": rf"[+-]?((\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d*)?|,\d+){_EXPONENT}",
 }
 _UNIT = r"\p{Sc}|[%\p{L}°][\p{L}/²³]{0,7}$"
-_MISSING = r"(?i)|n/?a|n\.a\.|-?nan|null|none|nil|\\n|<na>|[-–—?.]+|[+-]?inf(inity)?|#(n/a|[a-z/0]+[!?])"
+MISSING_PATTERN = r"(?i)|n/?a|n\.a\.|-?nan|null|none|nil|\\n|<na>|[-–—?.]+|[+-]?inf(inity)?|#(n/a|[a-z/0]+[!?])"
 
 _MACROS = rf"""
 -- Without its unit, accountants' signs, and spaces or apostrophes between thousands.
 CREATE OR REPLACE MACRO bare(v, unit) AS regexp_replace(
     regexp_replace(trim(replace(replace(v, '−', '-'), unit, '')), '^\((.+)\)$|^(.+)-$', '-\1\2'),
     '[\p{{Zs}}''’](\d{{3}})\b', '\1', 'g');
-CREATE OR REPLACE MACRO is_missing(v) AS regexp_full_match(trim(v), '{_MISSING}');
+CREATE OR REPLACE MACRO is_missing(v) AS regexp_full_match(trim(v), '{MISSING_PATTERN}');
 CREATE OR REPLACE MACRO is_plain(v) AS
     isfinite(try_cast(v AS DOUBLE)) AND NOT contains(v, '_');
 CREATE OR REPLACE MACRO plain_form(v) AS CASE

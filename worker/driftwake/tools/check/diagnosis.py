@@ -9,7 +9,7 @@ from driftwake.tools.admin import Deployment
 from driftwake.tools.check.bad_stream import check_bad_stream
 from driftwake.tools.check.cluster import check_acls, check_own_topics, check_registry
 from driftwake.tools.check.copartitioning import check_copartitioning
-from driftwake.tools.check.features import check_features, describe_features
+from driftwake.tools.check.features import check_features, check_scores, describe_features
 from driftwake.tools.check.findings import Diagnosis, failure, ok
 from driftwake.tools.check.labels import check_labels
 from driftwake.tools.check.sample import check_decoding, take_sample
@@ -42,6 +42,7 @@ def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decod
         findings.append(failure("sample", f"No sample could be read: {error}"))
         return diagnosis
     findings += check_decoding(sample, inputs)
+    scores = list(check_scores(decoder.scores))  # now, while the decoder has counted only the sample
     if settings.task.join.stop_on_bad_stream:
         try:
             findings += check_bad_stream(deployment, partitions, decoder, sample_size)
@@ -50,5 +51,6 @@ def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decod
     findings += check_copartitioning(sample)
     findings += check_labels(sample, settings.task)
     findings += check_features(sample, decoder.selection)
+    findings += scores
     diagnosis.features = describe_features(sample)
     return diagnosis
