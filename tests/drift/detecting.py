@@ -37,7 +37,7 @@ def detect(batch, **settings):
 def concatenated(parts):
     """The flags and events of several updates, as one."""
     parts = list(parts)
-    return Detections(FlagBatch.concat(part.flags for part in parts), [one for part in parts for one in part.events])
+    return Detections(FlagBatch.concat(part.flags for part in parts), [one for part in parts for one in part.findings])
 
 
 def flags_of(results, name):

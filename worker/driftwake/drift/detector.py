@@ -6,9 +6,12 @@ import msgspec
 from msgspec import Struct, field
 
 from driftwake.drift.config import FlagConfig
+from driftwake.drift.confirmation import LABELS, REGIONS, Confirmation, MergeState
+from driftwake.drift.episode_log import EpisodeLog
+from driftwake.drift.findings import Finding
 from driftwake.drift.flags import FlagBatch, RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
-from driftwake.drift.region_detector import RegionDetector, RegionState
+from driftwake.drift.region_detector import RegionState
 from driftwake.drift.weight_decay import WeightDecayDetector, WeightDecayState
 from driftwake.learning.encoding import StoredEncoder
 from driftwake.learning.example_encoder import LARGEST_BATCH, ExampleEncoder, Segment
@@ -18,13 +21,15 @@ from driftwake.records import DriftEvent
 
 
 class DetectorSnapshot(Struct):
-    """A drift detector as it is stored. `episodes` counts those started, and outlives the region detector."""
+    """A drift detector as it is stored. `episodes` counts the region detector's. Format 1 had no `log`."""
 
     classes: list[str]
     encoder: StoredEncoder
     weight_decay: WeightDecayState | None = field(default=None, name="forgetting")
     region: RegionState | None = field(default=None, name="confirmation")
     episodes: int = 0
+    merged: MergeState | None = None
+    log: EpisodeLog | None = None
 
 
 def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:
@@ -40,7 +45,11 @@ class Detections(NamedTuple):
     """The flags that a batch of examples raised, and the starts and ends of episodes."""
 
     flags: FlagBatch
-    events: list[DriftEvent]
+    findings: list[Finding]
+
+    @property
+    def events(self) -> list[DriftEvent]:
+        return [finding.event for finding in self.findings if finding.event]
 
 
 class DriftDetector:
@@ -50,72 +59,88 @@ class DriftDetector:
     and starts again from nothing when it is back on.
     """
 
-    def __init__(self, config: FlagConfig, partition: int = 0, encoder: ExampleEncoder | None = None) -> None:
-        """It takes over `encoder`, which is how it learns the columns and classes of a warm start."""
+    def __init__(
+        self,
+        config: FlagConfig,
+        partition: int = 0,
+        encoder: ExampleEncoder | None = None,
+        positive_class: str | None = None,
+    ) -> None:
+        """It takes over `encoder`, which is how it learns the columns and classes of a warm start.
+
+        `positive_class` is the class of the examples' own scores.
+        """
         self._alpha, self._partition = config.flag_alpha, partition
         self._encoder = ExampleEncoder() if encoder is None else encoder
         self._weight_decay = WeightDecayDetector(config) if config.below_alpha_flags else None
-        self._region = RegionDetector(config, partition) if config.confirmed_flags else None
-        self._episodes = 0
+        self.log = EpisodeLog()
+        self._confirmation = (
+            Confirmation(config, partition, positive_class, self.log) if config.confirmed_flags else None
+        )
         if self._encoder.classes:
             self._grow(list(self._encoder.features.columns), list(self._encoder.classes))
 
     def update(self, examples: ObservedBatch) -> Detections:
         """Take in labelled examples, in the order in which they were learned."""
-        found = []
+        flags, findings = [], []
         for first in range(0, len(examples), LARGEST_BATCH):
             batch = examples.slice(first, first + LARGEST_BATCH)
             for segment in self._encoder.fit_transform(batch.features, batch.labels):
                 if segment.grown:
                     self._grow(*segment.grown)
                 if segment.stop > segment.start:
-                    found.append(self._update_levels(batch.slice(segment.start, segment.stop), segment))
-        events = [event for part in found for event in part.events]
-        return Detections(FlagBatch.concat(part.flags for part in found), events)
+                    found = self._update_levels(batch.slice(segment.start, segment.stop), segment)
+                    flags.append(found.flags)
+                    findings += [one._replace(row=first + segment.start + int(one.row)) for one in found.findings]
+        return Detections(FlagBatch.concat(flags), findings)
 
     def _update_levels(self, examples: ObservedBatch, encoded: Segment) -> Detections:
         columns = examples.ids, examples.labels, examples.keys, examples.feature_timestamps, examples.orders
         refs = list(map(InstanceRef, *columns))
         raised: list[RaisedFlags] = []
-        events: list[DriftEvent] = []
+        findings: list[Finding] = []
         if self._weight_decay:
             raised += self._weight_decay.update(encoded.rows, refs)
-        if self._region:
-            confirmed, findings = self._region.update(encoded.rows, encoded.labels, examples, refs)
-            events = [finding.event for finding in findings if finding.event]
+        if self._confirmation:
+            confirmed, findings = self._confirmation.update(examples, encoded, refs)
             raised += confirmed
-            self._episodes = self._region.episodes
-        return Detections(FlagBatch.of(raised, examples, self._alpha, self._partition), events)
+        return Detections(FlagBatch.of(raised, examples, self._alpha, self._partition), findings)
 
     def _grow(self, columns: list[Column], classes: list[str]) -> None:
         if self._weight_decay:
             self._weight_decay.grow(columns)
-        if self._region:
-            self._region.grow(columns, classes)
+        if self._confirmation:
+            self._confirmation.regions.grow(columns, classes)
 
     def snapshot(self) -> bytes:
         """The whole state as plain data. The same state gives the same bytes."""
-        snapshot = DetectorSnapshot(self._encoder.classes, self._encoder.features.state(), episodes=self._episodes)
+        snapshot = DetectorSnapshot(self._encoder.classes, self._encoder.features.state(), log=self.log)
         if snapshot.classes:
             snapshot.weight_decay = self._weight_decay.state() if self._weight_decay else None
-            snapshot.region = self._region.state() if self._region else None
+            if self._confirmation:
+                snapshot.region, snapshot.merged = self._confirmation.state()
+                snapshot.episodes = self._confirmation.regions.episodes
         return encode_snapshot(snapshot)
 
     @classmethod
-    def restore(cls, data: bytes, config: FlagConfig, partition: int = 0) -> Self:
+    def restore(cls, data: bytes, config: FlagConfig, partition: int = 0, positive_class: str | None = None) -> Self:
         """The detector of a snapshot, of this format or an earlier one. Settings and partition may have changed."""
         with reading_snapshot("drift detector"):
             snapshot = decode_snapshot(data, DetectorSnapshot, MIGRATIONS)
-            detector = cls(config, partition, ExampleEncoder.restore(snapshot.encoder, snapshot.classes))
+            encoder = ExampleEncoder.restore(snapshot.encoder, snapshot.classes)
+            detector = cls(config, partition, encoder, positive_class)
             if snapshot.classes:
                 detector._load(snapshot)
         return detector
 
     def _load(self, snapshot: DetectorSnapshot) -> None:
-        self._episodes = snapshot.episodes
         if self._weight_decay and snapshot.weight_decay:
             self._weight_decay.load(snapshot.weight_decay)
-        if self._region:
-            self._region.episodes = snapshot.episodes
-            if snapshot.region:
-                self._region.load(snapshot.region)
+        self.log.load(snapshot.log or EpisodeLog(snapshot.episodes))
+        if self._confirmation and snapshot.region:
+            self._confirmation.regions.episodes = snapshot.episodes
+            self._confirmation.load(snapshot.region, snapshot.merged)
+            if snapshot.log is None:
+                self.log.adopt(REGIONS, self._confirmation.regions.open_episodes())
+        else:
+            self.log.forget(REGIONS, LABELS)

@@ -1,7 +1,7 @@
 """Drift flags as columns. They can outnumber the examples, so their numbers stay in arrays until they are encoded."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,6 +30,14 @@ class RaisedFlags(NamedTuple):
     p_values: NDArray[np.float64]
     """NaN for a `below_alpha` flag, which has none."""
     causes: NDArray[np.int64]
+
+    @classmethod
+    def concat(cls, parts: Sequence["RaisedFlags"]) -> "RaisedFlags":
+        return cls(*map(_concat, zip(*parts, strict=True)))
+
+    def where(self, kept: NDArray[np.bool_]) -> "RaisedFlags":
+        columns: list[Any] = [column[kept] for column in self[1:]]
+        return RaisedFlags(list(compress(self.refs, kept)), *columns)
 
 
 class FlagBatch(Struct, eq=False):

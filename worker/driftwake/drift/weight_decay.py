@@ -76,7 +76,9 @@ class WeightDecayDetector:
             return []
         members = dropped["member"]
         numbers = self._weights[members], self._phis[members], self._parameters.limits[members]
-        return [RaisedFlags(first, dropped["step"], *numbers, np.full(len(first), np.nan), np.full(len(first), NO_CAUSE))]
+        return [
+            RaisedFlags(first, dropped["step"], *numbers, np.full(len(first), np.nan), np.full(len(first), NO_CAUSE))
+        ]
 
     def _prune_refs(self) -> None:
         """Drop the references to instances that have left every member."""

@@ -1,12 +1,20 @@
-"""The detect stage: drift flags and episodes from labelled examples."""
+"""The detect stage: drift flags and episodes, from labelled examples and from the records that are predicted."""
+
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from driftwake.drift.config import FlagConfig
-from driftwake.drift.detector import Detections, DriftDetector
+from driftwake.batches import FeatureBatch, PredictionBatch
+from driftwake.drift.detector import DriftDetector
+from driftwake.drift.episode_log import EpisodeLog
+from driftwake.drift.findings import Finding
+from driftwake.drift.flags import FlagBatch
 from driftwake.drift.instances import ObservedBatch
+from driftwake.drift.segments import rows_in
 from driftwake.learning.example_encoder import ExampleEncoder
-from driftwake.pipeline.batches import ExampleBatch
+from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.join_result import JoinResult
+from driftwake.records import DriftEvent
 from driftwake.state.manifest import Section
 from driftwake.state.registry import StoreRegistry
 
@@ -20,27 +28,45 @@ class DetectCounts(Struct):
 
 
 DETECT = Section("detect", DetectCounts)
+EPISODES = Section("episodes", EpisodeLog, of_model=True)
+_EXAMPLES, _INPUTS = "examples", "inputs"
+"""The sources of findings in the episode log."""
+
+
+class Detected(NamedTuple):
+    """The flags and events of a batch, and for each of its features the open episode whose segment holds it."""
+
+    flags: FlagBatch
+    events: list[DriftEvent]
+    episodes: list[int | None]
 
 
 class DetectStage:
-    """Owns the drift detector, which it keeps in the store `detector` as a snapshot and a journal."""
+    """Owns the drift detector, which it keeps in the store `detector` as a snapshot and a journal, and the episodes."""
 
     def __init__(
-        self, config: FlagConfig, partition: int, stores: StoreRegistry, start: ExampleEncoder | None = None
+        self, config: TaskConfig, partition: int, stores: StoreRegistry, start: ExampleEncoder | None = None
     ) -> None:
         """With no detector stored, it begins with the columns and classes of `start`, and with no instances."""
-        self.counts = stores.section(DETECT)
+        had_log = EPISODES.name in stores.manifest.sections
+        self.counts, self._log = stores.section(DETECT), stores.section(EPISODES)
         self._store = stores.journal("detector", ObservedBatch, lambda: self._detector.snapshot())
         snapshot, journal = self._store.recover()
+        flags, positive_class = config.flags, config.decision.positive_class
         self._detector: DriftDetector = (
-            DriftDetector(config, partition, start and start.copy())
+            DriftDetector(flags, partition, start and start.copy(), positive_class)
             if snapshot is None
-            else DriftDetector.restore(snapshot, config, partition)
+            else DriftDetector.restore(snapshot, flags, partition, positive_class)
         )
         self._detector.update(journal)  # What this raises was published the first time.
+        if snapshot is not None and not had_log:
+            self._log.continue_from(_EXAMPLES, self._detector.log, self.counts.episodes)
+        if not flags.confirmed_flags:
+            self._log.forget(_EXAMPLES, _INPUTS)
 
-    def run(self, examples: ExampleBatch, likeliest: list[str | None]) -> Detections:
+    def run(self, joined: JoinResult, likeliest: list[str | None], predictions: PredictionBatch) -> Detected:
         """`likeliest` is the model's class for each example, from which an episode reports accuracy."""
+        examples = joined.examples
         observed = ObservedBatch(
             ids=examples.ids,
             keys=examples.keys,
@@ -54,9 +80,31 @@ class DetectStage:
             scores=examples.scores,
         )
         self._store.append(observed)
-        found = self._detector.update(observed)
-        confirmed = int(found.flags.confirmed.sum())
+        flags, findings = self._detector.update(observed)
+        placed = [(joined.order.positions[finding.row], _EXAMPLES, finding) for finding in findings]
+        events, episodes = self._apply(placed, joined.features)
+        confirmed = int(flags.confirmed.sum())
         self.counts.flags_confirmed += confirmed
-        self.counts.flags_below_alpha += len(found.flags) - confirmed
-        self.counts.episodes += sum(event.kind == "started" for event in found.events)
-        return found
+        self.counts.flags_below_alpha += len(flags) - confirmed
+        self.counts.episodes += sum(event.kind == "started" for event in events)
+        return Detected(flags, events, episodes)
+
+    def _apply(
+        self, placed: list[tuple[int, str, Finding]], features: FeatureBatch
+    ) -> tuple[list[DriftEvent], list[int | None]]:
+        """Enter findings in the log, each after the number of features that came before it."""
+        events: list[DriftEvent] = []
+        episodes: list[int | None] = []
+        for position, source, finding in placed:
+            episodes += self._episodes_of(features, len(episodes), position)
+            admitted = self._log.admit(source, finding)
+            if admitted and admitted.event:
+                events.append(admitted.event)
+        return events, episodes + self._episodes_of(features, len(episodes), len(features))
+
+    def _episodes_of(self, features: FeatureBatch, start: int, stop: int) -> list[int | None]:
+        episodes: list[int | None] = [None] * (stop - start)
+        for episode, segment in reversed(self._log.segments()):
+            for row in rows_in(segment, features.features, list(range(start, stop))):
+                episodes[row - start] = episode
+        return episodes

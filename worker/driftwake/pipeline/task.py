@@ -60,7 +60,7 @@ class Task:
         self._join = JoinStage(config.join, partition, stores)
         self._learn = LearnStage(config.learner, partition, stores, start, self._join.state.counts.predicted)
         self._predict = PredictStage(config.decision, partition)
-        self._detect = DetectStage(config.flags, partition, stores, self._learn.model.encoder)
+        self._detect = DetectStage(config, partition, stores, self._learn.model.encoder)
         if self._learn.is_new:
             self._join.start_model(self._learn.model.classes)
         self._scores = stores.section(SCORES)
@@ -148,7 +148,7 @@ class Task:
         )
         # A model is not scored on the predictions of one that was dropped.
         scored, outcomes = self._join.complete(pending, score_from=self._learn.state.first_order)
-        flags, events = self._detect.run(joined.examples, learned.likeliest)
+        flags, events, predictions.episodes = self._detect.run(joined, learned.likeliest, predictions)
         self._scores.update(scored)
 
         self._advance_offsets()

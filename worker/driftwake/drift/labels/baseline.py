@@ -1,0 +1,94 @@
+"""What is expected of each label in the window: the reference model, adjusted for the changes that are known."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from driftwake.drift.labels.boxes import members
+from driftwake.drift.labels.reference import Expected, Reference
+from driftwake.drift.labels.scan import Grid
+from driftwake.drift.labels.statistics import transformed
+from driftwake.drift.labels.window import ExampleWindow
+from driftwake.drift.segments import Segment
+
+
+class Adjustment(Struct, eq=False):
+    """A segment in which labels follow the reference only after a transition matrix.
+
+    It is a change that belongs to an open episode or, with `episode` 0, a bias that the reference always had there.
+    """
+
+    episode: int
+    segment: Segment
+    onset: int
+    """The stream index of the first example that it applies to."""
+    transition: list[list[float]]
+    evidence: float = 0.0
+    next_review: int = 0
+    """The stream index at which the segment is searched for again."""
+
+
+class Adjusted(NamedTuple):
+    proba: NDArray[np.float32]
+    """Rows × the reference's columns."""
+    usable: NDArray[np.bool_]
+    """False where the reference abstains, and for examples of a concept that has since changed."""
+
+
+class Baseline:
+    """The probabilities that the window's labels are tested against. All its arrays follow from stored state."""
+
+    def __init__(
+        self, window: ExampleWindow, reference: Reference, expected: Expected, adjustments: list[Adjustment]
+    ) -> None:
+        self.window, self.reference, self.adjustments = window, reference, adjustments
+        self._expected = expected
+        self._sizes = np.array([bins.size for bins in reference.bins], np.int64)
+        self.refresh()
+
+    @property
+    def labels(self) -> NDArray[np.int16]:
+        return self._expected.labels
+
+    def grid(self, rows: slice) -> Grid:
+        return Grid(self._expected.codes[rows], self.reference.is_category, self._sizes)
+
+    def row_of(self, stream_index: int) -> int:
+        """The row of an example in the window, or 0 if it has left."""
+        return max(stream_index - self.window.first, 0)
+
+    def extend(self) -> None:
+        """Take in the rows that the window has gained."""
+        start = len(self.labels)
+        added = self.reference.expect(self.window, start)
+        self._expected = Expected._make(map(np.concatenate, zip(self._expected, added, strict=True)))
+        adjusted = self._adjusted(start, len(self.adjustments))
+        self.current: Adjusted = Adjusted._make(map(np.concatenate, zip(self.current, adjusted, strict=True)))
+
+    def refresh(self) -> None:
+        """Apply the adjustments again, after they have changed."""
+        self.current = self._adjusted(0, len(self.adjustments))
+
+    def without(self, adjustment: Adjustment) -> Adjusted:
+        """What would be expected but for this adjustment. The rows that later changes hold are not usable."""
+        return self._adjusted(0, self.adjustments.index(adjustment))
+
+    def _adjusted(self, start: int, count: int) -> Adjusted:
+        rows, expected = slice(start, len(self.labels)), self._expected
+        proba, usable = (
+            expected.proba[rows].copy(),
+            expected.known[rows] & (self.window.examples["outdated"][rows] == 0),
+        )
+        for place, adjustment in enumerate(self.adjustments):
+            if place == count or (place > count and not adjustment.episode):
+                continue
+            inside, onset = members(self.window, adjustment.segment, rows), self.row_of(adjustment.onset - start)
+            if place < count:
+                since = onset + np.flatnonzero(inside[onset:])
+                proba[since] = transformed(proba[since], np.array(adjustment.transition))
+                usable[:onset] &= ~inside[:onset]
+            else:
+                usable[onset:] &= ~inside[onset:]
+        return Adjusted(proba, usable)

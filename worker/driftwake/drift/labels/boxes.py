@@ -1,0 +1,89 @@
+"""Between the scan's boxes of bins, the window's values, and segments in the user's names and units."""
+
+from math import floor, inf, log10
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftwake.drift.labels.bins import MISSING, N_BINS, FeatureBins
+from driftwake.drift.labels.scan import Box
+from driftwake.drift.labels.window import ExampleWindow, WindowFeature, category_hash
+from driftwake.drift.segments import Condition, Segment
+
+
+def to_segment(box: Box, bins: list[FeatureBins], window: ExampleWindow) -> Segment:
+    """The segment that holds the same rows as a box."""
+    used = [
+        (bins[feature], mask) for feature, mask in zip(box.features, box.masks.tolist(), strict=True) if feature >= 0
+    ]
+    used.sort(key=lambda pair: pair[0].feature)
+    return [_condition(window.features[one.feature].name, one, mask) for one, mask in used]
+
+
+def _condition(name: str, bins: FeatureBins, mask: int) -> Condition:
+    codes = [code for code in range(N_BINS) if mask >> code & 1]
+    if codes == [MISSING]:
+        return Condition(name, missing=True)
+    if bins.categories:
+        return Condition(name, tuple(sorted(bins.categories[code - 1] for code in codes)))
+    edges = [-inf, *bins.edges, inf]
+    high = edges[codes[-1]]
+    return Condition(name, low=edges[codes[0] - 1], high=high if high == inf else float(np.nextafter(high, -inf)))
+
+
+def values_of(window: ExampleWindow, name: str, is_category: bool, rows: slice) -> NDArray[np.float64]:
+    """One feature in these rows. It is missing throughout if the window does not have it."""
+    feature = WindowFeature(name, is_category)
+    if feature in window.features:
+        return window.values[window.features.index(feature), rows]
+    return np.full(len(window.examples[rows]), np.nan)
+
+
+def members(window: ExampleWindow, segment: Segment, rows: slice) -> NDArray[np.bool_]:
+    """Which of these rows lie in a segment of this detector's."""
+    inside = np.ones(len(window.examples[rows]), np.bool_)
+    for condition in segment:
+        values = values_of(window, condition.name, bool(condition.categories), rows)
+        if condition.categories:
+            inside &= np.isin(values, list(map(category_hash, condition.categories)))
+        elif condition.missing:
+            inside &= np.isnan(values) & np.isnan(values_of(window, condition.name, True, rows))
+        else:
+            inside &= (values >= condition.low) & (values <= condition.high)
+    return inside
+
+
+def sharpened(window: ExampleWindow, segment: Segment, rows: slice, weights: NDArray[np.float64]) -> Segment:
+    """The segment with each bound moved from a bin's edge to where the sum of the weights in it is highest."""
+    segment = list(segment)
+    for place, condition in enumerate(segment):
+        if condition.categories or condition.missing:
+            continue
+        values = values_of(window, condition.name, False, rows)
+        others = members(window, segment[:place] + segment[place + 1 :], rows) & ~np.isnan(values) & (weights != 0)
+        distinct, groups = np.unique(values[others], return_inverse=True)
+        if not len(distinct):
+            continue
+        below = np.concatenate([[0], np.bincount(groups, weights[others]).cumsum()])
+        least = np.minimum.accumulate(below[:-1]) if condition.low > -inf else np.zeros(len(distinct))
+        last = int((below[1:] - least).argmax()) if condition.high < inf else len(distinct) - 1
+        first = int(below[: last + 1].argmin()) if condition.low > -inf else 0
+        low = _round_bound(distinct[first], distinct[first - 1]) if first else condition.low
+        high = _round_bound(distinct[last], distinct[last + 1]) if last + 1 < len(distinct) else condition.high
+        segment[place] = Condition(condition.name, low=low, high=high)
+    return segment
+
+
+def _round_bound(inside: float, outside: float) -> float:
+    """The roundest number from `inside` up to, but not at, `outside`.
+
+    >>> _round_bound(60.31, 59.88), _round_bound(1521.0, 1428.0), _round_bound(3.0, 4.0)
+    (60.0, 1500.0, 3.0)
+    """
+    inside, outside = float(inside), float(outside)
+    digits = -floor(log10(min(abs(outside - inside), 1e300)))
+    for places in range(digits - 2, digits + 2):
+        for guess in round(inside / 2 + outside / 2, places), round(inside, places):
+            if min(inside, outside) <= guess <= max(inside, outside) and guess != outside:
+                return guess + 0.0
+    return inside

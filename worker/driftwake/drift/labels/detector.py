@@ -1,0 +1,143 @@
+"""The detector behind `label_changed`: it tests each label, given its features, against a slow reference model."""
+
+from itertools import chain, repeat
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from driftwake.batches import column_of
+from driftwake.drift.config import FlagConfig
+from driftwake.drift.findings import Finding
+from driftwake.drift.flags import RaisedFlags
+from driftwake.drift.instances import InstanceRef, ObservedBatch
+from driftwake.drift.labels.baseline import Baseline
+from driftwake.drift.labels.boxes import members
+from driftwake.drift.labels.episodes import EpisodesState, Step, Trigger
+from driftwake.drift.labels.reference import Reference, ReferenceState
+from driftwake.drift.labels.search import STEP, refit
+from driftwake.drift.labels.window import ExampleWindow, LabelledBatch, WindowState
+from driftwake.drift.reorder import ReorderBuffer
+from driftwake.records import Features
+
+_FIRST_FIT, _REFIT_EVERY = 8 * STEP, 32 * STEP
+"""The reference is fitted after 256 examples, after twice as many and so on, and then after every 1,024."""
+_HELD_OUT = 512
+"""The latest examples, at most a quarter of all, which the reference is not trained on."""
+_decode = msgspec.msgpack.Decoder(tuple[Features, float | None]).decode
+
+
+class LabelState(Struct):
+    """The label detector as it is stored."""
+
+    window: WindowState
+    reference: ReferenceState | None
+    episodes: EpisodesState
+    reorder: ReorderBuffer
+    waiting: LabelledBatch
+
+
+class LabelDetector:
+    """Finds segments in which the label has changed, and flags the instances that this has outdated.
+
+    It acts after every `STEP` examples, counted from the first, so its results do not depend on batching.
+    """
+
+    def __init__(self, config: FlagConfig, partition: int, positive_class: str | None) -> None:
+        """With `positive_class`, the examples' own scores are the reference, where they have them."""
+        self._reorder_limit, self._partition, self._positive_class = (
+            config.flag_reorder_limit,
+            partition,
+            positive_class,
+        )
+        self._window, self._episodes = ExampleWindow(), EpisodesState()
+        self._baseline: Baseline | None = None
+        self._reorder = ReorderBuffer()
+        self._waiting = LabelledBatch.empty()
+        """The examples since the last step."""
+
+    def update(self, examples: ObservedBatch, refs: list[InstanceRef]) -> tuple[list[RaisedFlags], list[Finding]]:
+        released, triggers = self._in_order(examples, refs)
+        batch, earlier = LabelledBatch.concat([self._waiting, released]), len(self._waiting)
+        done, whole = 0, len(batch) - len(batch) % STEP
+        steps: list[Step] = []
+        while done < whole:
+            start = len(self._window)
+            seen = self._window.first + start
+            due = _next_fit(seen)
+            size = min(whole - done, due - seen)
+            self._window.append(batch.slice(done, done + size))
+            if self._baseline:
+                self._baseline.extend()
+                for offset in range(STEP, size + 1, STEP):
+                    row = triggers[done + offset - 1 - earlier]
+                    trigger = Trigger(row, examples.ids[row], examples.timestamps[row])
+                    context = self._episodes, self._baseline, start + offset, trigger
+                    steps.append(Step(*context, self._partition, self._positive_class))
+                    steps[-1].run()
+                if seen + size == due:
+                    steps[-1].end_old_episodes()
+            if seen + size == due:
+                self._fit_reference()
+            done += size
+        self._waiting = batch.slice(whole)
+        return [one for step in steps for one in step.flags], [one for step in steps for one in step.findings]
+
+    def _in_order(self, examples: ObservedBatch, refs: list[InstanceRef]) -> tuple[LabelledBatch, list[int]]:
+        """The examples that are next in the order of their features, and the row of the one that released each."""
+        guesses = zip(examples.likeliest, examples.labels, strict=True)
+        hits = [-1 if likeliest is None else int(likeliest == label) for likeliest, label in guesses]
+        if self._reorder.try_bypass(examples.orders):
+            return LabelledBatch(refs, examples.features, examples.scores, hits), list(range(len(refs)))
+        packed = map(msgspec.msgpack.encode, zip(examples.features, examples.scores, strict=True))
+        pushed = examples.orders, examples.oldest_waiting, packed, repeat(0), hits, refs, repeat(self._reorder_limit)
+        by_trigger = list(map(self._reorder.push, *pushed))
+        released = list(chain.from_iterable(by_trigger))
+        unpacked = [_decode(buffered.row) for buffered in released]
+        features, scores = [one[0] for one in unpacked], [one[1] for one in unpacked]
+        batch = LabelledBatch(column_of(released, "ref"), features, scores, column_of(released, "predicted"))
+        return batch, np.arange(len(refs)).repeat(list(map(len, by_trigger))).tolist()
+
+    def _fit_reference(self) -> None:
+        """Fit the reference again. In the segment of an open episode it keeps to the old concept."""
+        window, changes = self._window, [one for one in self._episodes.adjustments if one.episode]
+        window.trim()
+        valid = window.examples["outdated"] == 0
+        for change in changes:
+            since = slice(max(change.onset - window.first, 0), None)
+            valid[since] &= ~members(window, change.segment, since)
+        reference, expected = Reference.fit(window, min(len(window) // 4, _HELD_OUT), valid, self._positive_class)
+        window.keep_categories(text for bins in reference.bins for text in bins.categories)
+        adjustments = self._episodes.adjustments = []
+        baseline = self._baseline = Baseline(window, reference, expected, adjustments)
+        for change in changes:
+            refit(baseline, change, baseline.current, len(window))
+            adjustments.append(change)
+            baseline.refresh()
+
+    def monitored(self) -> list[InstanceRef]:
+        """The instances that it may yet flag."""
+        return [*self._window.refs, *self._waiting.refs, *column_of(self._reorder.heap, "ref")]
+
+    def state(self) -> LabelState:
+        reference = self._baseline.reference.state() if self._baseline else None
+        return LabelState(self._window.state(), reference, self._episodes, self._reorder, self._waiting)
+
+    def load(self, state: LabelState) -> None:
+        """Restore a state. Raises ValueError if it is damaged."""
+        window = self._window = ExampleWindow.restore(state.window)
+        self._episodes, self._reorder, self._waiting = state.episodes, state.reorder, state.waiting
+        if (window.first + len(window)) % STEP or len(state.waiting) >= STEP:
+            raise ValueError("the label detector is not at the end of a step")
+        if state.reference:
+            reference = Reference.restore(state.reference, window)
+            self._baseline = Baseline(window, reference, reference.expect(window, 0), state.episodes.adjustments)
+
+
+def _next_fit(seen: int) -> int:
+    """The count of examples at which the reference is fitted next.
+
+    >>> [_next_fit(seen) for seen in (0, 256, 512, 1024, 2048, 2080)]
+    [256, 512, 1024, 2048, 3072, 3072]
+    """
+    return max(_FIRST_FIT, 1 << seen.bit_length()) if seen < _REFIT_EVERY else (seen // _REFIT_EVERY + 1) * _REFIT_EVERY

@@ -1,0 +1,200 @@
+"""The episodes of `label_changed`: their start, the flags of the instances that they outdate, and their end."""
+
+from collections import Counter
+from math import exp
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, field, structs
+
+from driftwake.batches import column_of, gather
+from driftwake.drift.findings import Finding
+from driftwake.drift.flags import LABEL_CHANGED, RaisedFlags
+from driftwake.drift.labels import search
+from driftwake.drift.labels.baseline import Adjustment, Baseline
+from driftwake.drift.labels.boxes import members
+from driftwake.drift.labels.events import describe
+from driftwake.drift.labels.statistics import label_probabilities
+from driftwake.records import DriftEvent
+
+_MAX_CHANGES, _MAX_BIASES = 16, 6
+_FLAG_EVIDENCE, _LAST_FLAG_EVIDENCE = 60.0, 25.0
+"""A flag cannot be taken back, so flags wait until the segment is well known, or else until the episode ends."""
+_OUTDATED = 0.8
+"""An instance is outdated if the change has left its label at most this share of its former probability."""
+_REVIEW_GROWTH = 0.5
+_DURATION = 2000
+"""The examples after its onset from which a new concept can be learned."""
+_SAME_ONSET = 4.0
+"""An onset whose log-likelihood is so near to the best cannot be told from it."""
+
+
+class Trigger(NamedTuple):
+    """The example that completes a step: its row in the batch, its id, and the time at which it was learned."""
+
+    row: int
+    id: str
+    timestamp: int
+
+
+class Episode(Struct):
+    """An open episode: when it was raised, and its flags so far."""
+
+    started: int
+    last_flag: int
+    flags: dict[str, int] = field(default_factory=dict)
+
+
+class EpisodesState(Struct):
+    count: int = 0
+    open: dict[int, Episode] = field(default_factory=dict)
+    adjustments: list[Adjustment] = field(default_factory=list)
+
+
+class Step:
+    """One look at the window up to the row `end`. It changes `state`, and collects flags and findings."""
+
+    def __init__(
+        self,
+        state: EpisodesState,
+        baseline: Baseline,
+        end: int,
+        trigger: Trigger,
+        partition: int,
+        positive_class: str | None,
+    ) -> None:
+        self.flags: list[RaisedFlags] = []
+        self.findings: list[Finding] = []
+        self._state, self._baseline, self._window = state, baseline, baseline.window
+        self._end, self._trigger = end, trigger
+        self._now = baseline.window.first + end
+        self._partition, self._positive_class = partition, positive_class
+
+    def run(self) -> None:
+        for change in self._changes():
+            if self._now >= change.next_review:
+                self._review(change)
+        for candidate in search.candidates(self._baseline, self._end):
+            verdict = search.test(self._baseline, candidate, self._end)
+            if verdict.is_change:
+                self._accept(candidate)
+            elif verdict.bias and len(self._state.adjustments) - len(self._changes()) < _MAX_BIASES:
+                self._state.adjustments.append(verdict.bias)
+                self._baseline.refresh()
+
+    def end_old_episodes(self) -> None:
+        """End the episodes whose new concept the reference can now learn. Call it just before that is refitted."""
+        for number in list(self._state.open):
+            changes = self._changes(number)
+            if self._now - changes[0].onset >= min(_DURATION, self._window.length // 2):
+                for change in changes:
+                    self._review(change, _LAST_FLAG_EVIDENCE)
+                self._finish(number, "")
+
+    def _changes(self, episode: int | None = None) -> list[Adjustment]:
+        return [one for one in self._state.adjustments if one.episode and episode in (None, one.episode)]
+
+    def _accept(self, candidate: search.Candidate) -> None:
+        """Take a significant change as the end of an open episode, as more of one, or as a new one."""
+        baseline, state = self._baseline, self._state
+        for other in self._changes():
+            if self._has_reverted(other, candidate):
+                self._finish(other.episode, ", and then changed back", until=candidate.onset)
+                return
+        change = Adjustment(0, candidate.segment, self._window.first + candidate.onset, [])
+        search.narrow(baseline, change, baseline.current, self._end)
+        same = [other for other in self._changes() if self._is_same_change(other, change)]
+        if len(self._changes()) >= _MAX_CHANGES:
+            if same:
+                return
+            self._finish(min(state.open), "")
+        if not same:
+            state.count += 1
+            state.open[state.count] = Episode(self._trigger.timestamp, self._trigger.timestamp)
+        change.episode = same[0].episode if same else state.count
+        state.adjustments.append(change)
+        self._reviewed(change, _FLAG_EVIDENCE)
+        self._report(change.episode, None if same else self._event(change.episode, ""))
+
+    def _has_reverted(self, change: Adjustment, candidate: search.Candidate) -> bool:
+        """Whether the old concept has held again in a change's whole segment since the candidate's onset."""
+        rows, former = slice(candidate.onset, self._end), self._baseline.without(change)
+        inside = members(self._window, change.segment, rows) & former.usable[rows]
+        old, new = label_probabilities(former.proba[rows], self._baseline.labels[rows], np.array(change.transition))
+        is_later = self._window.first + candidate.onset > change.onset
+        return is_later and float(np.log(old / new)[inside].sum()) >= max(search.SIGNIFICANT, candidate.score / 2)
+
+    def _is_same_change(self, known: Adjustment, change: Adjustment) -> bool:
+        """Whether a new segment adds to a known one: it shares a feature, and may have begun at the same time."""
+        names = [{condition.name for condition in one.segment} for one in (known, change)]
+        if all(names) and names[0].isdisjoint(names[1]):
+            return False
+        baseline = self._baseline
+        weights = search.refit(baseline, structs.replace(change), baseline.current, self._end)
+        between = slice(*sorted(baseline.row_of(one.onset) for one in (known, change)))
+        lost = abs(float(weights[between][members(self._window, change.segment, between)].sum()))
+        return lost <= max(_SAME_ONSET, change.evidence / 2) or between.stop - between.start <= 4 * search.STEP
+
+    def _review(self, change: Adjustment, flag_evidence: float = _FLAG_EVIDENCE) -> None:
+        search.narrow(self._baseline, change, self._baseline.without(change), self._end)
+        self._reviewed(change, flag_evidence)
+        self._report(change.episode, None)
+
+    def _reviewed(self, change: Adjustment, flag_evidence: float) -> None:
+        change.next_review = self._now + int(_REVIEW_GROWTH * (self._now - change.onset))
+        self._baseline.refresh()
+        if change.evidence >= flag_evidence:
+            self._flag(change)
+
+    def _flag(self, change: Adjustment) -> None:
+        """Confirm the segment's instances from before the onset whose labels the change has made less likely."""
+        baseline, examples = self._baseline, self._window.examples
+        onset, inside = baseline.row_of(change.onset), members(self._window, change.segment, slice(self._end))
+        rows = np.flatnonzero(inside[:onset] & (examples["flagged"][:onset] == 0) & (examples["outdated"][:onset] == 0))
+        proba = baseline.without(change).proba[rows]
+        old, new = label_probabilities(proba, baseline.labels[rows], np.array(change.transition))
+        rows, weights = rows[new <= _OUTDATED * old], (new / old)[new <= _OUTDATED * old]
+        if not len(rows):
+            return
+        examples["flagged"][rows] = 1
+        refs, episode = gather(rows.tolist())(self._window.refs), self._state.open[change.episode]
+        episode.flags = dict(Counter(episode.flags) + Counter(column_of(refs, "label")))
+        episode.last_flag = self._trigger.timestamp
+        constants = float(inside.mean()), int(inside[onset:].sum()), exp(-min(change.evidence, 700)), LABEL_CHANGED
+        triggers, *columns = (np.full(len(rows), value) for value in (self._trigger.row, *constants))
+        self.flags.append(RaisedFlags(refs, triggers, weights, *columns))
+
+    def _finish(self, number: int, remark: str, until: int | None = None) -> None:
+        """End an episode. The examples of the concept that has passed, old or else up to `until`, are set aside."""
+        self._report(number, structs.replace(self._event(number, remark), kind="ended"))
+        for change in self._changes(number):
+            onset = self._baseline.row_of(change.onset)
+            rows = slice(onset) if until is None else slice(onset, until)
+            self._window.examples["outdated"][rows] |= members(self._window, change.segment, rows)
+            self._state.adjustments.remove(change)
+        del self._state.open[number]
+        self._baseline.refresh()
+
+    def _event(self, number: int, remark: str) -> DriftEvent:
+        episode = self._state.open[number]
+        event = describe(self._baseline, self._changes(number), self._end, self._partition, self._positive_class)
+        count, before, since = sum(episode.flags.values()), event.accuracy_before, event.accuracy_since
+        notes = [f"{count:,} instances confirmed"] if count else []
+        if before is not None and since is not None:
+            notes.append(f"accuracy was {before:.0%} before and {since:.0%} since")
+        return structs.replace(
+            event,
+            summary=event.summary + remark + (f" ({'; '.join(notes)})" if notes else ""),
+            first_timestamp=episode.started,
+            last_timestamp=episode.last_flag,
+            count=count,
+            classes=dict(episode.flags),
+            trigger_id=self._trigger.id,
+            timestamp=self._trigger.timestamp,
+        )
+
+    def _report(self, number: int, event: DriftEvent | None) -> None:
+        changes, refs = self._changes(number), self._window.refs
+        onset = refs[min(self._baseline.row_of(changes[0].onset), self._end - 1)].order
+        segments = [change.segment for change in changes]
+        self.findings.append(Finding(self._trigger.row, number, event, segments, onset, refs[self._end - 1].order))

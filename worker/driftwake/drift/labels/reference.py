@@ -1,0 +1,136 @@
+"""The reference model: the probability of each class, by the concept that held some time ago.
+
+It is refitted seldom and without the latest examples, since a model that adapts at once hides the evidence of a change.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from driftwake.drift.labels import forest
+from driftwake.drift.labels.bins import OTHER, FeatureBins, fit_bins
+from driftwake.drift.labels.statistics import expit, logit
+from driftwake.drift.labels.window import ExampleWindow
+from driftwake.learning.snapshot import StoredArray, read_arrays, store_arrays
+
+MAX_CLASSES = 63
+"""The commonest classes have a column each, and the rest share one more."""
+_CALIBRATION_PRIOR = 4.0
+"""The precision with which a user's score is believed to be calibrated already."""
+
+
+class Expected(NamedTuple):
+    """What the reference makes of the window's rows."""
+
+    codes: NDArray[np.uint8]
+    """Rows × binned features."""
+    labels: NDArray[np.int16]
+    """The column of each row's class."""
+    proba: NDArray[np.float32]
+    """Rows × columns."""
+    known: NDArray[np.bool_]
+    """False where it abstains: the features are novel, or the user's score is missing."""
+
+
+class ReferenceState(Struct):
+    bins: list[FeatureBins]
+    classes: list[str]
+    calibration: tuple[float, float] | None
+    arrays: dict[str, StoredArray]
+
+
+class Reference:
+    """A random forest or, where records carry the user's own score, that score after Platt scaling."""
+
+    def __init__(self, bins: list[FeatureBins], classes: list[str], calibration: tuple[float, float] | None) -> None:
+        self.bins = bins
+        self.classes = classes
+        """The classes that have a column. The last column is for all others."""
+        self.is_category = np.array([bool(one.categories) for one in bins], np.bool_)
+        self._calibration = calibration
+        """The slope and intercept for the log-odds of the user's score. None if the forest is used."""
+        self._forest = forest.new_forest(0 if calibration else len(classes) + 1)
+
+    @classmethod
+    def fit(
+        cls, window: ExampleWindow, held_out: int, valid: NDArray[np.bool_], positive_class: str | None
+    ) -> tuple[Self, Expected]:
+        """A reference for the `valid` rows before the last `held_out`, and what it expects of the whole window."""
+        trained = len(window) - held_out
+        rows, bins = np.flatnonzero(valid[:trained]), fit_bins(window, trained)
+        labels, scores = window.examples["label"][rows], window.examples["score"][rows]
+        if positive_class is not None and 2 * np.isfinite(window.examples["score"][trained:]).sum() > held_out:
+            is_positive = np.array([name == positive_class for name in window.classes])[labels]
+            scored = np.isfinite(scores)
+            reference = cls(bins, [positive_class], _platt_scaling(logit(scores[scored]), is_positive[scored]))
+            return reference, reference.expect(window, 0)
+        counts = np.bincount(window.examples["label"])
+        common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_CLASSES)]
+        reference = cls(bins, [window.classes[number] for number in common.tolist()], None)
+        expected = reference._bin(window, 0)
+        forest.fit(reference._forest, expected.codes, reference.is_category, expected.labels, rows, window.first)
+        forest.predict(reference._forest, expected.codes, window.first, expected.proba)
+        return reference, expected
+
+    def expect(self, window: ExampleWindow, start: int) -> Expected:
+        """What it expects of the window's rows from `start` on."""
+        expected = self._bin(window, start)
+        if self._calibration is None:
+            forest.predict(self._forest, expected.codes, window.first + start, expected.proba)
+            return expected
+        scores, (slope, intercept) = window.examples["score"][start:], self._calibration
+        positive = expit(slope * logit(np.nan_to_num(scores, nan=0.5)) + intercept)
+        expected.proba[:, 0], expected.proba[:, 1] = positive, 1 - positive
+        return expected._replace(known=np.isfinite(scores))
+
+    def _bin(self, window: ExampleWindow, start: int) -> Expected:
+        size = len(window) - start
+        codes, known = np.empty((size, len(self.bins)), np.uint8), np.ones(size, np.bool_)
+        for index, bins in enumerate(self.bins):
+            values = window.values[bins.feature, start:]
+            codes[:, index] = bins.codes(values)
+            known &= ~bins.novel(values)
+        columns = {name: column for column, name in enumerate(self.classes)}
+        by_number = np.array([columns.get(name, len(columns)) for name in window.classes], np.int16)
+        labels = by_number[window.examples["label"][start:]]
+        return Expected(codes, labels, np.empty((size, len(columns) + 1), np.float32), known)
+
+    def state(self) -> ReferenceState:
+        return ReferenceState(self.bins, self.classes, self._calibration, store_arrays(self._forest._asdict()))
+
+    @classmethod
+    def restore(cls, state: ReferenceState, window: ExampleWindow) -> Self:
+        """Raises ValueError for state that is unsafe for the kernels, which check no index."""
+        reference = cls(state.bins, state.classes, state.calibration)
+        like = reference._forest._asdict()
+        trees = reference._forest = forest.Forest(**read_arrays(state.arrays, like))
+        if any(array.shape != like[name].shape for name, array in trees._asdict().items()):
+            raise ValueError("the arrays of the reference model differ in size")
+        inner = trees.children != 0
+        valid = (
+            ((trees.children > np.arange(forest.MAX_NODES)) & (trees.children < forest.MAX_NODES - 1))[inner].all()
+            and np.isin(trees.features[inner], range(len(state.bins))).all()
+            and ((trees.proba >= 0) & (trees.proba <= 1)).all()
+            and 0 < len(state.classes) <= MAX_CLASSES
+            and all(0 <= bins.feature < len(window.features) and bins.size < OTHER for bins in state.bins)
+        )
+        if not valid:
+            raise ValueError("the reference model contradicts itself")
+        return reference
+
+
+def _platt_scaling(log_odds: NDArray[np.float64], outcomes: NDArray[np.bool_]) -> tuple[float, float]:
+    """The slope and intercept of a logistic regression on the log-odds, by Newton's method with bounded steps."""
+    design, identity = np.stack([log_odds, np.ones(len(log_odds))]), np.array([1.0, 0.0])
+    weights = identity.copy()
+    for _ in range(20):
+        fitted = expit(weights[0] * log_odds + weights[1])
+        gradient = (design * (outcomes - fitted)).sum(axis=1) - _CALIBRATION_PRIOR * (weights - identity)
+        hessian = (design[:, None] * design * fitted * (1 - fitted)).sum(axis=2) + _CALIBRATION_PRIOR * np.eye(2)
+        step = np.linalg.solve(hessian, gradient)
+        weights += step / max(1.0, 2 * abs(step[0]), abs(step[1]))
+        if np.abs(step).max() < 1e-3:
+            break
+    return float(weights[0]), float(weights[1])

@@ -1,0 +1,130 @@
+"""Finds changes of label: scans the latest examples, tests what the scan proposes, and narrows down the segment."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftwake.drift.labels.baseline import Adjusted, Adjustment, Baseline
+from driftwake.drift.labels.boxes import members, sharpened, to_segment
+from driftwake.drift.labels.scan import DISAGREEMENT, event_probabilities, new_box, scan_event, search
+from driftwake.drift.labels.statistics import Sample, compare, fit_transition, label_probabilities
+from driftwake.drift.segments import Segment
+
+STEP = 32
+"""The examples from one scan to the next."""
+_SCALES = (128, STEP, 10.0), (512, 2 * STEP, 6.0), (2560, 16 * STEP, 3.0)
+"""The rows that a scan covers, the examples between two such scans, and the odds ratio that it looks for."""
+_LEAST_SCORE = 7.0
+"""A box with a lower score is not worth testing."""
+SIGNIFICANT = 13.0
+"""The evidence, in nats and less the box's penalty, at which a change is accepted."""
+_LEAST_EFFECT = 0.7
+"""The odds must have about doubled."""
+_LEAST_BEFORE = 20
+_LEAST_BIAS = 4.0
+
+
+class Candidate(NamedTuple):
+    """A box that the scan proposes, for a rise in an event's odds from the row `onset` on."""
+
+    score: float
+    penalty: float
+    event: int
+    segment: Segment
+    onset: int
+
+
+def candidates(baseline: Baseline, end: int) -> list[Candidate]:
+    """What the scans that are due at the row `end` propose, best first."""
+    found, (proba, usable) = [], baseline.current
+    for length, every, odds_ratio in _SCALES:
+        if (baseline.window.first + end) % every:
+            continue
+        rows = slice(max(end - length, 0), end)
+        scanned = baseline.grid(rows), proba[rows], baseline.labels[rows], usable[rows]
+        for event in _events(baseline, rows):
+            box = new_box()
+            score, onset = scan_event(*scanned, event, odds_ratio, _LEAST_SCORE, box)
+            if score >= _LEAST_SCORE:
+                segment = to_segment(box, baseline.reference.bins, baseline.window)
+                found.append(Candidate(score, float(box.penalties.sum()), event, segment, rows.start + onset))
+    return sorted(found, key=lambda candidate: -candidate.score)
+
+
+def _events(baseline: Baseline, rows: slice) -> Iterator[int]:
+    """Disagreement with the reference, which shows classes that swap, and the two classes that are most in excess."""
+    yield DISAGREEMENT
+    proba, usable = baseline.current
+    classes = proba.shape[1]
+    if classes == 2:
+        yield from (0, 1)
+        return
+    expected = proba[rows][usable[rows]].sum(axis=0)
+    counts = np.bincount(baseline.labels[rows][usable[rows]], minlength=classes)
+    excess = np.where(counts > 0, (counts - expected) / np.sqrt(expected + 1), -np.inf)
+    yield from np.argsort(-excess, kind="stable")[:2].tolist()
+
+
+class Verdict(NamedTuple):
+    """Whether a candidate is a change; and if not, the adjustment for the bias of the reference that it shows."""
+
+    is_change: bool
+    bias: Adjustment | None = None
+
+
+def test(baseline: Baseline, candidate: Candidate, end: int) -> Verdict:
+    """Compare a candidate's segment since its onset with the reference, and with the same segment before."""
+    proba, usable = baseline.current
+    rows = np.flatnonzero(members(baseline.window, candidate.segment, slice(end)) & usable[:end])
+    before = rows[rows < candidate.onset]
+    if len(before) == len(rows):
+        return Verdict(False)
+    if len(before) < _LEAST_BEFORE:
+        # With no past, what the segment shows now is all that is known of it.
+        return Verdict(False, _bias(baseline, candidate.segment, rows) if candidate.score >= SIGNIFICANT else None)
+    sample = Sample(rows, np.empty(len(rows), np.bool_), np.empty(len(rows)))
+    event_probabilities(proba[rows], baseline.labels[rows], candidate.event, sample.outcomes, sample.expected)
+    found = compare(sample, candidate.onset)
+    if found.evidence - candidate.penalty >= SIGNIFICANT and found.effect >= _LEAST_EFFECT and not found.is_burst:
+        return Verdict(True)
+    return Verdict(False, _bias(baseline, candidate.segment, before) if found.bias >= _LEAST_BIAS else None)
+
+
+def _bias(baseline: Baseline, segment: Segment, rows: NDArray[np.intp]) -> Adjustment:
+    return Adjustment(0, segment, 0, fit_transition(baseline.current.proba[rows], baseline.labels[rows]).tolist())
+
+
+def refit(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int) -> NDArray[np.float64]:
+    """Fit a change's transition to the rows that it holds. Returns every row's log-likelihood ratio for it."""
+    onset, labels, proba = baseline.row_of(change.onset), baseline.labels[:end], expected.proba[:end]
+    since = slice(onset, end)
+    rows = onset + np.flatnonzero(members(baseline.window, change.segment, since) & expected.usable[since])
+    transition = fit_transition(proba[rows], labels[rows])
+    old, new = label_probabilities(proba, labels, transition)
+    weights = np.log(new / old) * expected.usable[:end]
+    change.transition, change.evidence = transition.tolist(), float(weights[rows].sum())
+    return weights
+
+
+def narrow(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int) -> None:
+    """Estimate a change's transition, segment and onset again, from all the examples so far."""
+    window, weights = baseline.window, refit(baseline, change, expected, end)
+    for _ in range(2):
+        onset = baseline.row_of(change.onset)
+        since = slice(onset, end)
+        box, part = new_box(), weights[since]
+        score, _ = search(baseline.grid(since), part, part - part.mean(), np.full(len(part), part.var()), box)
+        segment = sharpened(window, to_segment(box, baseline.reference.bins, window), since, part)
+        inside = members(window, segment, slice(end))
+        former = members(window, change.segment, since)
+        if score <= 0 or 2 * (part * (former & inside[since])).clip(0).sum() < (part * former).clip(0).sum() / 2:
+            return  # The search has gone off to another change.
+        suffixes = (weights * inside)[::-1].cumsum()
+        moved = window.first + end - 1 - int(suffixes.argmax())
+        settled = (segment, moved) == (change.segment, change.onset)
+        change.segment, change.onset = segment, moved
+        if settled:
+            return
+        weights = refit(baseline, change, expected, end)
