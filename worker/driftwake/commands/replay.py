@@ -17,6 +17,7 @@ from rich.text import Text
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
 from driftwake.commands.terminal import counted, say
+from driftwake.files.positive_class import with_score_field
 from driftwake.files.warm_start import WarmStart
 from driftwake.formats.config import FormatConfig
 from driftwake.learning.config import LearnerConfig
@@ -93,7 +94,7 @@ def _for_each_learner(task: TaskConfig, learners: str | None) -> dict[str, TaskC
 
 
 def _run(source: Source, config: TaskConfig, warm_start: WarmStart, folder: Path | None) -> Summary:
-    config = dataclasses.replace(config, score_field=source.formats.score_field)  # a recording remembers its own
+    config = with_score_field(config, source.formats.score_field, source.batches())  # a recording remembers its own
     start = warm_start.model(source.formats, config)
     with ExitStack() as stack:
         files = None if folder is None else stack.enter_context(RecordFiles(folder, config.join.outcomes))

@@ -131,9 +131,13 @@ def _logical_type(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 class AvroReader:
-    """Reads data of one writer schema. `references` are the schemas that it names, each after those that it needs."""
+    """Reads data of one writer schema. `references` are the schemas that it names, each after those that it needs.
 
-    def __init__(self, schema: str, references: Sequence[str] = ()) -> None:
+    With `prefix`, the schema has only the writer's first fields, and what follows them is ignored.
+    """
+
+    def __init__(self, schema: str, references: Sequence[str] = (), *, prefix: bool = False) -> None:
+        self._prefix = prefix
         named: dict[str, Any] = {}
         try:
             for text in references:
@@ -145,7 +149,7 @@ class AvroReader:
         self._unmetered_bytes = -1 if rewriter.has_empty_values else _UNMETERED_BYTES
 
     def __call__(self, data: bytes) -> object:
-        """Decode one datum, which must fill `data`. Raises `BadRecord`."""
+        """Decode one datum, which must fill `data` unless it is a prefix. Raises `BadRecord`."""
         stream = BytesIO(data) if len(data) <= self._unmetered_bytes else _MeteredStream(data)
         try:
             datum = schemaless_reader(stream, self._schema, None)
@@ -153,6 +157,6 @@ class AvroReader:
             raise BadRecord(Reason.UNDECODABLE, "not Avro of the expected schema: the bytes end too soon") from None
         except (ValueError, IndexError, OverflowError) as error:
             raise BadRecord(Reason.UNDECODABLE, f"not Avro of the expected schema: {error}") from None
-        if left := len(data) - stream.tell():
+        if not self._prefix and (left := len(data) - stream.tell()):
             raise BadRecord(Reason.UNDECODABLE, f"not Avro of the expected schema: {left:,} bytes are left over")
         return datum

@@ -14,8 +14,6 @@ from driftwake.pipeline.output import Notice
 Warn: TypeAlias = Callable[[Notice], None]
 
 SCORE_ADVICE = "Give the probability of positive_class, not a percentage, a logit or a class"
-_MIN_RECORDS = 100
-"""The records that must all lack a score before that is reported."""
 _MAX_SHOWN = 40
 
 
@@ -46,24 +44,24 @@ class ScoreReader:
         # NaN is how a data frame writes an empty cell.
         if found is None or (isinstance(found, float) and isnan(found)):
             self.missing += 1
-            if self.missing == self.records and self._should_warn("score_missing", self.missing, _MIN_RECORDS):
+            if self._should_warn("score_missing", self.missing):
                 self._warn(self._missing_notice())
         else:
             self.invalid += 1
             self._first_invalid = self._first_invalid or _describe(found)
-            if self._should_warn("score_invalid", self.invalid, 1):
+            if self._should_warn("score_invalid", self.invalid):
                 self._warn(self._invalid_notice())
         return None
 
     def problems(self) -> Iterator[Notice]:
-        """The warnings that hold for the records so far, however few those are."""
-        if self.missing == self.records > 0:
+        """The warnings that hold for the records so far."""
+        if self.missing:
             yield self._missing_notice()
         if self.invalid:
             yield self._invalid_notice()
 
-    def _should_warn(self, code: str, count: int, least: int) -> bool:
-        if count < max(least, 10 * self._warned_at[code]):
+    def _should_warn(self, code: str, count: int) -> bool:
+        if count < 10 * self._warned_at[code]:
             return False
         self._warned_at[code] = count
         return True
@@ -71,8 +69,9 @@ class ScoreReader:
     def _missing_notice(self) -> Notice:
         return Notice(
             "score_missing",
-            f"None of {self.records:,} feature records has a score at {self._source!r}, at its top or among its "
-            "features, so your model is not watched. Check score_field.",
+            f"In {self.missing:,} of {self.records:,} feature records there is no score at {self._source!r}, in the "
+            "record or among its features, so your model is not watched on those. If they should have one, check "
+            "score_field.",
         )
 
     def _invalid_notice(self) -> Notice:

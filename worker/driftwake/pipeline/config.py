@@ -58,7 +58,7 @@ class DecisionConfig(Config):
     """How probabilities become a predicted label."""
 
     positive_class: str | None = Field(default=None, min_length=1)
-    """The class of interest. Scores then include its precision and recall."""
+    """The class of interest. Scores then include its precision and recall. It is the class of score_field."""
     threshold: float | None = Field(default=None, gt=0, le=1)
     """Predict positive_class when its probability is at least this. Unset, the likeliest class is predicted."""
 
@@ -88,7 +88,8 @@ class TaskConfig:
     score_field: str | None = None
     """The name by which episodes call the user's own score, if records have one."""
 
-    def __post_init__(self) -> None:
+    def check_score_class(self) -> None:
+        """Refuse a score whose class is not named. Only a file, whose labels are known beforehand, can do without."""
         if self.score_field is not None and self.decision.positive_class is None:
             raise UsageError(
                 f"score_field needs positive_class, the class whose probability {self.score_field!r} holds"

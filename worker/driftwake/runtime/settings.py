@@ -17,6 +17,9 @@ class WorkerSettings:
     formats: FormatConfig = field(default_factory=FormatConfig)
     worker: WorkerConfig = field(default_factory=WorkerConfig)
 
+    def __post_init__(self) -> None:
+        self.task.check_score_class()
+
     @property
     def used_topics(self) -> dict[Kind, str]:
         """The topics by kind, without the outcomes unless they are switched on."""

@@ -55,6 +55,7 @@ class Driver:
             raise ValueError(f"partitions must be 1 or more, not {partitions}")
         given = Settings.given(settings, None if config is None else Path(config))
         self._config = given.compose(TaskConfig)
+        self._config.check_score_class()
         self._formats = given.load(FormatConfig)
         self._start = given.compose(WarmStart).model(self._formats, self._config)
         self._tasks = [Task(self._config, number, partitions, start=self._start) for number in range(partitions)]

@@ -22,19 +22,24 @@ def probability(index: int | None) -> str:
 
 
 def score_warnings(database: duckdb.DuckDBPyConnection, rows: TextView, index: int | None) -> list[str]:
-    """A warning if the column has cells that are no probabilities, or is empty."""
+    """A warning if the column has cells that are no probabilities, and one if it has empty cells."""
     if index is None:
         return []
     cell, name = f"c{index}", rows.names[index]
-    [(valid, invalid, row, text)] = database.execute(f"""
-        SELECT count(score), count(bad), min(row) FILTER (bad IS NOT NULL), arg_min(bad, row)
+    [(total, valid, invalid, row, text)] = database.execute(f"""
+        SELECT count(*), count(score), count(bad), min(row) FILTER (bad IS NOT NULL), arg_min(bad, row)
         FROM (SELECT row, {probability(index)} AS score,
                      CASE WHEN score IS NULL AND NOT regexp_full_match(trim({cell}), '{MISSING_PATTERN}')
                      THEN {cell}[:40] END AS bad
               FROM {rows.view} WHERE problem IS NULL)""").fetchall()
+    warnings = []
     if invalid:
-        return [
+        warnings.append(
             f"{invalid:,} of the {valid + invalid:,} scores in column {name!r} are not numbers from 0 to 1, such as"
             f" {text!r} in row {row}, and count as missing. {SCORE_ADVICE}"
-        ]
-    return [] if valid else [f"column {name!r} holds no score, so your model is not watched; check --score-field"]
+        )
+    if missing := total - valid - invalid:
+        warnings.append(
+            f"{missing:,} of the {total:,} rows have no score in column {name!r}, so your model is not watched on those"
+        )
+    return warnings

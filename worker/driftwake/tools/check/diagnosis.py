@@ -9,10 +9,11 @@ from driftwake.tools.admin import Deployment
 from driftwake.tools.check.bad_stream import check_bad_stream
 from driftwake.tools.check.cluster import check_acls, check_own_topics, check_registry
 from driftwake.tools.check.copartitioning import check_copartitioning
-from driftwake.tools.check.features import check_features, check_scores, describe_features
+from driftwake.tools.check.features import check_features, describe_features
 from driftwake.tools.check.findings import Diagnosis, failure, ok
 from driftwake.tools.check.labels import check_labels
 from driftwake.tools.check.sample import check_decoding, take_sample
+from driftwake.tools.check.scores import check_scores
 
 
 def diagnose(connection: ConnectionConfig, settings: WorkerSettings, sample_size: int) -> Diagnosis:
@@ -42,7 +43,8 @@ def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decod
         findings.append(failure("sample", f"No sample could be read: {error}"))
         return diagnosis
     findings += check_decoding(sample, inputs)
-    scores = list(check_scores(decoder.scores))  # now, while the decoder has counted only the sample
+    # Now, while the decoder has counted only the sample.
+    scores = list(check_scores(sample, decoder.scores, settings.task))
     if settings.task.join.stop_on_bad_stream:
         try:
             findings += check_bad_stream(deployment, partitions, decoder, sample_size)

@@ -4,11 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from driftwake.formats.score_reader import ScoreReader
 from driftwake.formats.selection import Selection
 from driftwake.learning.encoding import preview
 from driftwake.records import Features, Value, as_text
-from driftwake.tools.check.findings import FeatureSummary, Finding, failure, ok, warning
+from driftwake.tools.check.findings import FeatureSummary, Finding, failure, warning
 from driftwake.tools.check.sample import Sample
 
 _MIN_VALUES = 50
@@ -88,15 +87,6 @@ def check_features(sample: Sample, selection: Selection) -> Iterator[Finding]:
             f"In the sample, each of these gives the label away: {_list_names(leaks)}. "
             "If it is not known before the label is, exclude it.",
         )
-
-
-def check_scores(scores: ScoreReader | None) -> Iterator[Finding]:
-    """Report whether the records that `scores` has read hold a probability at `score_field`."""
-    if scores is None or not scores.records:
-        return
-    problems = [warning(notice.code, notice.message) for notice in scores.problems()]
-    scored = scores.records - scores.missing
-    yield from problems or [ok("score", f"{scored:,} of {scores.records:,} sampled feature records have a score.")]
 
 
 def _is_number(text: str) -> bool:
