@@ -20,7 +20,7 @@ def join(stage, records, limit=100, score_from=0):
         last_labels=[f"last {id}" for id in ids],
         majorities=[f"majority {id}" for id in ids],
     )
-    return result, *stage.complete(pending, score_from)
+    return result, *stage.complete(pending, [0] * len(pending), score_from)
 
 
 def test_examples_are_placed_among_the_predictions_and_point_at_their_own():

@@ -3,6 +3,9 @@
 from driftwake.batches import Columns
 from driftwake.records import Features
 
+CERTAIN = 10_000
+"""A probability of 1 in basis points, the unit in which expected accuracy is stored and summed."""
+
 
 class PendingBatch(Columns):
     """From predict to join: what is to wait with each feature until its label comes."""
@@ -49,3 +52,7 @@ class ScoredBatch(Columns):
     """None for a default label."""
     scores: list[float | None]
     """The user's own model's probability of `positive_class`."""
+    expected: list[int]
+    """The chance that the prediction was right, as estimated when it was made, in basis points."""
+    orders: list[int]
+    """The position of its feature among the partition's features."""

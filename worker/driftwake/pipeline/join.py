@@ -80,10 +80,12 @@ class JoinStage:
         self._counts.features += len(output.label_offsets)
         return output.result(taken)
 
-    def complete(self, pending: PendingBatch, score_from: int = 0) -> tuple[ScoredBatch, OutcomeBatch]:
+    def complete(
+        self, pending: PendingBatch, expected: list[int], score_from: int = 0
+    ) -> tuple[ScoredBatch, OutcomeBatch]:
         """Store the predictions of the last `match`. Returns its examples from the order `score_from`, and outcomes."""
         output, self._output = self._output, JoinOutput(FeatureBatch.empty(), 0)
-        output.attach(pending)
+        output.attach(pending, expected)
         return output.scored(score_from), output.outcomes(self._partition)
 
     def start_model(self, classes: list[str]) -> None:

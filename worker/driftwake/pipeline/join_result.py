@@ -24,6 +24,9 @@ class JoinResult(Struct):
     examples: ExampleBatch
     order: Interleaving
     rejections: list[Rejection]
+    predicted: list[str | None]
+    """For each example, its stored prediction, and below, its probabilities. None if it is yet to be predicted."""
+    probabilities: list[dict[str, float]]
 
 
 class JoinOutput:
@@ -61,14 +64,17 @@ class JoinOutput:
         rows = [order - first_order if order >= first_order else NOT_IN_BATCH for order in orders]
         features = self._features.slice(0, len(self.arrived))
         order = Interleaving(positions, rows)
-        return JoinResult(taken + self.timed_out, taken, features, self.label_offsets, examples, order, self.rejections)
+        stored = column_of(records, "predicted"), column_of(records, "probabilities")
+        work = taken + self.timed_out
+        return JoinResult(work, taken, features, self.label_offsets, examples, order, self.rejections, *stored)
 
-    def attach(self, pending: PendingBatch) -> None:
-        """Keep each prediction with its feature."""
+    def attach(self, pending: PendingBatch, expected: list[int]) -> None:
+        """Keep each prediction, and its expected accuracy, with its feature."""
         columns = pending.predicted, pending.probabilities, pending.contexts, pending.last_labels, pending.majorities
-        for record, predicted, probabilities, context, last_label, majority in zip(self.arrived, *columns, strict=True):
+        rows = zip(self.arrived, *columns, expected, strict=True)
+        for record, predicted, probabilities, context, last_label, majority, chance in rows:
             record.predicted, record.probabilities, record.context = predicted, probabilities, context
-            record.last_label, record.majority = last_label, majority
+            record.last_label, record.majority, record.expected = last_label, majority, chance
 
     def scored(self, first_order: int) -> ScoredBatch:
         """The labelled examples from that order on."""
@@ -82,6 +88,8 @@ class JoinOutput:
             timestamps=column_of(records, "timestamp"),
             delays=column_of(records, "delay"),
             scores=column_of(records, "score"),
+            expected=column_of(records, "expected"),
+            orders=column_of(records, "order"),
         )
 
     def outcomes(self, partition: int) -> OutcomeBatch:

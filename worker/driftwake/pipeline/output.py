@@ -27,3 +27,5 @@ class Output(Struct):
     rejections: list[Rejection] = field(default_factory=list)
     scored: ScoredBatch = field(default_factory=ScoredBatch.empty)
     notices: list[Notice] = field(default_factory=list)
+    expected: list[int] = field(default_factory=list)
+    """The expected accuracy of each prediction, in basis points. It is not published."""

@@ -8,6 +8,7 @@ import msgspec
 
 from driftwake.batches import FeatureBatch, LabelBatch
 from driftwake.errors import RESET
+from driftwake.pipeline.batches import CERTAIN
 from driftwake.records import Features, Value
 from driftwake.state.changelog import pack, unpack
 from driftwake.state.journal import LogStore
@@ -34,6 +35,8 @@ class PendingFeature(Keyed):
     label: str | None = None
     """Set once it has one. With `learn_at = timeout` it goes on waiting."""
     delay: int | None = None
+    expected: int = 0
+    """The chance that the prediction is right, in basis points."""
 
 
 class PendingLabel(Keyed):
@@ -81,6 +84,8 @@ class _StoredFeature(Keyed, omit_defaults=True):
     label: str | None = None
     delay: int | None = None
     score: float | None = None
+    expected: int | None = None
+    """None in a record of format 1."""
 
 
 _decode = msgspec.msgpack.Decoder(_StoredFeature).decode
@@ -102,6 +107,7 @@ class PendingFeatureSerde(Serde[PendingFeature]):
         stored = _StoredFeature(
             one.id, one.order, one.since, one.offset, timestamp, key, features,
             one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay, one.score,
+            one.expected,
         )  # fmt: skip
         return pack(stored)
 
@@ -110,9 +116,12 @@ class PendingFeatureSerde(Serde[PendingFeature]):
         timestamp = one.since if one.timestamp is None else one.timestamp
         key = one.id.encode() if isinstance(one.key, bool) else one.key
         features, probabilities = self._expand_names(one.features), self._expand_names(one.probabilities)
+        expected = one.expected
+        if expected is None:
+            expected = round(CERTAIN * probabilities.get(one.predicted, 0)) if probabilities else 0
         return PendingFeature(
             one.id, one.order, one.since, one.offset, timestamp, key, features, one.score,
-            one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay,
+            one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay, expected,
         )  # fmt: skip
 
     def _intern_names(self, named: dict[str, Any] | None) -> Any:

@@ -9,6 +9,8 @@ from msgspec import Struct, field
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.state.manifest import Section
 
+PROBABILITY_FLOOR = 1e-15
+"""The least probability that log loss takes, since a class never seen before was given 0."""
 _RECENT = 1000
 _MODEL, _MAJORITY, _LAST_LABEL = 1, 2, 4
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
-from driftwake.pipeline.detect import DETECT
+from driftwake.drift.episode_log import OpenEpisode
+from driftwake.pipeline.comparison import COMPARISON, ComparisonSummary
+from driftwake.pipeline.detect import DETECT, EPISODES
+from driftwake.pipeline.expected_accuracy import EXPECTED, ExpectedAccuracy
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE, JoinCounts
 from driftwake.pipeline.learn import LEARN
 from driftwake.pipeline.scores import SCORES, ScoreSummary
@@ -43,12 +46,17 @@ class TaskStatus(Struct):
     """The size of the stored snapshots and journals, of the model and of the drift detector."""
     counts: Counts
     scores: ScoreSummary
+    expected_accuracy: ExpectedAccuracy = field(default_factory=ExpectedAccuracy)
+    comparison: ComparisonSummary | None = None
+    """The user's own model beside Driftwake's. None without `score_field`."""
+    open_episodes: list[OpenEpisode] = field(default_factory=list)
 
 
 def task_status(manifest: Manifest, sizes: Mapping[str, int]) -> TaskStatus:
     """The status in a manifest's sections. `sizes` has the number of records in each keyed store."""
     join, learn = manifest.section(JOIN), manifest.section(LEARN)
     now = join.stream_time.timestamp
+    episodes = manifest.section(EPISODES).open_episodes()
     return TaskStatus(
         partition=manifest.partition,
         format_version=manifest.format,
@@ -63,6 +71,9 @@ def task_status(manifest: Manifest, sizes: Mapping[str, int]) -> TaskStatus:
         model_bytes=manifest.model_bytes,
         counts=Counts(**structs.asdict(join.counts), **structs.asdict(manifest.section(DETECT))),
         scores=manifest.section(SCORES).summary(),
+        expected_accuracy=manifest.section(EXPECTED).summary({episode.cause for episode in episodes}),
+        comparison=manifest.section(COMPARISON).summary(),
+        open_episodes=episodes,
     )
 
 

@@ -8,9 +8,11 @@ from driftwake.errors import RESET, BadStreamError, StateError
 from driftwake.input_queue import InputQueue
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.jit import announce_compiling
+from driftwake.pipeline.comparison import COMPARISON
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.detect import DetectStage
 from driftwake.pipeline.diagnostics import Diagnostics
+from driftwake.pipeline.expected_accuracy import EXPECTED
 from driftwake.pipeline.join import JoinStage
 from driftwake.pipeline.learn import LearnStage
 from driftwake.pipeline.merge import Merge
@@ -65,6 +67,9 @@ class Task:
             self._join.start_model(self._learn.model.classes)
         self._scores = stores.section(SCORES)
         self._scores.positive_class = config.decision.positive_class
+        self._expected, self._comparison = stores.section(EXPECTED), stores.section(COMPARISON)
+        self._comparison.configure(config)
+        self._decision = config.decision
         self._diagnostics = Diagnostics(config, self._join, self._learn.state.baselines)
 
         self._merge = Merge(config.join.jump)
@@ -147,14 +152,18 @@ class Task:
             joined.features, learned.estimates, learned.baselines, joined.label_offsets
         )
         # A model is not scored on the predictions of one that was dropped.
-        scored, outcomes = self._join.complete(pending, score_from=self._learn.state.first_order)
+        first_order = self._learn.state.first_order
+        expected = self._expected.estimate(pending, joined, first_order)
+        scored, outcomes = self._join.complete(pending, expected, score_from=first_order)
         flags, events, predictions.episodes = self._detect.run(joined, learned.likeliest, predictions)
         self._scores.update(scored)
+        self._expected.check(scored)
+        self._comparison.update(scored, self._decision)
 
         self._advance_offsets()
         self._stores.end_batch()
         notices = self._diagnostics.notices()
-        return Output(joined.work, predictions, flags, events, outcomes, joined.rejections, scored, notices)
+        return Output(joined.work, predictions, flags, events, outcomes, joined.rejections, scored, notices, expected)
 
     def _advance_offsets(self) -> None:
         """Move past the records taken and, with nothing buffered, past the markers that may end an input."""

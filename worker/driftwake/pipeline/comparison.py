@@ -1,0 +1,135 @@
+"""The user's own model (`score_field`), scored beside Driftwake's on the same records."""
+
+from itertools import repeat
+from operator import eq, is_not
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from driftwake.pipeline.batches import ScoredBatch
+from driftwake.pipeline.config import DecisionConfig, TaskConfig
+from driftwake.pipeline.recent_sums import RecentSums
+from driftwake.pipeline.scores import PROBABILITY_FLOOR, ratio
+from driftwake.state.manifest import Section
+
+_UNITS_PER_NAT = 1_000_000
+"""Losses are summed as integers, so that batching cannot alter them."""
+_Column: TypeAlias = NDArray[np.int64] | NDArray[np.bool_]
+
+
+class BinaryScores(Struct):
+    """One model's scores on `positive_class` against the rest. A score that is undefined is None."""
+
+    accuracy: float | None
+    precision: float | None
+    recall: float | None
+    log_loss: float | None
+
+
+class Comparison(Struct):
+    """Both models' scores on the labelled records that have a score.
+
+    Where Driftwake had no prediction, it counts as wrong, and the log loss of both leaves the record out.
+    """
+
+    labelled: int
+    driftwake: BinaryScores
+    user: BinaryScores
+
+    @property
+    def models(self) -> dict[str, BinaryScores]:
+        return {"driftwake": self.driftwake, "user": self.user}
+
+
+class ComparisonSummary(Struct):
+    """The comparison over all records, and over about the last 1,000."""
+
+    score_field: str
+    overall: Comparison
+    recent: Comparison
+
+
+class _ModelSums(NamedTuple):
+    hits: int
+    predicted_positives: int
+    true_positives: int
+    loss: int
+
+    def scores(self, labelled: int, positives: int, answered: int) -> BinaryScores:
+        return BinaryScores(
+            accuracy=ratio(self.hits, labelled),
+            precision=ratio(self.true_positives, self.predicted_positives),
+            recall=ratio(self.true_positives, positives),
+            log_loss=ratio(self.loss, _UNITS_PER_NAT * answered),
+        )
+
+
+_COLUMNS = 2 + 2 * len(_ModelSums._fields)
+"""Whether the label is positive, whether Driftwake answered, and the columns of each model."""
+
+
+class ComparisonCounts(Struct):
+    """The sums from which a `Comparison` follows: the number of records, and then the sum of each column."""
+
+    sums: list[int] = field(default_factory=lambda: [0] * (1 + _COLUMNS))
+
+    def add(self, scored: ScoredBatch, decision: DecisionConfig) -> list[_Column]:
+        """Count the records that have a score. Returns their columns."""
+        scored = scored.where(list(map(is_not, scored.scores, repeat(None))))
+        size, positive = len(scored), decision.positive_class or ""
+        truth = np.fromiter(map(eq, scored.labels, repeat(positive)), np.bool_, size)
+        answered = np.fromiter(map(is_not, scored.predicted, repeat(None)), np.bool_, size)
+        ours = np.fromiter(map(dict.get, scored.probabilities, repeat(positive), repeat(0.0)), np.float64, size)
+        we_said = np.fromiter(map(eq, scored.predicted, repeat(positive)), np.bool_, size)
+        theirs = np.array(scored.scores, np.float64)
+        they_said = theirs >= (decision.threshold or 0.5)
+        columns: list[_Column] = [truth, answered]
+        columns += (we_said == truth) & answered, we_said, we_said & truth, _losses(ours, truth) * answered
+        columns += they_said == truth, they_said, they_said & truth, _losses(theirs, truth) * answered
+        self.merge(ComparisonCounts([size, *np.sum(columns, axis=1).tolist()]))
+        return columns
+
+    def merge(self, other: "ComparisonCounts") -> None:
+        self.sums = [own + added for own, added in zip(self.sums, other.sums, strict=True)]
+
+    def comparison(self) -> Comparison:
+        labelled, positives, answered, *both = self.sums
+        ours, theirs = both[: len(both) // 2], both[len(both) // 2 :]
+        return Comparison(labelled, *(_ModelSums(*one).scores(labelled, positives, answered) for one in (ours, theirs)))
+
+
+class RunningComparison(Struct):
+    """A task's comparison. It starts again when `score_field` or `positive_class` changes."""
+
+    score_field: str | None = None
+    positive_class: str | None = None
+    overall: ComparisonCounts = field(default_factory=ComparisonCounts)
+    recent: RecentSums = field(default_factory=RecentSums)
+
+    def configure(self, config: TaskConfig) -> None:
+        wanted = config.score_field, config.decision.positive_class
+        if wanted != (self.score_field, self.positive_class):
+            self.score_field, self.positive_class = wanted
+            self.overall, self.recent = ComparisonCounts(), RecentSums()
+
+    def update(self, scored: ScoredBatch, decision: DecisionConfig) -> None:
+        if self.score_field is not None and scored:
+            self.recent.add(*self.overall.add(scored, decision))
+
+    def summary(self) -> ComparisonSummary | None:
+        """None without `score_field`."""
+        if self.score_field is None:
+            return None
+        recent = ComparisonCounts(self.recent.totals(_COLUMNS))
+        return ComparisonSummary(self.score_field, self.overall.comparison(), recent.comparison())
+
+
+COMPARISON = Section("comparison", RunningComparison, of_model=True)
+
+
+def _losses(probabilities: NDArray[np.float64], truth: NDArray[np.bool_]) -> NDArray[np.int64]:
+    of_label = np.where(truth, probabilities, 1 - probabilities).clip(PROBABILITY_FLOOR, 1)
+    losses: NDArray[np.int64] = np.rint(-_UNITS_PER_NAT * np.log(of_label)).astype(np.int64)
+    return losses

@@ -1,0 +1,113 @@
+"""Expected accuracy: the chance that a prediction is right, estimated when it is made and checked by its label."""
+
+from collections.abc import Collection
+from itertools import repeat
+from operator import eq, is_not
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from driftwake.batches import gather
+from driftwake.learning.batches import NOT_IN_BATCH
+from driftwake.pipeline.batches import CERTAIN, PendingBatch, ScoredBatch
+from driftwake.pipeline.calibration import Calibration
+from driftwake.pipeline.join_result import JoinResult
+from driftwake.pipeline.recent_sums import WINDOW, RecentSums
+from driftwake.pipeline.scores import ratio
+from driftwake.records import Cause
+from driftwake.state.manifest import Section
+
+Caveat: TypeAlias = Literal["few_labels", "recent_error", "label_changed", "input_changed"]
+
+CAVEATS: dict[Caveat, str] = {
+    "few_labels": "fewer than 1,000 predictions have been checked against their labels",
+    "recent_error": "it was over 5 points from the real accuracy on the latest labels",
+    "label_changed": "a label_changed episode is open",
+    "input_changed": "an input_changed episode is open",
+}
+"""The known reasons not to trust the expected accuracy, as they are told to a person."""
+BLIND_SPOT = "Expected accuracy cannot see a change of label until its labels come."
+
+_LARGEST_ERROR = 0.05
+"""About three standard errors of an accuracy over the window, at worst."""
+
+
+class ExpectedAccuracy(Struct):
+    """The mean calibrated probability of the predicted class. A figure is None until it has a prediction to count."""
+
+    latest: float | None = None
+    """Over about the last 1,000 predictions, whether or not their labels have come."""
+    labelled_expected: float | None = None
+    """What had been expected of about the last 1,000 predictions that were labelled."""
+    labelled_real: float | None = None
+    """The real accuracy of those same predictions."""
+    caveats: list[Caveat] = field(default_factory=list)
+    """The known reasons not to trust `latest`. Even with none, it cannot see a change of label before the labels."""
+
+    @property
+    def error(self) -> float | None:
+        """Expected less real accuracy, over the labelled predictions."""
+        if self.labelled_expected is None or self.labelled_real is None:
+            return None
+        return self.labelled_expected - self.labelled_real
+
+
+class AccuracyEstimator(Struct):
+    """Gives each prediction its expected accuracy, from the labels that came before it. It alters no prediction."""
+
+    calibration: Calibration = field(default_factory=Calibration)
+    predictions: RecentSums = field(default_factory=RecentSums)
+    """Of expected accuracy."""
+    labelled: RecentSums = field(default_factory=RecentSums)
+    """Of expected accuracy and of hits."""
+
+    def estimate(self, pending: PendingBatch, joined: JoinResult, first_order: int) -> list[int]:
+        """The expected accuracy of each prediction, in basis points. Examples before `first_order` teach nothing."""
+        confidences, answered = _confidences(pending.predicted, pending.probabilities), _answered(pending.predicted)
+        # An example was predicted in this batch, or else its stored prediction is looked up behind the batch's own.
+        own = enumerate(joined.order.prediction_rows, len(pending))
+        of_examples = gather([stored if row == NOT_IN_BATCH else row for stored, row in own])
+        predicted = of_examples(pending.predicted + joined.predicted)
+        labelled = _confidences(predicted, of_examples(pending.probabilities + joined.probabilities))
+        hits = np.fromiter(map(eq, predicted, joined.examples.labels), np.bool_, len(predicted))
+        usable = _answered(predicted) & (np.array(joined.examples.orders, np.int64) >= first_order)
+        positions = np.array(joined.order.positions, np.int64)
+        expected = self.calibration.apply(confidences, labelled[usable], hits[usable], positions[usable])
+        self.predictions.add(expected[answered])
+        listed: list[int] = (expected * answered).tolist()
+        return listed
+
+    def check(self, scored: ScoredBatch) -> None:
+        """Set what was expected of these predictions against their labels."""
+        answered = _answered(scored.predicted)
+        hits = np.fromiter(map(eq, scored.predicted, scored.labels), np.bool_, len(scored))
+        self.labelled.add(np.array(scored.expected, np.int64)[answered], hits[answered])
+
+    def summary(self, open_causes: Collection[Cause]) -> ExpectedAccuracy:
+        """`open_causes` are those of the open drift episodes."""
+        predictions, latest = self.predictions.totals(1)
+        labelled, expected, hits = self.labelled.totals(2)
+        result = ExpectedAccuracy(
+            ratio(latest, CERTAIN * predictions), ratio(expected, CERTAIN * labelled), ratio(hits, labelled)
+        )
+        if labelled < WINDOW:
+            result.caveats.append("few_labels")
+        elif abs(result.error or 0) > _LARGEST_ERROR:
+            result.caveats.append("recent_error")
+        result.caveats += [caveat for caveat in CAVEATS if caveat in open_causes]
+        return result
+
+
+EXPECTED = Section("expected_accuracy", AccuracyEstimator, of_model=True)
+
+
+def _confidences(predicted: list[Any], probabilities: list[dict[str, float]]) -> NDArray[np.int64]:
+    """The probability of each predicted class, in basis points."""
+    chosen = np.fromiter(map(dict.get, probabilities, predicted, repeat(0.0)), np.float64, len(predicted))
+    return np.rint(CERTAIN * chosen).astype(np.int64)
+
+
+def _answered(predicted: list[str | None]) -> NDArray[np.bool_]:
+    return np.fromiter(map(is_not, predicted, repeat(None)), np.bool_, len(predicted))
