@@ -1,0 +1,1 @@
+"""The detector of `input_changed`: data drift in the features and the predictions, found with no labels."""

@@ -1,0 +1,166 @@
+"""The baseline of a column's categories: the shares of the common ones, and a filter of all that have been seen."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from driftwake.drift.inputs.deviations import Deviation, stabilized
+from driftwake.drift.inputs.envelope import Envelope
+from driftwake.drift.inputs.summary import FEWEST_VALUES, ColumnSummary, fingerprints
+from driftwake.drift.segments import Condition
+
+_KNOWN_CATEGORIES = 256
+_FILTER_BYTES = 2**16 // 8
+_NEW_MARGIN = 0.1
+_RISE_MARGIN = 0.25
+_UNSEEN_SHARE, _UNSEEN_MARGIN = 0.9, 0.3
+_RECENT_WINDOWS = 5
+_RENAMED_COUNT = 10
+"""A renamed category is expected at least so often in the windows that lack it."""
+_VANISHED_SHARE = 0.1
+
+
+class Novelty(NamedTuple):
+    """How new a window was when it came."""
+
+    unseen: float = 0.0
+    """The share of its distinct texts that had not been seen."""
+    newcomer: float = 0.0
+    """The share of its texts that the commonest unknown category had."""
+
+
+class _Category(Struct, array_like=True, gc=False):
+    first: int
+    last: int
+    """The numbers of the first and the last window in which it was repeated."""
+    windows: int = 0
+    total: float = 0.0
+    """The sum of its shares, and below, the largest."""
+    peak: float = 0.0
+
+
+class CategoryBaseline(Struct, array_like=True):
+    """Finds a category that is new, renamed, far more common or gone, and a column whose values are all new."""
+
+    windows: int = 0
+    returning: int = 0
+    """The windows in which a value came back after another. A date, a weekday or a unique id has few."""
+    known: dict[str, _Category] = {}
+    seen: bytearray = bytearray()
+    """A Bloom filter with one hash."""
+    unseen: list[float] = []
+    """`Novelty.unseen` of the latest windows."""
+    newcomers: Envelope = field(default_factory=Envelope)
+
+    def __post_init__(self) -> None:
+        if len(self.seen) != (_FILTER_BYTES if self.windows else 0):
+            raise ValueError("a filter of categories has the wrong size")
+
+    def novelty(self, window: ColumnSummary) -> Novelty:
+        if not (window.fingerprints and self.windows):
+            return Novelty(1.0)
+        hashes = np.frombuffer(window.fingerprints, "<u2")
+        seen = np.count_nonzero(np.frombuffer(self.seen, np.uint8).take(hashes >> 3) >> (hashes & 7) & 1)
+        newcomer = next((count for text, count in window.categories.items() if text not in self.known), 0)
+        return Novelty(1 - int(seen) / len(hashes), newcomer / window.texts)
+
+    def learn(self, window: ColumnSummary, novelty: Novelty) -> None:
+        if not window.fingerprints:
+            return
+        self.windows = number = self.windows + 1
+        self.returning += window.changes >= window.distinct
+        self.unseen = [*self.unseen[1 - _RECENT_WINDOWS :], novelty.unseen]
+        self.newcomers.add([novelty.newcomer])
+        if novelty.unseen:
+            self._add_to_filter(np.frombuffer(window.fingerprints, "<u2"))
+        known, texts = self.known, window.texts
+        for text, count in window.categories.items():
+            category = known.get(text) or known.setdefault(text, _Category(number, number))
+            category.last = number
+            category.windows += 1
+            category.total += (share := count / texts)
+            if share > category.peak:
+                category.peak = share
+        if len(known) > _KNOWN_CATEGORIES:
+            ranked = sorted(known, key=lambda text: known[text].peak / (number - known[text].last + 100) ** 0.5)
+            for text in ranked[: len(known) - _KNOWN_CATEGORIES * 3 // 4]:
+                del known[text]
+
+    def _add_to_filter(self, hashes: NDArray[np.uint16]) -> None:
+        self.seen = self.seen or bytearray(_FILTER_BYTES)
+        np.bitwise_or.at(np.frombuffer(self.seen, np.uint8), hashes >> 3, (1 << (hashes & 7)).astype(np.uint8))
+
+    def start_period(self) -> None:
+        self.newcomers.start_period()
+
+    def deviations(self, name: str, window: ColumnSummary, novelty: Novelty) -> list[Deviation]:
+        if not (window.fingerprints and self.windows):
+            return []
+        all_new = window.distinct >= FEWEST_VALUES and novelty.unseen >= _UNSEEN_SHARE
+        if all_new and stabilized(novelty.unseen) > stabilized(max(self.unseen)) + _UNSEEN_MARGIN:
+            return [Deviation("unseen_categories", Condition(name, missing=True, negated=True))]
+        if 4 * self.returning < self.windows and window.changes < window.distinct + 4:
+            return []
+        found = []
+        usual = stabilized(self.newcomers.high[0])
+        for text, count in window.categories.items():
+            share, category = count / window.texts, self.known.get(text)
+            if share < 0.04:
+                break
+            if category is None:
+                if stabilized(share) > usual + _NEW_MARGIN:
+                    found.append(Deviation("new_category", Condition(name, (text,)), text))
+            elif share > category.peak and stabilized(share) > stabilized(category.peak) + _RISE_MARGIN + usual:
+                found.append(Deviation("category_rose", Condition(name, (text,)), text))
+        return found
+
+    def vanished(self, name: str, windows: Sequence[ColumnSummary]) -> list[Deviation]:
+        """The common categories that every usual window has had, and that these windows lack."""
+        if len(self.known) > _KNOWN_CATEGORIES // 2 or not all(window.fingerprints for window in windows):
+            return []
+        least, latest = _VANISHED_SHARE * self.windows, windows[-1].categories
+        common = [text for text, one in self.known.items() if one.total >= least and one.windows == self.windows]
+        gone = [text for text in common if text not in latest and _lack(windows, text)]
+        return [Deviation("category_vanished", Condition(name, (text,)), text) for text in gone]
+
+    def renamed(self, name: str, windows: Sequence[ColumnSummary], taken: Collection[str]) -> list[Deviation]:
+        """New categories in these windows, each with a regular one of about its share that they lack.
+
+        No category in `taken` is paired again.
+        """
+        counts: dict[str, int] = {}
+        for window in windows:
+            for text in window.categories.keys() - self.known.keys():
+                counts[text] = counts.get(text, 0) + window.categories[text]
+        new = sorted((-count, text) for text, count in counts.items() if count >= 0.7 * _RENAMED_COUNT)
+        if not new or not all(window.fingerprints for window in windows):
+            return []
+        texts = sum(window.texts for window in windows)
+        gone = {
+            text: expected
+            for text, one in self.known.items()
+            if one.windows >= max(0.6 * (age := self.windows - one.first + 1), 5)
+            and one.last >= self.windows - _RECENT_WINDOWS
+            and (expected := one.total / age * texts) >= _RENAMED_COUNT
+            and text not in taken
+            and _lack(windows, text)
+        }
+        found = []
+        for count, text in new:
+            if text in taken or not gone or any(_lack([window], text) for window in windows):
+                continue
+            old = min(gone, key=lambda one: abs(gone[one] + count))
+            if 1 / 3 < -count / gone[old] < 3:
+                found.append(Deviation("new_category", Condition(name, (text,)), text, old))
+                del gone[old]
+        return found
+
+
+def _lack(windows: Sequence[ColumnSummary], text: str) -> bool:
+    if any(text in window.categories for window in windows):
+        return False
+    [fingerprint] = np.frombuffer(fingerprints([text]), "<u2")
+    return not any(fingerprint in np.frombuffer(window.fingerprints, "<u2") for window in windows)

@@ -1,0 +1,210 @@
+"""The monitor of one column: it learns what is usual, and follows each change from its onset to its end."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from driftwake.drift.inputs.categories import CategoryBaseline, Novelty
+from driftwake.drift.inputs.deviations import SHIFTS, Deviation, Kind
+from driftwake.drift.inputs.numbers import NumberBaseline
+from driftwake.drift.inputs.presence import PresenceBaseline
+from driftwake.drift.inputs.summary import ColumnSummary
+from driftwake.drift.segments import Condition
+
+CONFIRMING_WINDOWS = 3
+"""A deviation is a change once so many windows in a row have it."""
+WARM_UP_WINDOWS = 12
+"""A column's first windows are usual, whatever they hold."""
+_HELD_WINDOWS = CONFIRMING_WINDOWS + 1
+"""A window is learned so much later, so that the one in which a change began is not."""
+_RECOVERY_WINDOWS = 5
+_LASTING_WINDOWS, _LASTING_TIME = 25, 3_600_000
+"""A change that has lasted for both is learned over `_LEARNING_WINDOWS` more, and then ends."""
+_LEARNING_WINDOWS = 15
+_SHIFT_WINDOWS, _SHIFT_TIME = 25, 7 * 86_400_000
+"""A shift counts only in a column that has been watched for both, and so has shown its nights and its weekend."""
+_MOST_CHANGES = 8
+
+_OF_NUMBERS: frozenset[Kind] = frozenset(("above_range", "below_range", "common_value", "shifted_up", "shifted_down"))
+_OF_PRESENCE: frozenset[Kind] = frozenset(("missing", "became_text", "became_number", "stuck"))
+
+
+class Position(NamedTuple):
+    """Where a window lies in the stream."""
+
+    window: int
+    elapsed: int
+    """Milliseconds since the first window."""
+
+
+class Change(Struct, array_like=True):
+    """A deviation that has lasted."""
+
+    name: str
+    deviation: Deviation
+    confirmed: Position
+    rate_before: float
+    total: float
+    """The sum of the shares of records that met its condition, in `windows` windows that showed it."""
+    windows: int
+    episode: int = 0
+    """0 if it belongs to none."""
+    quiet: int = 0
+    """The latest windows in a row that did not show it."""
+    learned: int | None = None
+    """The windows since it was taken for the new norm."""
+    outcome: Literal["recovered", "learned"] | None = None
+
+    @property
+    def rate_since(self) -> float:
+        return self.total / self.windows
+
+
+class _Held(Struct, array_like=True):
+    summary: ColumnSummary
+    novelty: Novelty
+    deviations: list[Deviation]
+
+
+class ColumnMonitor(Struct):
+    """Compares each window of a column with the envelope of all usual windows, so that cycles raise nothing."""
+
+    name: str
+    since: Position
+    last_present: int = 0
+    presence: PresenceBaseline = field(default_factory=PresenceBaseline)
+    numbers: NumberBaseline = field(default_factory=NumberBaseline)
+    categories: CategoryBaseline = field(default_factory=CategoryBaseline)
+    usual: list[ColumnSummary] = []
+    """The latest windows that had no deviation."""
+    held: list[_Held] = []
+    equal_values: int = 0
+    """The values in the latest windows in a row that were stuck on the same one."""
+    changes: list[Change] = []
+    onsets: dict[str, list[int]] = {}
+    """The windows in which the latest changes were confirmed, by their keys."""
+
+    def update(self, window: ColumnSummary, now: Position) -> list[Change]:
+        """Take in the next window. Returns the changes that it confirms; those that it ends get an `outcome`."""
+        if window.present:
+            self.last_present = now.window
+        if len(self.held) == _HELD_WINDOWS:
+            self._learn(self.held.pop(0))
+        novelty, warm = self.categories.novelty(window), now.window - self.since.window >= WARM_UP_WINDOWS
+        self.held.append(_Held(window, novelty, self._deviations(window, novelty, now) if warm else []))
+        self._count_equal_values()
+        for change in self.changes:
+            self._follow(change, now)
+        self.changes = [change for change in self.changes if change.outcome is None]
+        return self.confirm(now) if warm else []
+
+    def confirm(self, now: Position, windows: int = CONFIRMING_WINDOWS) -> list[Change]:
+        """Open a change for each deviation that the latest `windows` windows share, and return the new ones."""
+        recent = self.held[-windows:]
+        summaries = [held.summary for held in recent]
+        lasting = {one.key: one for one in recent[-1].deviations if self._has_lasted(one, recent)}
+        if summaries[-1].categories and windows == CONFIRMING_WINDOWS:
+            lasting |= {one.key: one for one in self._replaced_categories(summaries, now)}
+        opened = []
+        for key, deviation in lasting.items():
+            if len(self.changes) < _MOST_CHANGES and self._is_news(deviation):
+                total = sum(summary.share(deviation.condition) for summary in summaries)
+                change = Change(self.name, deviation, now, _share(deviation.condition, self.usual), total, len(recent))
+                self.changes.append(change)
+                if self._recurs(key, now.window):
+                    change.learned = 0
+                else:
+                    opened.append(change)
+        return opened
+
+    def start_period(self) -> None:
+        for baseline in self.presence, self.numbers, self.categories:
+            baseline.start_period()
+
+    def _deviations(self, window: ColumnSummary, novelty: Novelty, now: Position) -> list[Deviation]:
+        found = self.presence.deviations(self.name, window)
+        if not (found and found[-1].kind == "stuck"):
+            found += self.numbers.deviations(self.name, window)
+            found += self.categories.deviations(self.name, window, novelty)
+        return [one for one in found if one.kind not in SHIFTS] if found and not self._knows_cycles(now) else found
+
+    def _replaced_categories(self, windows: list[ColumnSummary], now: Position) -> list[Deviation]:
+        told = [(change.deviation.subject, change.deviation.replaces) for change in self.changes]
+        found = self.categories.renamed(self.name, windows, {one for pair in told for one in pair if type(one) is str})
+        return found or (self.categories.vanished(self.name, windows) if self._knows_cycles(now) else [])
+
+    def _knows_cycles(self, now: Position) -> bool:
+        return now.window - self.since.window >= _SHIFT_WINDOWS and now.elapsed - self.since.elapsed >= _SHIFT_TIME
+
+    def _count_equal_values(self) -> None:
+        stuck = [[one for one in held.deviations if one.kind == "stuck"] for held in self.held[-2:]]
+        self.equal_values = self.equal_values * (stuck[0] == stuck[-1]) + self.held[-1].summary.present * bool(
+            stuck[-1]
+        )
+
+    def _has_lasted(self, deviation: Deviation, recent: list[_Held]) -> bool:
+        if deviation.kind == "stuck" and not self.presence.is_stuck_after(self.equal_values):
+            return False
+        return all(any(one.key == deviation.key for one in held.deviations) for held in recent)
+
+    def _is_news(self, deviation: Deviation) -> bool:
+        """Whether no open change has told of it. Any change also shifts the distribution."""
+        if deviation.kind in SHIFTS:
+            return not self.changes
+        return all(change.deviation.key != deviation.key for change in self.changes)
+
+    def _recurs(self, key: str, window: int) -> bool:
+        """Note an onset, and say whether it is the third at a regular interval, as with something nightly."""
+        earlier = self.onsets.pop(key, [])
+        self.onsets = dict(list(self.onsets.items())[1 - _MOST_CHANGES :]) | {key: [*earlier[-1:], window]}
+        return len(earlier) == 2 and 2 / 3 <= (window - earlier[1]) / (earlier[1] - earlier[0]) <= 3 / 2
+
+    def _follow(self, change: Change, now: Position) -> None:
+        latest, deviation = self.held[-1], change.deviation
+        share = latest.summary.share(deviation.condition)
+        shown = any(one.key == deviation.key for one in latest.deviations)
+        if deviation.kind != "unseen_categories":
+            shown |= (share - change.rate_before) / (change.rate_since - change.rate_before or 1) > 1 / 3
+        if shown:
+            change.total, change.windows, change.quiet = change.total + share, change.windows + 1, 0
+        elif _shows_recovery(deviation, latest.summary):
+            change.quiet += 1
+        if change.learned is not None:
+            change.learned += 1
+            change.outcome = "learned" if change.learned >= _LEARNING_WINDOWS else None
+        elif change.quiet >= _RECOVERY_WINDOWS:
+            change.outcome = "recovered"
+        elif now.window - change.confirmed.window >= _LASTING_WINDOWS:
+            change.learned = 0 if now.elapsed - change.confirmed.elapsed >= _LASTING_TIME else None
+
+    def _learn(self, held: _Held) -> None:
+        """Add a window to each baseline of which it and the open changes have no deviation, but for the new norm."""
+        accepted = {change.deviation.key for change in self.changes if change.learned is not None}
+        deviations = [*held.deviations, *(change.deviation for change in self.changes)]
+        if accepted:
+            deviations = [one for one in deviations if one.key not in accepted and one.kind not in SHIFTS]
+        kinds = {one.kind for one in deviations}
+        if "stuck" in kinds:
+            return
+        if not kinds:
+            self.usual = [*self.usual[1 - _HELD_WINDOWS :], held.summary]
+        if kinds.isdisjoint(_OF_PRESENCE):
+            self.presence.learn(held.summary)
+        if kinds.isdisjoint(_OF_NUMBERS):
+            self.numbers.learn(held.summary)
+        if kinds <= _OF_PRESENCE | _OF_NUMBERS:
+            self.categories.learn(held.summary, held.novelty)
+
+
+def _share(condition: Condition, windows: Sequence[ColumnSummary]) -> float:
+    return sum(window.share(condition) for window in windows) / max(len(windows), 1)
+
+
+def _shows_recovery(deviation: Deviation, window: ColumnSummary) -> bool:
+    """Whether a window without the deviation speaks against it. A unit does not show in zeros, for example."""
+    if deviation.replaces is not None:
+        return deviation.replaces in window.categories
+    return (
+        deviation.kind not in ("above_range", "below_range") or window.mode_count < window.numbers or window.mode != 0
+    )

@@ -1,0 +1,35 @@
+"""The envelope of a statistic: its lowest and highest values over the usual windows."""
+
+from msgspec import Struct
+
+
+class Envelope(Struct, array_like=True):
+    """The extremes of each element of a list of numbers, over this period and the one before. Empty at first."""
+
+    low: list[float] = []
+    high: list[float] = []
+    period_low: list[float] = []
+    period_high: list[float] = []
+
+    def __post_init__(self) -> None:
+        if len(self.low) != len(self.high) or {len(self.period_low), len(self.period_high)} - {0, len(self.low)}:
+            raise ValueError("the bounds of an envelope differ in length")
+
+    def add(self, values: list[float]) -> None:
+        if (low := _lower(self.period_low, values)) != self.period_low:
+            self.period_low, self.low = low, _lower(self.low, values)
+        if (high := _higher(self.period_high, values)) != self.period_high:
+            self.period_high, self.high = high, _higher(self.high, values)
+
+    def start_period(self) -> None:
+        """Forget all but the period that now ends, unless that had no values."""
+        if self.period_low:
+            self.low, self.high, self.period_low, self.period_high = self.period_low, self.period_high, [], []
+
+
+def _lower(first: list[float], second: list[float]) -> list[float]:
+    return [a if a < b else b for a, b in zip(first or second, second, strict=True)]
+
+
+def _higher(first: list[float], second: list[float]) -> list[float]:
+    return [a if a > b else b for a, b in zip(first or second, second, strict=True)]

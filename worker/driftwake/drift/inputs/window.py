@@ -1,0 +1,86 @@
+"""The tumbling window in which predicted records wait until there are enough for a summary."""
+
+from itertools import groupby
+
+from msgspec import Struct
+
+from driftwake.drift.inputs.summary import (
+    PREDICTIONS,
+    WINDOW,
+    WindowSummary,
+    feature_columns,
+    shorten,
+    summarize_column,
+)
+from driftwake.drift.segments import Segment, rows_in
+from driftwake.records import NO_TIME, Features, Value
+
+EXAMPLE_RECORDS = 40
+"""An episode's examples come from so many records at the end of a window, and only their ids are kept."""
+_EXAMPLE_IDS = 5
+
+
+class PackedRecords(Struct, array_like=True, tag=1):
+    """Records of an unfinished window as they are stored. Neighbours with the same feature names share them."""
+
+    groups: list[tuple[list[str], list[list[Value]]]]
+    scores: list[float | None]
+    predictions: list[float | None]
+    ids: list[str]
+    first_timestamp: int
+
+
+class Window(Struct):
+    """Up to `WINDOW` consecutive records."""
+
+    features: list[Features] = []
+    scores: list[float | None] = []
+    predictions: list[float | None] = []
+    ids: list[str] = []
+    """Of those records that are among the last `EXAMPLE_RECORDS` of a full window."""
+    first_timestamp: int = NO_TIME
+
+    @classmethod
+    def unpack(cls, packed: PackedRecords) -> "Window":
+        features = [dict(zip(names, values, strict=True)) for names, rows in packed.groups for values in rows]
+        scores = packed.scores or [None] * len(features)
+        if not len(features) == len(scores) == len(packed.predictions) < WINDOW:
+            raise ValueError("the records of a window are incomplete")
+        return cls(features, scores, packed.predictions, packed.ids, packed.first_timestamp)
+
+    def pack(self) -> PackedRecords:
+        groups = [(list(names), list(map(_short_values, group))) for names, group in groupby(self.features, tuple)]
+        scores = self.scores if self.scores.count(None) < len(self.scores) else []
+        return PackedRecords(groups, scores, self.predictions[:], self.ids[:], self.first_timestamp)
+
+    def extend(self, later: "Window") -> None:
+        if not self.features:
+            self.first_timestamp = later.first_timestamp
+        self.features += later.features
+        self.scores += later.scores
+        self.predictions += later.predictions
+        self.ids += later.ids
+
+    def summarize(
+        self, score_field: str | None, positive_class: str | None, timestamp: int, order: int
+    ) -> WindowSummary:
+        """The summary of a full window, whose last record has this timestamp and order."""
+        columns = {name: summarize_column(values) for name, values in feature_columns(self.features).items()}
+        outputs = {PREDICTIONS: self.predictions}
+        if score_field is not None:
+            outputs[score_field] = self.scores
+        columns |= {name: summarize_column(values) for name, values in outputs.items()}
+        return WindowSummary(
+            columns, list(outputs), positive_class, self.first_timestamp, timestamp, order, self.ids[-1]
+        )
+
+    def example_ids(self, segments: list[Segment]) -> list[str]:
+        """The ids of the last few records of a full window that lie in any of the segments."""
+        # Shortened, as those of a restored window are.
+        features = [dict(zip(one, _short_values(one), strict=True)) for one in self.features[-len(self.ids) :]]
+        rows = {row for segment in segments for row in rows_in(segment, features, list(range(len(features))))}
+        return [self.ids[row] for row in sorted(rows)[-_EXAMPLE_IDS:]]
+
+
+def _short_values(features: Features) -> list[Value]:
+    return [shorten(value) if type(value) is str else value for value in features.values()]
