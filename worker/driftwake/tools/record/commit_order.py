@@ -1,5 +1,6 @@
 """The order in which the workers processed their inputs, recovered from their predictions and dead letters."""
 
+import json
 from array import array
 from collections.abc import Callable, Iterator
 
@@ -19,6 +20,8 @@ OrderEntry = tuple[int, int, int]
 """A feature's partition and offset, and the next label offset that was unprocessed when it was taken."""
 
 _PROGRESS_EVERY = 1000
+_FIRST_RELEASE_FIELDS = 9
+"""Of a prediction, up to `passthrough`. Later releases only append to them."""
 
 
 class CommittedOrder:
@@ -68,7 +71,14 @@ class CommittedOrder:
 def _parser(formats: FormatConfig, fetch: FetchSchema | None) -> Parser:
     if formats.format == "registry" and fetch is not None:
         return FramedParser(fetch)
-    return parse_json if formats.format == "json" else AvroReader(own_schema("prediction"))
+    return parse_json if formats.format == "json" else _plain_avro_parser()
+
+
+def _plain_avro_parser() -> Parser:
+    """Reads the fields that every release writes, since a topic may hold the predictions of several releases."""
+    schema = json.loads(own_schema("prediction"))
+    schema["fields"] = schema["fields"][:_FIRST_RELEASE_FIELDS]
+    return AvroReader(json.dumps(schema), prefix=True)
 
 
 def _entry_of_prediction(message: Message, parse: Parser) -> OrderEntry:
