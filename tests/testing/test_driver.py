@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from driftwake.errors import UsageError
 from driftwake.testing import Driver
 
 
@@ -83,3 +84,20 @@ def test_numpy_scalars_are_sent_as_plain_values():
     driver.send_feature(np.int64(7), {"x": np.float64(0.5), "new": np.True_})
     driver.send_label(7, np.int64(1))
     assert [(one.id, one.features, one.label) for one in driver.outcomes] == [("7", {"x": 0.5, "new": True}, "1")]
+
+
+def test_a_score_is_no_feature_and_a_bad_one_costs_no_prediction():
+    driver = Driver(learner="diwe", format="json", score_field="features.p", positive_class="yes", outcomes=True)
+    driver.send_feature("a", {"x": 1, "p": np.float32(0.25)})
+    assert driver.notices == []
+    driver.send_feature("b", {"x": 1, "p": 85})
+    driver.send("features", b'{"features": {"x": 1}}', key="c")
+    driver.advance_time("8d")
+    assert [one.id for one in driver.predictions] == ["a", "b", "c"]
+    assert [one.features for one in driver.outcomes] == [{"x": 1}] * 3
+    assert [notice.code for notice in driver.notices] == ["score_invalid", "score_missing"]
+
+
+def test_a_score_needs_its_class():
+    with pytest.raises(UsageError, match="score_field needs positive_class"):
+        Driver(learner="diwe", score_field="p")

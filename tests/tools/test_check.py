@@ -159,3 +159,15 @@ def test_features_that_would_mislead_the_model_are_named(check):
     assert found.keys() == {*named, "rising", "unmatched"}
     assert all(f": {name}." in found[subject] for subject, name in (named | {"rising": "row"}).items())
     assert "'emial'" in found["unmatched"]
+
+
+def test_scores_are_counted_and_held_against_the_positive_class(deployment, check):
+    scored = features(fields=lambda n: {"x": n * 7 % 10, "p": 0.2 + 0.3 * (n % 2) + 0.1 * (n % 3)})
+    flags = "--score-field", "p", "--exclude", "p", "--positive-class"
+    assert check(scored, labels(), *flags, "1") == {}
+    unscored = features(3, lambda n: {"x": n, "p": [None, None, 85][n]}, id=lambda n: f"more-{n}")
+    deployment.send("features", unscored)
+    found = problems(deployment, *flags, "0")
+    assert "0.3 for the class '0' and 0.6 for the others" in found["score_inverted"]
+    assert "In 2 of 603 feature records there is no score at 'p'" in found["score_missing"]
+    assert "In 1 of 603 feature records the score at 'p' is not a number" in found["score_invalid"]

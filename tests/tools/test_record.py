@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from driftwake.files.recording import RawRecord, Recording
+from driftwake.formats.config import FormatConfig
 from driftwake.records import Feature, Label, Side
 from driftwake.tools.record.ordering import in_order
 from tests.commands.deployment import comparable, lines, the_message
@@ -47,6 +48,19 @@ def test_a_recording_of_live_traffic_replays_to_what_the_worker_gave(deployment)
 
     deployment("record", path, *JSON, "--by-time")
     assert comparable(deployment.replay(path)[0]) != comparable(predictions)
+
+
+def test_scores_pass_from_a_table_through_the_worker_to_a_recording_and_its_replay(deployment, tmp_path):
+    scores = [None if n % 50 == 0 else round(Random(n).random(), 3) for n in range(300)]
+    rows = [f"{n % 7},{'high' if p is None else p},{'yes' if (p or 0) > 0.5 else 'no'}" for n, p in enumerate(scores)]
+    (table := tmp_path / "t.csv").write_text("\n".join(["x,p,label", *rows]))
+    deployment("publish", table, "--score-field", "p", "--exclude", "p", "--label-delay", 10)
+    deployment.catch_up(score_field="p", positive_class="yes", outcomes=True)
+    assert {tuple(one["features"]) for one in deployment.read("outcomes", "outcome")} == {("x",)}
+
+    deployment("record", path := tmp_path / "r.avro", "--score-field", "p")
+    assert [one.score for _, one in Recording(path).inputs(FormatConfig()) if isinstance(one, Feature)] == scores
+    assert comparable(deployment.replay(path)[0]) == comparable(deployment.read("predictions", "prediction"))
 
 
 def test_what_no_worker_has_taken_yet_is_recorded_as_one_will_take_it(deployment):
