@@ -17,7 +17,8 @@ from driftwake.drift.segments import Segment
 class Adjustment(Struct, eq=False):
     """A segment in which labels follow the reference only after a transition matrix.
 
-    It is a change that belongs to an open episode or, with `episode` 0, a bias that the reference always had there.
+    It is the change of an episode, which is kept after its end until the reference has learned it. With `episode` 0, it
+    is a bias that the reference always had there.
     """
 
     episode: int

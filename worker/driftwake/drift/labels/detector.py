@@ -20,10 +20,11 @@ from driftwake.drift.labels.window import ExampleWindow, LabelledBatch, WindowSt
 from driftwake.drift.reorder import ReorderBuffer
 from driftwake.records import Features
 
-_FIRST_FIT, _REFIT_EVERY = 8 * STEP, 32 * STEP
-"""The reference is fitted after 256 examples, after twice as many and so on, and then after every 1,024."""
+_REFIT_EVERY = 32 * STEP
 _HELD_OUT = 512
 """The latest examples, at most a quarter of all, which the reference is not trained on."""
+_LEARNED = 8.0
+"""A change that explains the labels no better than this, in nats, has been learned by the reference."""
 _decode = msgspec.msgpack.Decoder(tuple[Features, float | None]).decode
 
 
@@ -64,7 +65,7 @@ class LabelDetector:
         while done < whole:
             start = len(self._window)
             seen = self._window.first + start
-            due = _next_fit(seen)
+            due = (seen // _REFIT_EVERY + 1) * _REFIT_EVERY
             size = min(whole - done, due - seen)
             self._window.append(batch.slice(done, done + size))
             if self._baseline:
@@ -102,18 +103,23 @@ class LabelDetector:
         """Fit the reference again. In the segment of an open episode it keeps to the old concept."""
         window, changes = self._window, [one for one in self._episodes.adjustments if one.episode]
         window.trim()
-        valid = window.examples["outdated"] == 0
+        valid, changed = window.examples["outdated"] == 0, np.zeros(len(window), np.bool_)
         for change in changes:
             since = slice(max(change.onset - window.first, 0), None)
-            valid[since] &= ~members(window, change.segment, since)
-        reference, expected = Reference.fit(window, min(len(window) // 4, _HELD_OUT), valid, self._positive_class)
+            inside = members(window, change.segment, since)
+            changed[since] |= inside
+            if change.episode in self._episodes.open:
+                valid[since] &= ~inside
+        held_out = min(len(window) // 4, _HELD_OUT)
+        reference, expected = Reference.fit(window, held_out, valid, changed, self._positive_class)
         window.keep_categories(text for bins in reference.bins for text in bins.categories)
         adjustments = self._episodes.adjustments = []
         baseline = self._baseline = Baseline(window, reference, expected, adjustments)
         for change in changes:
             refit(baseline, change, baseline.current, len(window))
-            adjustments.append(change)
-            baseline.refresh()
+            if change.episode in self._episodes.open or change.evidence >= _LEARNED:
+                adjustments.append(change)
+                baseline.refresh()
 
     def monitored(self) -> list[InstanceRef]:
         """The instances that it may yet flag."""
@@ -132,12 +138,3 @@ class LabelDetector:
         if state.reference:
             reference = Reference.restore(state.reference, window)
             self._baseline = Baseline(window, reference, reference.expect(window, 0), state.episodes.adjustments)
-
-
-def _next_fit(seen: int) -> int:
-    """The count of examples at which the reference is fitted next.
-
-    >>> [_next_fit(seen) for seen in (0, 256, 512, 1024, 2048, 2080)]
-    [256, 512, 1024, 2048, 3072, 3072]
-    """
-    return max(_FIRST_FIT, 1 << seen.bit_length()) if seen < _REFIT_EVERY else (seen // _REFIT_EVERY + 1) * _REFIT_EVERY

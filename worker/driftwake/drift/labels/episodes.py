@@ -13,6 +13,7 @@ from driftwake.drift.flags import LABEL_CHANGED, RaisedFlags
 from driftwake.drift.labels import search
 from driftwake.drift.labels.baseline import Adjustment, Baseline
 from driftwake.drift.labels.boxes import members
+from driftwake.drift.labels.coverage import covered, partly_seen
 from driftwake.drift.labels.events import describe
 from driftwake.drift.labels.statistics import label_probabilities
 from driftwake.records import DriftEvent
@@ -23,6 +24,8 @@ _FLAG_EVIDENCE, _LAST_FLAG_EVIDENCE = 60.0, 25.0
 _OUTDATED = 0.8
 """An instance is outdated if the change has left its label at most this share of its former probability."""
 _REVIEW_GROWTH = 0.5
+_REFINED = 0.9
+"""A new segment has to keep this share of a change's evidence, which it cannot if the change has been undone."""
 _DURATION = 2000
 """The examples after its onset from which a new concept can be learned."""
 _SAME_ONSET = 4.0
@@ -72,10 +75,13 @@ class Step:
 
     def run(self) -> None:
         for change in self._changes():
-            if self._now >= change.next_review:
+            if self._now >= change.next_review and change.episode in self._state.open:
                 self._review(change)
         for candidate in search.candidates(self._baseline, self._end):
             verdict = search.test(self._baseline, candidate, self._end)
+            if verdict.is_change and self._changes():
+                self._refine_changes()
+                verdict = search.test(self._baseline, candidate, self._end)
             if verdict.is_change:
                 self._accept(candidate)
             elif verdict.bias and len(self._state.adjustments) - len(self._changes()) < _MAX_BIASES:
@@ -85,21 +91,31 @@ class Step:
     def end_old_episodes(self) -> None:
         """End the episodes whose new concept the reference can now learn. Call it just before that is refitted."""
         for number in list(self._state.open):
-            changes = self._changes(number)
-            if self._now - changes[0].onset >= min(_DURATION, self._window.length // 2):
-                for change in changes:
-                    self._review(change, _LAST_FLAG_EVIDENCE)
-                self._finish(number, "")
+            if self._now - self._changes(number)[0].onset >= min(_DURATION, self._window.length // 2):
+                for change in self._changes(number):
+                    self._review(change, is_last=True)
+                self._finish(number)
 
     def _changes(self, episode: int | None = None) -> list[Adjustment]:
         return [one for one in self._state.adjustments if one.episode and episode in (None, one.episode)]
 
+    def _refine_changes(self) -> None:
+        """Search again for the segments of the known changes, since what looks new may be a part of one."""
+        for change in self._changes():
+            refined = structs.replace(change)
+            search.narrow(self._baseline, refined, self._baseline.without(change), self._end)
+            if refined.segment != change.segment and refined.evidence >= _REFINED * change.evidence:
+                self._state.adjustments[self._state.adjustments.index(change)] = refined
+                self._baseline.refresh()
+                if change.episode in self._state.open:
+                    self._report(change.episode, None)
+
     def _accept(self, candidate: search.Candidate) -> None:
-        """Take a significant change as the end of an open episode, as more of one, or as a new one."""
+        """Take a significant change as the end of an open episode, as more of a known change, or as a new one."""
         baseline, state = self._baseline, self._state
         for other in self._changes():
-            if self._has_reverted(other, candidate):
-                self._finish(other.episode, ", and then changed back", until=candidate.onset)
+            if other.episode in state.open and self._has_reverted(other, candidate):
+                self._finish(other.episode, reverted_at=candidate.onset)
                 return
         change = Adjustment(0, candidate.segment, self._window.first + candidate.onset, [])
         search.narrow(baseline, change, baseline.current, self._end)
@@ -107,14 +123,23 @@ class Step:
         if len(self._changes()) >= _MAX_CHANGES:
             if same:
                 return
-            self._finish(min(state.open), "")
+            self._drop_oldest()
         if not same:
             state.count += 1
             state.open[state.count] = Episode(self._trigger.timestamp, self._trigger.timestamp)
         change.episode = same[0].episode if same else state.count
         state.adjustments.append(change)
-        self._reviewed(change, _FLAG_EVIDENCE)
-        self._report(change.episode, None if same else self._event(change.episode, ""))
+        baseline.refresh()
+        if change.episode in state.open:
+            self._reviewed(change, is_last=False)
+            self._report(change.episode, None if same else self._event(change.episode, ""))
+
+    def _drop_oldest(self) -> None:
+        number = self._changes()[0].episode
+        if number in self._state.open:
+            self._finish(number)
+        for change in self._changes(number):
+            self._state.adjustments.remove(change)
 
     def _has_reverted(self, change: Adjustment, candidate: search.Candidate) -> bool:
         """Whether the old concept has held again in a change's whole segment since the candidate's onset."""
@@ -135,22 +160,29 @@ class Step:
         lost = abs(float(weights[between][members(self._window, change.segment, between)].sum()))
         return lost <= max(_SAME_ONSET, change.evidence / 2) or between.stop - between.start <= 4 * search.STEP
 
-    def _review(self, change: Adjustment, flag_evidence: float = _FLAG_EVIDENCE) -> None:
+    def _review(self, change: Adjustment, is_last: bool = False) -> None:
         search.narrow(self._baseline, change, self._baseline.without(change), self._end)
-        self._reviewed(change, flag_evidence)
+        self._baseline.refresh()
+        self._reviewed(change, is_last)
         self._report(change.episode, None)
 
-    def _reviewed(self, change: Adjustment, flag_evidence: float) -> None:
+    def _reviewed(self, change: Adjustment, is_last: bool) -> None:
         change.next_review = self._now + int(_REVIEW_GROWTH * (self._now - change.onset))
-        self._baseline.refresh()
-        if change.evidence >= flag_evidence:
-            self._flag(change)
+        if change.evidence >= (_LAST_FLAG_EVIDENCE if is_last else _FLAG_EVIDENCE):
+            self._flag(change, is_last)
 
-    def _flag(self, change: Adjustment) -> None:
-        """Confirm the segment's instances from before the onset whose labels the change has made less likely."""
+    def _flag(self, change: Adjustment, is_last: bool) -> None:
+        """Confirm the segment's instances from before the onset whose labels the change has made less likely.
+
+        Until the episode ends, that is only in the part of the segment in which the change has been seen.
+        """
         baseline, examples = self._baseline, self._window.examples
         onset, inside = baseline.row_of(change.onset), members(self._window, change.segment, slice(self._end))
         rows = np.flatnonzero(inside[:onset] & (examples["flagged"][:onset] == 0) & (examples["outdated"][:onset] == 0))
+        if not is_last:
+            codes = baseline.grid(slice(self._end)).codes
+            limits = partly_seen(codes[:onset][inside[:onset]], codes[onset:][inside[onset:]])
+            rows = rows[covered(codes[rows], limits)]
         proba = baseline.without(change).proba[rows]
         old, new = label_probabilities(proba, baseline.labels[rows], np.array(change.transition))
         rows, weights = rows[new <= _OUTDATED * old], (new / old)[new <= _OUTDATED * old]
@@ -164,14 +196,16 @@ class Step:
         triggers, *columns = (np.full(len(rows), value) for value in (self._trigger.row, *constants))
         self.flags.append(RaisedFlags(refs, triggers, weights, *columns))
 
-    def _finish(self, number: int, remark: str, until: int | None = None) -> None:
-        """End an episode. The examples of the concept that has passed, old or else up to `until`, are set aside."""
+    def _finish(self, number: int, reverted_at: int | None = None) -> None:
+        """End an episode, and set aside the examples of the concept that has passed: the old, or the reverted one."""
+        remark = "" if reverted_at is None else ", and then changed back"
         self._report(number, structs.replace(self._event(number, remark), kind="ended"))
         for change in self._changes(number):
             onset = self._baseline.row_of(change.onset)
-            rows = slice(onset) if until is None else slice(onset, until)
+            rows = slice(onset) if reverted_at is None else slice(onset, reverted_at)
             self._window.examples["outdated"][rows] |= members(self._window, change.segment, rows)
-            self._state.adjustments.remove(change)
+            if reverted_at is not None:
+                self._state.adjustments.remove(change)
         del self._state.open[number]
         self._baseline.refresh()
 

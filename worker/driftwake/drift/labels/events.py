@@ -6,7 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.labels.baseline import Adjustment, Baseline
+from driftwake.drift.labels.bins import MISSING, OTHER
 from driftwake.drift.labels.boxes import members, values_of
+from driftwake.drift.labels.coverage import partly_seen
+from driftwake.drift.labels.scan import MAX_CONDITIONS
 from driftwake.drift.labels.window import ExampleWindow
 from driftwake.drift.segments import Condition, Segment
 from driftwake.records import DriftEvent, RegionFeature
@@ -35,19 +38,17 @@ def describe(
     if high < _SIMILAR_RATES * low or len(window.classes) > 2:
         shares = _percent(_share(agrees[before])), _percent(_share(agrees[since]))
         summary += ", and that of the label that used to be likeliest from {} to {}".format(*shares)
+    seen = [] if change.segment else _seen_so_far(baseline, before, since)
     where = " or ".join(filter(None, (_phrase(one.segment) for one in changes))) if change.segment else ""
+    where = f"where {where}" if where else f"in all records so far, in which {_phrase(seen)}" if seen else "in the whole stream"
     accuracies = [_share(side[side >= 0]) for side in (hits[max(onset - _ACCURACY_ROWS, 0) : onset], hits[onset:end])]
-    features = [
-        feature
-        for one in changes
-        for condition in one.segment
-        for feature in _features(window, one, condition, label, end)
-    ]
+    segments = [seen, *(one.segment for one in changes)]
+    features = [one for segment in segments for test in segment for one in _features(window, segment, test, label, end)]
     return DriftEvent(
         kind="started",
         partition=partition,
         episode=change.episode,
-        summary=f"where {where}, {summary}" if where else f"in the whole stream, {summary}",
+        summary=f"{where}, {summary}",
         first_timestamp=0,
         last_timestamp=0,
         count=0,
@@ -65,6 +66,21 @@ def describe(
     )
 
 
+def _seen_so_far(baseline: Baseline, before: NDArray[np.intp], since: NDArray[np.intp]) -> Segment:
+    """The narrowest segment of a change that all records since have shown: they may all be of one hour of the day."""
+    codes, window = baseline.grid(slice(None)).codes, baseline.window
+    segment = []
+    for limit in partly_seen(codes[before], codes[since])[:MAX_CONDITIONS]:
+        bins = baseline.reference.bins[limit.feature]
+        name, values = window.features[bins.feature].name, window.values[bins.feature, since]
+        categories = sorted(text for code, text in enumerate(bins.categories, 1) if limit.seen[code])
+        if categories and not limit.seen[[MISSING, OTHER]].any():
+            segment.append(Condition(name, tuple(categories)))
+        elif not bins.categories and not limit.seen[MISSING]:
+            segment.append(Condition(name, low=float(values.min()), high=float(values.max())))
+    return segment
+
+
 def _changed_class(
     window: ExampleWindow, before: NDArray[np.int16], since: NDArray[np.int16], positive_class: str | None
 ) -> str:
@@ -80,10 +96,10 @@ def _changed_class(
 
 
 def _features(
-    window: ExampleWindow, change: Adjustment, condition: Condition, label: str, end: int
+    window: ExampleWindow, segment: Segment, condition: Condition, label: str, end: int
 ) -> list[RegionFeature]:
     rows = slice(end)
-    inside, meets = members(window, change.segment, rows), members(window, [condition], rows)
+    inside, meets = members(window, segment, rows), members(window, [condition], rows)
     separation = round(1 - (_share(meets[~inside]) or 0.0), 3)
     if condition.categories:
         return [RegionFeature(condition.name, label, separation, category) for category in condition.categories]

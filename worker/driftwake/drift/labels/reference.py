@@ -53,18 +53,30 @@ class Reference:
         """The slope and intercept for the log-odds of the user's score. None if the forest is used."""
         self._forest = forest.new_forest(0 if calibration else len(classes) + 1)
 
+    @property
+    def is_score(self) -> bool:
+        return self._calibration is not None
+
     @classmethod
     def fit(
-        cls, window: ExampleWindow, held_out: int, valid: NDArray[np.bool_], positive_class: str | None
+        cls,
+        window: ExampleWindow,
+        held_out: int,
+        valid: NDArray[np.bool_],
+        changed: NDArray[np.bool_],
+        positive_class: str | None,
     ) -> tuple[Self, Expected]:
-        """A reference for the `valid` rows before the last `held_out`, and what it expects of the whole window."""
+        """A reference for the `valid` rows before the last `held_out`, and what it expects of the whole window.
+
+        A user's score is not calibrated on the rows whose concept has `changed`, since it does not follow them.
+        """
         trained = len(window) - held_out
         rows, bins = np.flatnonzero(valid[:trained]), fit_bins(window, trained)
-        labels, scores = window.examples["label"][rows], window.examples["score"][rows]
-        if positive_class is not None and 2 * np.isfinite(window.examples["score"][trained:]).sum() > held_out:
-            is_positive = np.array([name == positive_class for name in window.classes])[labels]
-            scored = np.isfinite(scores)
-            reference = cls(bins, [positive_class], _platt_scaling(logit(scores[scored]), is_positive[scored]))
+        scores = window.examples["score"]
+        if positive_class is not None and 2 * np.isfinite(scores[trained:]).sum() > held_out:
+            rows = rows[np.isfinite(scores[rows]) & ~changed[rows]]
+            is_positive = np.array([name == positive_class for name in window.classes])[window.examples["label"][rows]]
+            reference = cls(bins, [positive_class], _platt_scaling(logit(scores[rows]), is_positive))
             return reference, reference.expect(window, 0)
         counts = np.bincount(window.examples["label"])
         common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_CLASSES)]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from driftwake.drift.labels.baseline import Adjusted, Adjustment, Baseline
 from driftwake.drift.labels.boxes import members, sharpened, to_segment
+from driftwake.drift.labels.coverage import partly_seen
 from driftwake.drift.labels.scan import DISAGREEMENT, event_probabilities, new_box, scan_event, search
 from driftwake.drift.labels.statistics import Sample, compare, fit_transition, label_probabilities
 from driftwake.drift.segments import Segment
@@ -22,6 +23,8 @@ SIGNIFICANT = 13.0
 """The evidence, in nats and less the box's penalty, at which a change is accepted."""
 _LEAST_EFFECT = 0.7
 """The odds must have about doubled."""
+_TOLERANCE = 0.6
+"""The error in log-odds that the forest may make in a spell of alike examples, such as those of one weekday."""
 _LEAST_BEFORE = 20
 _LEAST_BIAS = 4.0
 
@@ -86,7 +89,9 @@ def test(baseline: Baseline, candidate: Candidate, end: int) -> Verdict:
         return Verdict(False, _bias(baseline, candidate.segment, rows) if candidate.score >= SIGNIFICANT else None)
     sample = Sample(rows, np.empty(len(rows), np.bool_), np.empty(len(rows)))
     event_probabilities(proba[rows], baseline.labels[rows], candidate.event, sample.outcomes, sample.expected)
-    found = compare(sample, candidate.onset)
+    codes = baseline.grid(slice(end)).codes
+    is_spell = not baseline.reference.is_score and partly_seen(codes[before], codes[rows[len(before) :]])
+    found = compare(sample, candidate.onset, _TOLERANCE if is_spell else 0.0)
     if found.evidence - candidate.penalty >= SIGNIFICANT and found.effect >= _LEAST_EFFECT and not found.is_burst:
         return Verdict(True)
     return Verdict(False, _bias(baseline, candidate.segment, before) if found.bias >= _LEAST_BIAS else None)
@@ -111,7 +116,7 @@ def refit(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int) 
 def narrow(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int) -> None:
     """Estimate a change's transition, segment and onset again, from all the examples so far."""
     window, weights = baseline.window, refit(baseline, change, expected, end)
-    for _ in range(2):
+    for _ in range(3):
         onset = baseline.row_of(change.onset)
         since = slice(onset, end)
         box, part = new_box(), weights[since]

@@ -22,7 +22,7 @@ def logit(p: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def expit(log_odds: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.reciprocal(1 + np.exp(-log_odds.clip(-50, 50)), dtype=np.float64)
+    return np.asarray(1 / (1 + np.exp(-log_odds.clip(-50, 50))))
 
 
 class Sample(NamedTuple):
@@ -65,17 +65,20 @@ class Comparison(NamedTuple):
     is_burst: bool
 
 
-def compare(sample: Sample, onset: int) -> Comparison:
-    """Test for a rise at the row `onset`. The sample has rows on both sides of it.
+def compare(sample: Sample, onset: int, tolerance: float) -> Comparison:
+    """Test for a rise of the log-odds, by more than `tolerance`, at the row `onset`. The sample has rows on both sides of it.
 
     The test against the segment's own past cancels whatever the reference gets wrong there all the time.
     """
-    before, since = sample.where(sample.rows < onset), sample.where(sample.rows >= onset)
+    is_since = sample.rows >= onset
+    sample = sample._replace(expected=np.where(is_since, sample.shifted(tolerance), sample.expected))
+    before, since = sample.where(~is_since), sample.where(is_since)
     (old, old_ratio), (new, new_ratio), (_, pooled_ratio) = before.fit(), since.fit(), sample.fit()
-    ratio = min(new_ratio, old_ratio + new_ratio - pooled_ratio)
+    rise = min(new, new - old)
+    ratio = min(new_ratio, old_ratio + new_ratio - pooled_ratio) if rise > 0 else 0.0
     evidence = ratio / _dispersion(before, old, int(since.rows[-1] - since.rows[0]))
     is_burst = since.expected.mean() < _RARE and _is_burst(since, max(old, 0.0))
-    return Comparison(evidence, min(new, new - old), old_ratio if old > 0 else 0.0, bool(is_burst))
+    return Comparison(evidence, rise + tolerance, old_ratio if old > 0 else 0.0, bool(is_burst))
 
 
 def _dispersion(before: Sample, offset: float, span: int) -> float:

@@ -1,0 +1,46 @@
+"""Which part of a segment has been seen since a change.
+
+The latest examples all have about one hour of the day and one weekday. They cannot tell a change at that hour from a
+change at all hours, and an error of the reference at that hour does not average out over them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftwake.drift.labels.bins import N_BINS
+
+_UNSEEN_SHARE = 0.25
+"""The share of a segment, beyond what chance explains, that has to lie in bins that were not seen."""
+_LEAST_SURPRISE = 6.0
+"""And the examples that those bins should have had."""
+
+
+class PartlySeen(NamedTuple):
+    """A binned feature that has taken only some of its usual values."""
+
+    feature: int
+    seen: NDArray[np.bool_]
+    """By bin."""
+
+
+def partly_seen(before: NDArray[np.uint8], since: NDArray[np.uint8]) -> list[PartlySeen]:
+    """The features that `since` covers in part, the least covered first. Both are rows × features."""
+    shares, seen = _histograms(before) / max(len(before), 1), _histograms(since) > 0
+    excess = (shares * (~seen - (1 - shares) ** len(since))).sum(axis=1)
+    found = np.flatnonzero(excess >= max(_UNSEEN_SHARE, _LEAST_SURPRISE / max(len(since), 1)))
+    return [PartlySeen(feature, seen[feature]) for feature in sorted(found.tolist(), key=lambda one: -excess[one])]
+
+
+def covered(codes: NDArray[np.uint8], limits: list[PartlySeen]) -> NDArray[np.bool_]:
+    """Which rows lie in bins that were seen."""
+    inside = np.ones(len(codes), np.bool_)
+    for feature, seen in limits:
+        inside &= seen[codes[:, feature]]
+    return inside
+
+
+def _histograms(codes: NDArray[np.uint8]) -> NDArray[np.intp]:
+    width = codes.shape[1]
+    return np.bincount((codes + N_BINS * np.arange(width)).ravel(), minlength=N_BINS * width).reshape(width, N_BINS)
