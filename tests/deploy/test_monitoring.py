@@ -2,17 +2,20 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 import yaml
+from msgspec import structs
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from driftwake.ops.metrics import Metrics
 from driftwake.ops.monitor import Monitor
-from driftwake.records import Side
+from driftwake.pipeline.task import Task
+from driftwake.records import CAUSES, Side
 from tests.deploy.tools import ALERTS, FULL, ROOT, render, succeed
-from tests.pipeline.streams import DAY, feature, label, run
+from tests.pipeline.streams import DAY, config, drain, feature, feed, label, numbered
 
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 PANELS = json.loads((ROOT / "docker/grafana/dashboard.json").read_text())["panels"]
@@ -36,6 +39,7 @@ HEALTHY = {
     "driftwake_accuracy_ratio": "0.9x1560",
     'driftwake_baseline_accuracy_ratio,baseline="majority"': "0.9x1560",
     'driftwake_episodes_total,kind="started"': FLAT,
+    **{f'driftwake_open_episodes,cause="{cause}"': FLAT for cause in CAUSES},
 }
 FAULTS = {
     "DriftwakeDown": (8, {"up": FLAT}),
@@ -55,6 +59,9 @@ FAULTS = {
     "DriftwakeJoinFull": (30, {'driftwake_examples_total,outcome="evicted"': RISING}),
     "DriftwakeBelowBaseline": (70, {"driftwake_accuracy_ratio": "0.8x100"}),
     "DriftwakeDrift": (20, {'driftwake_episodes_total,kind="started"': "0x10 1x50"}),
+    "DriftwakeLabelChanged": (20, {'driftwake_open_episodes,cause="label_changed"': "0x10 1x50"}),
+    "DriftwakeStoppedArriving": (20, {'driftwake_open_episodes,cause="stopped_arriving"': "0x10 1x50"}),
+    "DriftwakeInputChanged": (20, {'driftwake_open_episodes,cause="input_changed"': "0x10 2x50"}),
 }
 
 
@@ -99,7 +106,10 @@ def test_queries_of_the_dashboard_are_valid(tmp_path):
 @pytest.fixture(scope="module")
 def exposed():
     """The samples of a worker that has done a little of everything."""
-    task, output = run([feature("a", 0), label("a", 1), label("b", 2), *(feature(id, DAY) for id in "cde")])
+    labelled = [one for id in "ab" for one in (structs.replace(feature(id, 0), score=0.9), label(id, 1))]
+    task = Task(replace(config(positive_class="yes"), score_field="score"), 0, 1)
+    feed(task, numbered([*labelled, label("z", 2), *(feature(id, DAY) for id in "cde")]))
+    output = drain(task)
     monitor = Monitor()
     monitor.running(task.status())
     monitor.processed(output)

@@ -118,3 +118,21 @@ groups:
         labels: { severity: info }
         annotations:
           summary: The data has changed. The drift-events topic says where.
+
+      - alert: DriftwakeLabelChanged
+        expr: sum by (namespace, job) (driftwake_open_episodes{job="driftwake", cause="label_changed"}) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Records like earlier ones now get other labels. The drift-events topic names the segment.
+
+      - alert: DriftwakeStoppedArriving
+        expr: sum by (namespace, job) (driftwake_open_episodes{job="driftwake", cause="stopped_arriving"}) > 0
+        labels: { severity: info }
+        annotations:
+          summary: A kind of example no longer comes. The drift-events topic says which.
+
+      - alert: DriftwakeInputChanged
+        expr: sum by (namespace, job) (driftwake_open_episodes{job="driftwake", cause="input_changed"}) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A feature or a model's output has changed, as after a producer's release. The drift-events topic names it.

@@ -40,11 +40,36 @@ class Metrics:
         self.unused_labels = counter("unused_labels_total", "Labels that were counted and not learned.", "reason")
 
         self.flags = counter("flags_total", "Drift flags raised.", "level")
+        self.confirmed = counter("confirmed_flags_total", "Confirmed drift flags raised.", "cause")
         self.episodes = counter("episodes_total", "Drift episodes that started or ended.", "kind")
+        self.started = counter("started_episodes_total", "Drift episodes that started.", "cause")
+        self.open_episodes = gauge("open_episodes", "Drift episodes that have not ended.", "partition", "cause")
+
         self.accuracy = gauge("accuracy_ratio", "Accuracy over the last 1,000 labelled examples.", "partition")
         self.baseline = gauge(
             "baseline_accuracy_ratio", "Accuracy of a naive rule over the same examples.", "partition", "baseline"
         )
+        self.expected = gauge(
+            "expected_accuracy_ratio",
+            "Expected accuracy of about the last 1,000 predictions. It cannot see a change of label.",
+            "partition",
+        )
+        self.expected_error = gauge(
+            "expected_accuracy_error_ratio",
+            "Expected less real accuracy, over about the last 1,000 labelled predictions.",
+            "partition",
+        )
+        self.caveats = gauge(
+            "expected_accuracy_caveat", "1 while this is a reason not to trust it, else 0.", "partition", "caveat"
+        )
+        compared = "partition", "model"
+        self.compared_accuracy = gauge(
+            "compared_accuracy_ratio", "Accuracy over about the last 1,000 labelled examples with a score.", *compared
+        )
+        self.compared_precision = gauge("compared_precision_ratio", "Precision over the same examples.", *compared)
+        self.compared_recall = gauge("compared_recall_ratio", "Recall over the same examples.", *compared)
+        self.compared_log_loss = gauge("compared_log_loss", "Log loss over the same examples.", *compared)
+
         self.model_version = gauge("model_examples", "Examples that the model has learned in its life.", "partition")
         self.model_size = gauge("model_bytes", "Stored size of the model and the drift detector.", "partition")
 

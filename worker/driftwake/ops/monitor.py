@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
+from driftwake.drift.flags import LABEL_CHANGED, STOPPED_ARRIVING
 from driftwake.ops.health import Health
 from driftwake.ops.metrics import Metrics
+from driftwake.pipeline.expected_accuracy import CAVEATS
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.status import Counts, TaskStatus
-from driftwake.records import NO_TIME, Side
+from driftwake.records import CAUSES, NO_TIME, Side
 
 _EXAMPLE_OUTCOMES = ("learned", "defaulted", "expired", "evicted", "replaced", "unsampled", "not_admitted")
 _UNUSED_LABELS = ("superseded", "unsampled", "not_admitted", "after_default")
+_FLAG_CAUSES = {LABEL_CHANGED: "label_changed", STOPPED_ARRIVING: "stopped_arriving"}
 
 
 class Monitor:
@@ -36,6 +39,8 @@ class Monitor:
             kind: metrics.records_out.labels(kind) for kind in ("prediction", "flag", "event", "outcome", "dead_letter")
         }
         self._episodes = {kind: metrics.episodes.labels(kind) for kind in ("started", "ended")}
+        self._started = {cause: metrics.started.labels(cause) for cause in CAUSES}
+        self._confirmed = {code: metrics.confirmed.labels(cause) for code, cause in _FLAG_CAUSES.items()}
         self._counters = {
             "features": metrics.records_in.labels("features"),
             "labels": metrics.records_in.labels("labels"),
@@ -89,6 +94,9 @@ class Monitor:
         staged[sent["outcome"]] += len(output.outcomes)
         staged[sent["dead_letter"]] += len(output.rejections)
         staged.update(self._episodes[event.kind] for event in output.events)
+        staged.update(self._started[event.cause] for event in output.events if event.kind == "started" and event.cause)
+        for code, counter in self._confirmed.items():
+            staged[counter] += int((output.flags.causes == code).sum())
         for reason, count in Tally(rejection.reason for rejection in output.rejections).items():
             staged[self._metrics.dead_letters.labels(reason)] += count
         # Predictions are in the order of their features, so the first has waited longest.
@@ -128,6 +136,10 @@ class Monitor:
         self._set(metrics.accuracy, scores.recent_accuracy, partition)
         self._set(metrics.baseline, scores.recent_majority_accuracy, partition, "majority")
         self._set(metrics.baseline, scores.recent_last_label_accuracy, partition, "last_label")
+        for cause in CAUSES:
+            self._set(metrics.open_episodes, sum(one.cause == cause for one in status.open_episodes), partition, cause)
+        self._report_expected_accuracy(status)
+        self._report_comparison(status)
 
     def lag(self, partition: int, side: Side, records: int) -> None:
         self._set(self._metrics.lag, max(0, records), partition, side.name.lower())
@@ -138,11 +150,32 @@ class Monitor:
     def registry_failed(self) -> None:
         self._metrics.registry_failures.inc()
 
+    def _report_expected_accuracy(self, status: TaskStatus) -> None:
+        metrics, expected = self._metrics, status.expected_accuracy
+        self._set(metrics.expected, expected.latest, status.partition)
+        self._set(metrics.expected_error, expected.error, status.partition)
+        for caveat in CAVEATS:
+            self._set(metrics.caveats, caveat in expected.caveats, status.partition, caveat)
+
+    def _report_comparison(self, status: TaskStatus) -> None:
+        if status.comparison is None:
+            return
+        metrics = self._metrics
+        for model, scores in status.comparison.recent.models.items():
+            self._set(metrics.compared_accuracy, scores.accuracy, status.partition, model)
+            self._set(metrics.compared_precision, scores.precision, status.partition, model)
+            self._set(metrics.compared_recall, scores.recall, status.partition, model)
+            self._set(metrics.compared_log_loss, scores.log_loss, status.partition, model)
+
     def _read_counts(self, counts: Counts) -> dict[str, int]:
         return {name: getattr(counts, name) for name in self._counters}
 
     def _set(self, gauge: Gauge, value: float | None, partition: int, *others: str) -> None:
+        """A value that is undefined has no series, so that an earlier one does not go on being shown."""
+        labels, series = (str(partition), *others), self._series.setdefault(partition, set())
         if value is not None:
-            labels = (str(partition), *others)
             gauge.labels(*labels).set(value)
-            self._series.setdefault(partition, set()).add((gauge, labels))
+            series.add((gauge, labels))
+        elif (gauge, labels) in series:
+            gauge.remove(*labels)
+            series.remove((gauge, labels))

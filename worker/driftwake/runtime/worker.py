@@ -220,7 +220,8 @@ class Worker:
             for notice in output.notices:
                 log.warning(notice.message, code=notice.code, partition=active.partition)
             for event in output.events:
-                log.info(f"drift episode {event.kind}", partition=active.partition, summary=event.summary)
+                told = {"episode": event.episode, "cause": event.cause, "summary": event.summary}
+                log.info(f"drift episode {event.kind}", partition=active.partition, **told)
             if self._clock.monotonic() >= self._commit_at + self._commit_backoff + COMMIT_SECONDS:
                 self._commit()
 
