@@ -91,11 +91,12 @@ def load_stream(folder: Path, name: str) -> Stream:
     with gzip.open(stream_path(folder, name), "rt", newline="") as file:
         header, *lines = csv.reader(file)
     *cells, labels = zip(*lines, strict=True)
-    columns = [_parse_column(column) for column in cells]
+    columns = [parse_column(column) for column in cells]
     return Stream(name, [dict(zip(header[:-1], row, strict=True)) for row in zip(*columns, strict=True)], list(labels))
 
 
-def _parse_column(cells: Sequence[str]) -> list[float | str | None]:
+def parse_column(cells: Sequence[str]) -> list[float | str | None]:
+    """Numbers if all the cells are, and else text. An empty cell is missing."""
     try:
         return [float(cell) if cell else None for cell in cells]
     except ValueError:

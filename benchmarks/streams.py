@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from math import exp
 
 import numpy as np
 
@@ -73,6 +75,75 @@ STABLE: dict[str, Callable[[np.random.Generator, int], Stream]] = {
 }
 
 
+def with_columns(stream: Stream, **columns: np.ndarray) -> Stream:
+    """The stream with more features."""
+    added = zip(*(column.tolist() for column in columns.values()), strict=True)
+    rows = [row | dict(zip(columns, values, strict=True)) for row, values in zip(stream.rows, added, strict=True)]
+    return Stream(stream.name, rows, stream.labels)
+
+
+def calendar(rows: int, per_hour: int = 50) -> dict[str, np.ndarray]:
+    """The hour and the weekday of each row, from a Monday at midnight."""
+    hours = np.arange(rows) // per_hour
+    return {"hour": hours % 24, "weekday": hours // 24 % 7}
+
+
+def opening_hours(
+    random: np.random.Generator, rows: int, weekends: bool = False, clock: bool = True, per_hour: int = 50
+) -> Stream:
+    """`clusters`, of which one is away from 22:00 to 6:00, and perhaps at weekends. `clock` adds the `calendar`."""
+    time = calendar(rows, per_hour)
+    closed = (time["hour"] < 6) | (time["hour"] >= 22) | (weekends & (time["weekday"] >= 5))
+    cluster = random.integers(closed.astype(int), 4)
+    values = random.normal(size=(rows, 4))
+    values[:, :2] += CENTRES[cluster]
+    stream = table("", values, CLASSES[cluster])
+    return with_columns(stream, **time) if clock else stream
+
+
+def daytime_class(random: np.random.Generator, rows: int) -> Stream:
+    """A class that comes only on weekdays from 8:00 to 18:00, with the `calendar`."""
+    time = calendar(rows)
+    labels = (random.random(rows) < 0.3) & (time["hour"] >= 8) & (time["hour"] < 18) & (time["weekday"] < 5)
+    return with_columns(table("", random.normal(size=(rows, 3)) + labels[:, None], labels.astype(int)), **time)
+
+
+def bursts(random: np.random.Generator, rows: int, alike: bool = False, gap: int = 600) -> Stream:
+    """A rare class that comes in runs of 5 to 40, about `gap` rows apart. If `alike`, each has a place of its own."""
+    values, labels, start = random.normal(size=(rows, 3)), np.zeros(rows, int), 0
+    while (start := start + int(random.exponential(gap))) < rows:
+        run = slice(start, start := start + int(random.integers(5, 41)))
+        labels[run] = 1
+        values[run] = 0.2 * values[run] + 2 * random.normal(size=3) if alike else values[run] + 1
+    return table("", values, labels)
+
+
+def counters(random: np.random.Generator, rows: int) -> Stream:
+    """A stable stream with a row number and a timestamp."""
+    time = 1.7e12 + random.exponential(800, rows).cumsum().round()
+    return with_columns(gaussian(random, rows, 3), number=np.arange(rows), time=time)
+
+
+def numeric_ids(random: np.random.Generator, rows: int) -> Stream:
+    """A stable stream with the id of a customer who signed up lately, and that of any shop."""
+    customer = 100_000 + np.arange(rows) - random.exponential(300, rows).astype(int)
+    return with_columns(gaussian(random, rows, 3), customer=customer, shop=random.integers(0, 10**6, rows))
+
+
+CYCLIC: dict[str, Callable[[np.random.Generator, int], Stream]] = {
+    "hour and weekday as features": lambda random, rows: with_columns(gaussian(random, rows, 2), **calendar(rows)),
+    "a cluster is away at night": opening_hours,
+    "a cluster is away at night and at weekends": partial(opening_hours, weekends=True),
+    "a cluster is away at night, with no hour": partial(opening_hours, clock=False),
+    "a class comes only in office hours": daytime_class,
+    "a rare class in bursts of 5 to 40": bursts,
+    "bursts of similar examples": partial(bursts, alike=True),
+    "a counter and a timestamp": counters,
+    "numeric ids": numeric_ids,
+}
+"""Streams with no drift whose arrivals are not independent."""
+
+
 @dataclass
 class Drift:
     """A stream whose change begins at row `at`."""
@@ -104,6 +175,18 @@ def clusters(
     else:
         values[:, 0] -= 8 * affected * (progress if change == "slide" else changed)
     return Drift(table(change, values, labels), at, affected)
+
+
+def skewed(random: np.random.Generator, change: str, at: int = 4000, after: int = 2000, spread: float = 0.5) -> Drift:
+    """`clusters` in lognormal numbers, beside two categories of noise. `spread` is a cluster's deviation in the log."""
+    drift = clusters(random, change, at, after)
+    shops = random.choice(list("ABCDEF"), at + after, p=[0.4, 0.25, 0.15, 0.1, 0.06, 0.04]).tolist()
+    channels = random.choice(["web", "app", "phone"], at + after).tolist()
+    drift.stream.rows = [
+        {name: 20 * exp(spread * value) for name, value in row.items()} | {"shop": shop, "channel": channel}
+        for row, shop, channel in zip(drift.stream.rows, shops, channels, strict=True)
+    ]
+    return drift
 
 
 def rare_class_moves(random: np.random.Generator, at: int = 30_000, after: int = 10_000) -> Drift:

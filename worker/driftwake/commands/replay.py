@@ -23,6 +23,7 @@ from driftwake.formats.config import FormatConfig
 from driftwake.learning.config import LearnerConfig
 from driftwake.ops.logs import printable
 from driftwake.pipeline.config import TaskConfig
+from driftwake.records import CAUSES
 from driftwake.replay import figures
 from driftwake.replay.driver import run_tasks
 from driftwake.replay.files import RecordFiles, staged
@@ -35,6 +36,7 @@ log = structlog.get_logger()
 
 _MAX_PARTITIONS = 10_000
 _EPISODES_SHOWN = 5
+"""Of each cause."""
 
 
 @command()
@@ -112,23 +114,47 @@ def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:
         label = "" if source.label_column is None else f"Label column: {source.label_column!r}. "
         say(f"{label}Classes: {len(first.classes):,}. Feature columns: {kinds}.")
     say()
-    table = Table("", box=None, pad_edge=False)
-    for summary in summaries:
-        table.add_column(summary.learner, justify="right")
-    columns = [figures.scores(summary) for summary in summaries]
-    for name in columns[0]:
-        table.add_row(Text(printable(name)), *(column[name] for column in columns))
-    Console().print(table)
-    say()
+    _show_scores({summary.learner: figures.scores(summary) for summary in summaries})
+    if first.comparison:
+        rows = counted(first.comparison.labelled, "labelled row")
+        say(f"{first.positive_class!r} against the rest, on the {rows} with a value of {first.score_field!r}:")
+        _show_scores(figures.compared_scores(summaries))
     if first.labelled:
         majority, last = figures.percent(first.majority_accuracy), figures.percent(first.last_label_accuracy)
         say(f"Baselines: the majority class scores {majority}, and repeating the last label {last}.")
-    largest = sorted(first.episodes, key=lambda episode: -episode.event.count)[:_EPISODES_SHOWN]
-    for episode in sorted(largest, key=lambda episode: episode.start):
-        say(f"Drift at {figures.format_time(episode.raised, source.timed)}: {episode.event.summary}")
+    for sentence in figures.about_expected_accuracy(first):
+        say(sentence)
+    _show_episodes(first, source.timed)
     for reason, rejected in first.rejections.items():
         say(f"Rejected, {reason}: {rejected.count:,}. The first: {rejected.first}")
     if first.waiting_features or first.waiting_labels:
         features, labels = counted(first.waiting_features, "feature"), counted(first.waiting_labels, "label")
         say(f"Still waiting at the end: {features} and {labels}.")
     say(f"Report: {out / 'report.html'}" if out else "For the predictions, the flags and a report, add --out DIR.")
+
+
+def _show_scores(columns: dict[str, dict[str, str]]) -> None:
+    """A column for each model, without the scores that none of them has."""
+    table = Table("", box=None, pad_edge=False)
+    for model in columns:
+        table.add_column(model, justify="right")
+    for name in next(iter(columns.values())):
+        if {*(values := [column[name] for column in columns.values()])} != {figures.MISSING}:
+            table.add_row(Text(printable(name)), *values)
+    Console().print(table)
+    say()
+
+
+def _show_episodes(summary: Summary, timed: bool) -> None:
+    """The largest episodes of each cause, in order of time."""
+    by_size = sorted(summary.episodes, key=lambda episode: -episode.event.count)
+    shown = [
+        episode for cause in CAUSES for episode in [one for one in by_size if one.cause == cause][:_EPISODES_SHOWN]
+    ]
+    for episode in sorted(shown, key=lambda episode: episode.raised):
+        start, end = (figures.format_time(time, timed) for time in (episode.raised, episode.event.timestamp))
+        extent = "still open" if episode.end is None else f"until {end}"
+        say(f"Drift at {start}: {episode.event.summary} [{episode.cause}, {extent}]")
+    if summary.counts.episodes > len(shown):
+        totals = ", ".join(f"{counts.episodes:,} {cause}" for cause, counts in summary.causes.items())
+        say(f"Those are the largest episodes. In all: {totals}.")

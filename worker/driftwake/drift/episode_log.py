@@ -6,11 +6,14 @@ from typing import NamedTuple
 from msgspec import Struct, field, structs
 
 from driftwake.drift.findings import Finding
+from driftwake.drift.inputs.summary import PREDICTIONS
 from driftwake.drift.segments import Segment
 from driftwake.records import CAUSES, Cause, DriftEvent
 
 _ONSET_SLACK = 250
 """Two estimates of one change's onset may lie so many records apart."""
+_LEARNING = 2500
+"""The records in which a model's predictions follow a change that was found."""
 _ENDED_KEPT = 8
 """A slower detector may find a change whose episode has ended."""
 
@@ -106,6 +109,8 @@ def _explains(earlier: _Entry, later: _Entry) -> bool:
     """
     if earlier.source == later.source or earlier.found_at < 0:
         return False
+    if later.names == [PREDICTIONS]:
+        return earlier.onset - _ONSET_SLACK <= later.found_at and later.onset <= earlier.found_at + _LEARNING
     if later.onset > earlier.found_at + _ONSET_SLACK or earlier.onset > later.found_at + _ONSET_SLACK:
         return False
     shared = not set(earlier.names).isdisjoint(later.names)

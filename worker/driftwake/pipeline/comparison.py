@@ -26,6 +26,8 @@ class BinaryScores(Struct):
     precision: float | None
     recall: float | None
     log_loss: float | None
+    average_precision: float | None = None
+    """Only a replay gives it."""
 
 
 class Comparison(Struct):

@@ -1,5 +1,6 @@
 """The detect stage: drift flags and episodes, from labelled examples and from the records that are predicted."""
 
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from driftwake.drift.instances import ObservedBatch
 from driftwake.drift.segments import rows_in
 from driftwake.learning.example_encoder import ExampleEncoder
 from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.input_monitor import InputMonitor
 from driftwake.pipeline.join_result import JoinResult
 from driftwake.records import DriftEvent
 from driftwake.state.manifest import Section
@@ -42,7 +44,7 @@ class Detected(NamedTuple):
 
 
 class DetectStage:
-    """Owns the drift detector, which it keeps in the store `detector` as a snapshot and a journal, and the episodes."""
+    """Owns the episodes, the input monitor, and the drift detector, which it keeps in the store `detector`."""
 
     def __init__(
         self, config: TaskConfig, partition: int, stores: StoreRegistry, start: ExampleEncoder | None = None
@@ -61,8 +63,11 @@ class DetectStage:
         self._detector.update(journal)  # What this raises was published the first time.
         if snapshot is not None and not had_log:
             self._log.continue_from(_EXAMPLES, self._detector.log, self.counts.episodes)
-        if not flags.confirmed_flags:
+        self._inputs = InputMonitor(partition, stores, config.score_field, positive_class)
+        self._has_episodes = flags.confirmed_flags
+        if not self._has_episodes:
             self._log.forget(_EXAMPLES, _INPUTS)
+            self._inputs.clear()
 
     def run(self, joined: JoinResult, likeliest: list[str | None], predictions: PredictionBatch) -> Detected:
         """`likeliest` is the model's class for each example, from which an episode reports accuracy."""
@@ -81,8 +86,12 @@ class DetectStage:
         )
         self._store.append(observed)
         flags, findings = self._detector.update(observed)
-        placed = [(joined.order.positions[finding.row], _EXAMPLES, finding) for finding in findings]
-        events, episodes = self._apply(placed, joined.features)
+        placed = []
+        if self._has_episodes:
+            changes = self._inputs.run(joined.features, predictions.probabilities, joined.first_order)
+            placed += [(finding.row + 1, _INPUTS, finding) for finding in changes]
+        placed += [(joined.order.positions[finding.row], _EXAMPLES, finding) for finding in findings]
+        events, episodes = self._apply(sorted(placed, key=itemgetter(0)), joined.features)
         confirmed = int(flags.confirmed.sum())
         self.counts.flags_confirmed += confirmed
         self.counts.flags_below_alpha += len(flags) - confirmed

@@ -27,6 +27,8 @@ class JoinResult(Struct):
     predicted: list[str | None]
     """For each example, its stored prediction, and below, its probabilities. None if it is yet to be predicted."""
     probabilities: list[dict[str, float]]
+    first_order: int
+    """The position of the first of `features` among all of the partition's."""
 
 
 class JoinOutput:
@@ -66,7 +68,9 @@ class JoinOutput:
         order = Interleaving(positions, rows)
         stored = column_of(records, "predicted"), column_of(records, "probabilities")
         work = taken + self.timed_out
-        return JoinResult(work, taken, features, self.label_offsets, examples, order, self.rejections, *stored)
+        return JoinResult(
+            work, taken, features, self.label_offsets, examples, order, self.rejections, *stored, first_order
+        )
 
     def attach(self, pending: PendingBatch, expected: list[int]) -> None:
         """Keep each prediction, and its expected accuracy, with its feature."""

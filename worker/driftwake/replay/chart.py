@@ -1,16 +1,19 @@
-"""The geometry of the report's SVG chart: accuracy above, flags below, and episodes across both."""
+"""The geometry of the report's SVG charts: a lane of episodes for each cause, accuracy, and flags below."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 from math import floor
 
+from driftwake.records import CAUSES, Cause
 from driftwake.replay.figures import format_time, percent
-from driftwake.replay.history import Window, round_size
+from driftwake.replay.history import Episode, round_size
 from driftwake.replay.summary import Summary
 
 _MAX_TICKS = 8
-_MARKER_WIDTH = 22
+_MARKER_WIDTH = _LANE_HEIGHT = 22
+_ACCURACY_HEIGHT, _FLAGS_HEIGHT, _GAP, _AXIS_HEIGHT = 252, 72, 44, 44
 
 
 @dataclass(frozen=True)
@@ -21,89 +24,166 @@ class Span:
     width: float
 
 
+@dataclass(frozen=True)
+class Column:
+    """One window of a chart: its place on the horizontal axis, its times, and its flags by level or cause."""
+
+    start: int
+    size: int
+    first_timestamp: int
+    last_timestamp: int
+    flags: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Line:
+    """A series of accuracies, with one for each column or else None. `style` is its CSS class."""
+
+    name: str
+    style: str
+    accuracies: Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Band:
+    """An episode's extent. `index` counts the summary's episodes from 1, and `number` is None with no room for it."""
+
+    index: int
+    number: int | None
+    cause: Cause
+    span: Span
+    y: int
+    """The middle of its cause's lane."""
+
+
 class Chart:
-    """Computes the chart's coordinates, in SVG units. Flags and episodes are those of the first summary.
+    """Computes a chart's coordinates, in SVG units. Its axis counts records, so a quiet weekend takes no room."""
 
-    The horizontal axis counts labelled examples, so a quiet weekend takes no room.
-    """
+    width, left, right = 1000, 48, 984
 
-    width, height = 1000, 440
-    left, right = 48, 984
-    top, bottom = 28, 280
-    flags_top, flags_bottom = 324, 396
+    def __init__(
+        self, columns: list[Column], lines: list[Line], episodes: list[tuple[Episode, int, int | None]], timed: bool
+    ) -> None:
+        """Each episode comes with its start and its end on the axis. A later line lies beneath an earlier one."""
+        self.columns = columns
+        self.lines = [line for line in lines if any(accuracy is not None for accuracy in line.accuracies)]
+        self.causes = [cause for cause in CAUSES if any(episode.cause == cause for episode, _, _ in episodes)]
+        self.has_flags = bool(columns[0].flags)
+        self._episodes, self._timed = episodes, timed
+        self._length = columns[-1].start + columns[-1].size
+        lowest = min((one for line in self.lines for one in line.accuracies if one is not None), default=0)
+        self._lowest_tenth = min(floor(10 * lowest), 9)
+        tallest = max(max(column.flags.get("below_alpha", 0), _confirmed(column)) for column in columns)
+        self.most_flags = round_size(tallest or columns[0].size)
+        self.top = 12 + _LANE_HEIGHT * len(self.causes)
+        self.bottom = self.top + _ACCURACY_HEIGHT * bool(self.lines)
+        self.flags_top = self.bottom + _GAP
+        self.axis = self.flags_top + _FLAGS_HEIGHT if self.has_flags else self.bottom
+        self.height = self.axis + _AXIS_HEIGHT
 
-    def __init__(self, summaries: Sequence[Summary], timed: bool) -> None:
-        self._summary = summaries[0]
-        self._timed = timed
-        windows = self._summary.windows
-        self._accuracies = {
-            "majority": [window.scores.majority_accuracy or 0 for window in windows],
-            "last-label": [window.scores.last_label_accuracy or 0 for window in windows],
-            **{one.learner: [window.scores.accuracy or 0 for window in one.windows] for one in summaries},
-        }
-        self._lowest_tenth = min(floor(10 * min(map(min, self._accuracies.values()))), 9)
-        size = windows[0].scores.labelled
-        self.most_flags = round_size(max(max(window.flags.values()) for window in windows) or size)
-
-    def lines(self) -> dict[str, str]:
-        """SVG points by predictor, the baselines first so that they lie beneath."""
-        xs = [span.x + span.width / 2 for span in map(self.span, self._summary.windows)]
-        lines = {}
-        for name, accuracies in self._accuracies.items():
-            points = [(self.left, accuracies[0]), *zip(xs, accuracies, strict=True), (self.right, accuracies[-1])]
-            lines[name] = " ".join(f"{x:.1f},{self._y(accuracy)}" for x, accuracy in points)
-        return lines
+    def polylines(self, line: Line) -> Iterator[str]:
+        """SVG points for each run of columns in which the line has a value."""
+        spans = zip(map(self.span, self.columns), line.accuracies, strict=True)
+        for _, run in groupby(spans, lambda pair: pair[1] is None):
+            if known := [(span, self._y(accuracy)) for span, accuracy in run if accuracy is not None]:
+                (first, first_y), (last, last_y) = known[0], known[-1]
+                middles = [(span.x + span.width / 2, y) for span, y in known]
+                yield " ".join(f"{x:.1f},{y}" for x, y in [(first.x, first_y), *middles, (last.x + last.width, last_y)])
 
     def levels(self) -> list[tuple[float, str]]:
-        """The y and the text of each accuracy gridline."""
-        step = 2 if self._lowest_tenth < 4 else 1
-        return [(self._y(tenth / 10), f"{10 * tenth}%") for tenth in range(10, self._lowest_tenth - 1, -step)]
+        """The y and the text of each gridline."""
+        tenths = range(10, self._lowest_tenth - 1, -2 if self._lowest_tenth < 4 else -1) if self.lines else ()
+        levels: list[tuple[float, str]] = [(self._y(tenth / 10), f"{10 * tenth}%") for tenth in tenths]
+        return levels + ([(self.flags_top, f"{self.most_flags:,}"), (self.axis, "0")] if self.has_flags else [])
 
     def ticks(self) -> list[tuple[float, str, str]]:
-        """The x of each tick, its count of examples, and the time of its window where there are times."""
-        windows = self._summary.windows
-        starts = [window.start for window in windows]
+        """The x of each tick, its count of records, and the time of its window where there are times."""
+        starts = [column.start for column in self.columns]
         ticks = []
-        for position in range(0, self._summary.labelled, round_size(self._summary.labelled / _MAX_TICKS)):
-            when = format_time(windows[bisect_right(starts, position) - 1].first_timestamp, True) if self._timed else ""
+        for position in range(0, self._length, round_size(self._length / _MAX_TICKS)):
+            column = self.columns[bisect_right(starts, position) - 1]
+            when = format_time(column.first_timestamp, True) if self._timed else ""
             ticks.append((self._x(position), f"{position:,}", when[:16]))
         return ticks
 
-    def span(self, window: Window) -> Span:
+    def span(self, column: Column) -> Span:
         """The extent of one window."""
-        return self._between(window.start, window.start + window.scores.labelled)
+        return self._between(column.start, column.start + column.size)
 
-    def bar(self, flags: int) -> float:
-        """The height for so many flags. A single one still shows."""
-        return flags and max(round((self.flags_bottom - self.flags_top) * flags / self.most_flags, 1), 1)
+    def bars(self, column: Column) -> Iterator[tuple[str, float, float]]:
+        """The style, y and height of each bar. The causes are stacked, in front of `below_alpha`."""
+        base = float(self.axis)
+        for kind, flags in column.flags.items():
+            if flags:
+                height = max(round(_FLAGS_HEIGHT * flags / self.most_flags, 1), 1)  # a single one still shows
+                yield kind, round(base - height, 1), height
+                base -= height * (kind in CAUSES)
 
-    def bands(self) -> list[tuple[int, Span, bool]]:
-        """Each episode's number and extent, and whether there is room to write the number."""
-        bands, next_free_x = [], 0.0
-        for number, episode in enumerate(self._summary.episodes, 1):
-            span = self._between(episode.start, self._summary.labelled if episode.end is None else episode.end)
-            numbered = span.x >= next_free_x
-            if numbered:
-                next_free_x = span.x + _MARKER_WIDTH
-            bands.append((number, Span(span.x, max(span.width, 2)), numbered))
-        return bands
+    def bands(self) -> Iterator[Band]:
+        next_free_x = dict.fromkeys(self.causes, 0.0)
+        for index, (episode, start, end) in enumerate(self._episodes, 1):
+            span, cause = self._between(start, self._length if end is None else end), episode.cause
+            number = episode.event.episode if span.x >= next_free_x[cause] else None
+            if number is not None:
+                next_free_x[cause] = span.x + _MARKER_WIDTH
+            y = _LANE_HEIGHT * self.causes.index(cause) + _LANE_HEIGHT // 2 + 2
+            yield Band(index, number, cause, Span(span.x, max(span.width, 2)), y)
 
     def tooltip(self, number: int) -> str:
         """The hover text of the window with this index."""
-        window = self._summary.windows[number]
+        column = self.columns[number]
         return "\n".join(
             [
-                " to ".join(format_time(end, self._timed) for end in (window.first_timestamp, window.last_timestamp)),
-                *(f"{name}: {percent(accuracies[number])}" for name, accuracies in reversed(self._accuracies.items())),
-                *(f"{level} flags: {count:,}" for level, count in window.flags.items()),
+                " to ".join(format_time(end, self._timed) for end in (column.first_timestamp, column.last_timestamp)),
+                *(f"{line.name}: {percent(line.accuracies[number])}" for line in self.lines),
+                *(f"{kind} flags: {count:,}" for kind, count in column.flags.items()),
             ]
         )
 
     def _between(self, start: int, end: int) -> Span:
         return Span(self._x(start), round(self._x(end) - self._x(start), 1))
 
-    def _x(self, examples: int) -> float:
-        return round(self.left + (self.right - self.left) * examples / self._summary.labelled, 1)
+    def _x(self, records: int) -> float:
+        return round(self.left + (self.right - self.left) * records / self._length, 1)
 
     def _y(self, accuracy: float) -> float:
-        return round(self.top + (self.bottom - self.top) * (1 - accuracy) / (1 - self._lowest_tenth / 10), 1)
+        return round(self.top + _ACCURACY_HEIGHT * (1 - accuracy) / (1 - self._lowest_tenth / 10), 1)
+
+
+def chart_of_examples(summaries: Sequence[Summary], timed: bool) -> Chart:
+    """The chart over labelled examples. All but the learners' own lines are of the first summary."""
+    first = summaries[0]
+    scores = [window.scores for window in first.windows]
+    lines = [Line(one.learner, one.learner, [window.scores.accuracy for window in one.windows]) for one in summaries]
+    lines.append(Line(f"expected of {first.learner}", "expected", [one.expected_accuracy for one in scores]))
+    if len(first.classes) <= 2:  # else the user's model answers an easier question than the other lines
+        lines.append(Line("your model", "user", [one.comparison and one.comparison.user.accuracy for one in scores]))
+    lines.append(Line("last label", "last-label", [one.last_label_accuracy for one in scores]))
+    lines.append(Line("majority class", "majority", [one.majority_accuracy for one in scores]))
+    columns = [
+        Column(
+            window.start,
+            window.scores.labelled,
+            window.first_timestamp,
+            window.last_timestamp,
+            {"below_alpha": window.flags["below_alpha"], **window.confirmed},
+        )
+        for window in first.windows
+    ]
+    return Chart(columns, lines, [(one, one.start, one.end) for one in first.episodes], timed)
+
+
+def chart_of_predictions(summary: Summary, timed: bool) -> Chart:
+    """The chart over all predictions, labelled or not."""
+    windows = summary.prediction_windows
+    lines = [
+        Line(f"{summary.learner}, where labelled", summary.learner, [window.accuracy for window in windows]),
+        Line(f"expected of {summary.learner}", "expected", [window.expected_accuracy for window in windows]),
+    ]
+    columns = [Column(one.start, one.size, one.first_timestamp, one.last_timestamp) for one in windows]
+    episodes = [(one, one.predictions_at_start, one.predictions_at_end) for one in summary.episodes]
+    return Chart(columns, lines, episodes, timed)
+
+
+def _confirmed(column: Column) -> int:
+    return sum(column.flags.get(cause, 0) for cause in CAUSES)

@@ -32,14 +32,14 @@ def run_tasks(
     compile_kernels(config.learner, config.flags)
     tasks = [Task(config, number, source.partitions, start=start, durable=False) for number in range(source.partitions)]
     examples = source.rows if config.join.default_label else min(source.rows, source.labels)
-    history = History(config, examples * config.join.join_sample)
+    history = History(config, examples * config.join.join_sample, source.rows)
     began = time.perf_counter()
     with _rare_collections():
         for chunk in _chunks(source):
             for task, records in zip(tasks, chunk, strict=True):
                 task.offer_ordered(records)
             while outputs := _process(tasks, source):
-                history.add(list(outputs.values()))
+                history.add(outputs)
                 if files:
                     files.write(outputs)
             advance(sum(map(len, chunk)))

@@ -1,21 +1,24 @@
 """Formats numbers, durations and times for the terminal and the report."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
+from driftwake.pipeline.comparison import BinaryScores
+from driftwake.pipeline.expected_accuracy import BLIND_SPOT, CAVEATS
 from driftwake.replay.summary import Summary
 
-_MISSING = "-"
+MISSING = "-"
 _UNITS = (("days", 86_400_000), ("hours", 3_600_000), ("min", 60_000), ("s", 1000))
 
 
 def percent(share: float | None) -> str:
     """A share from 0 to 1 as a percentage, or a dash for None."""
-    return _MISSING if share is None else f"{share:.2%}"
+    return MISSING if share is None else f"{share:.2%}"
 
 
 def decimal(score: float | None) -> str:
     """A score with three decimals, or a dash for None."""
-    return _MISSING if score is None else f"{score:.3f}"
+    return MISSING if score is None else f"{score:.3f}"
 
 
 def duration(milliseconds: int, timed: bool) -> str:
@@ -48,6 +51,7 @@ def scores(summary: Summary) -> dict[str, str]:
     """The formatted metrics by which learners are compared, by their headings."""
     shown = {
         "accuracy": percent(summary.accuracy),
+        "expected accuracy": percent(summary.expected_accuracy),
         "kappa": decimal(summary.kappa),
         "kappa-temporal": decimal(summary.kappa_temporal),
         "log loss": decimal(summary.log_loss),
@@ -63,3 +67,35 @@ def scores(summary: Summary) -> dict[str, str]:
         "drift episodes": f"{summary.counts.episodes:,}",
         "rows a second": f"{summary.rows_per_second:,.0f}",
     }
+
+
+def compared_scores(summaries: Sequence[Summary]) -> dict[str, dict[str, str]]:
+    """The formatted scores of each learner and of the user's own model. Empty if no example had a score."""
+    compared = {one.learner: one.comparison for one in summaries if one.comparison}
+    models = {learner: comparison.driftwake for learner, comparison in compared.items()}
+    if compared:
+        models["your model"] = next(iter(compared.values())).user
+    return {name: _binary_scores(scores) for name, scores in models.items()}
+
+
+def _binary_scores(scores: BinaryScores) -> dict[str, str]:
+    return {
+        "accuracy": percent(scores.accuracy),
+        "precision": percent(scores.precision),
+        "recall": percent(scores.recall),
+        "log loss": decimal(scores.log_loss),
+        "average precision": decimal(scores.average_precision),
+    }
+
+
+def about_expected_accuracy(summary: Summary) -> list[str]:
+    """Sentences on what is expected of the predictions with no label, and on how far to trust that."""
+    unlabelled, sentences = summary.unlabelled, []
+    if unlabelled.predictions:
+        sentences.append(
+            f"Expected accuracy of the {unlabelled.predictions:,} prediction{'s' * (unlabelled.predictions != 1)} "
+            f"of {summary.learner} with no label yet: {percent(unlabelled.expected_accuracy)}."
+        )
+        if reasons := [CAVEATS[caveat] for caveat in summary.expected_accuracy_caveats]:
+            sentences.append(f"Do not trust that: {'; '.join(reasons)}.")
+    return [*sentences, BLIND_SPOT] if sentences or summary.labelled else []

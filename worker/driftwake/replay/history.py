@@ -1,24 +1,26 @@
 """The history of a replay: scores by window, flags, episodes and the join's delays."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import count
 
 import numpy as np
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 
-from driftwake.drift.flags import FlagBatch
+from driftwake.drift.flags import LABEL_CHANGED, STOPPED_ARRIVING, FlagBatch
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.output import Output
-from driftwake.records import DriftEvent
+from driftwake.records import CAUSES, Cause, DriftEvent
 from driftwake.replay.evaluation import Evaluation, Tally
+from driftwake.replay.prediction_windows import PredictionWindows
 
 MAX_WINDOWS = 200
 MAX_EPISODES = 100
 _SMALLEST_WINDOW = 100
 _STEPS_PER_DOUBLING = 64
+_FLAG_CAUSES = {"label_changed": LABEL_CHANGED, "stopped_arriving": STOPPED_ARRIVING}
 
 
 def round_size(least: float) -> int:
@@ -40,10 +42,13 @@ class Window(Struct):
     last_timestamp: int
     scores: Evaluation
     flags: dict[str, int]
+    """By level."""
+    confirmed: dict[str, int]
+    """The confirmed flags, by cause."""
 
 
 class Episode(Struct):
-    """A drift episode, placed among the scored examples."""
+    """A drift episode, placed among the scored examples and among the predictions."""
 
     start: int
     """How many examples had been scored when it was raised."""
@@ -53,6 +58,22 @@ class Episode(Struct):
     """The time of its `started` event."""
     event: DriftEvent
     """Its latest event."""
+    predictions_at_start: int
+    """How many predictions had been made when it was raised."""
+    predictions_at_end: int | None
+
+    @property
+    def cause(self) -> Cause:
+        return self.event.cause or "stopped_arriving"
+
+
+class CauseCounts(Struct):
+    """The drift episodes and the confirmed flags of one cause."""
+
+    episodes: int = 0
+    open: int = 0
+    """The episodes that had not ended by the end of the stream."""
+    flags: int = 0
 
 
 class Delays(Struct):
@@ -74,34 +95,40 @@ class Rejected(Struct):
 class History:
     """Collects what the summary and the report need from the tasks' outputs, in bounded memory."""
 
-    def __init__(self, config: TaskConfig, expected: float) -> None:
-        """`expected` is about the most examples that can be scored; it fixes the size of a window."""
-        self.window_size = round_size(max(expected / MAX_WINDOWS, _SMALLEST_WINDOW))
+    def __init__(self, config: TaskConfig, examples: float, rows: int) -> None:
+        """`examples` is about the most that can be scored, and `rows` predicted. They fix the sizes of windows."""
+        self.window_size = _window_size(examples)
         self.windows: list[Window] = []
-        self.total = Tally()
+        self.predictions = PredictionWindows(_window_size(rows), rows)
+        self.total = Tally(config.decision)
+        self.causes = {cause: CauseCounts() for cause in CAUSES}
         self.rejections: dict[str, Rejected] = {}
         self.notices: dict[str, str] = {}
         """The latest message of each code."""
         self._episodes: dict[tuple[int, int], Episode] = {}
-        self._positive_class = config.decision.positive_class
+        self._decision = config.decision
         self._held_for = config.join.label_timeout if config.join.holds else None
-        self._open = Tally()
+        self._open = Tally(config.decision)
         self._span = (0, 0)
         self._flags: Counter[tuple[int, str]] = Counter()
+        """By window, and by cause or else `below_alpha`."""
         self._delays: Counter[int] = Counter()
         self._longest_delay = 0
 
     @property
     def episodes(self) -> list[Episode]:
-        """The largest episodes, in order of their start."""
-        return sorted(self._episodes.values(), key=lambda episode: episode.start)
+        """The largest episodes of each cause, in order of their start."""
+        return sorted(self._episodes.values(), key=lambda episode: (episode.predictions_at_start, episode.start))
 
-    def add(self, outputs: Sequence[Output]) -> None:
+    def add(self, by_partition: Mapping[int, Output]) -> None:
         """Take what the partitions made of one chunk of the stream."""
+        outputs, predicted_before = by_partition.values(), self.predictions.count
+        predicted_at = self.predictions.add(by_partition)
         scored = ScoredBatch.concat(output.scored for output in outputs)
         delays = np.array([delay for delay in scored.delays if delay is not None], np.int64).clip(0)
         times = np.array(scored.timestamps, np.int64)
-        times += delays if self._held_for is None else self._held_for
+        waits = [delay or 0 for delay in scored.delays] if self._held_for is None else self._held_for
+        times += np.array(waits, np.int64).clip(0)
         if len(outputs) > 1:
             order = times.argsort(kind="stable")
             scored, times = scored.take(order.tolist()), times[order]
@@ -111,7 +138,8 @@ class History:
         for output in outputs:
             self._add_flags(output.flags, times, before, last)
             for event in output.events:
-                self._add_event(event, min(before + int(times.searchsorted(event.timestamp)), last))
+                examples = min(before + int(times.searchsorted(event.timestamp)), last)
+                self._add_event(event, examples, predicted_before + int(predicted_at.searchsorted(event.timestamp)))
             for rejection in output.rejections:
                 self.rejections.setdefault(rejection.reason, Rejected(0, rejection.detail)).count += 1
             self.notices |= {notice.code: notice.message for notice in output.notices}
@@ -125,8 +153,12 @@ class History:
     def finish(self) -> None:
         if self._open.size:
             self._close_window()
-        for (number, level), flags in self._flags.items():
-            self.windows[number].flags[level] = flags
+        for (number, kind), flags in self._flags.items():
+            window = self.windows[number]
+            window.flags["confirmed" if kind in CAUSES else kind] += flags
+            if kind in CAUSES:
+                window.confirmed[kind] = flags
+                self.causes[kind].flags += flags
 
     def delays(self) -> Delays | None:
         if not self._delays:
@@ -145,9 +177,10 @@ class History:
     def _add_flags(self, flags: FlagBatch, times: NDArray[np.int64], before: int, last: int) -> None:
         """Count each flag in the window of the example that was scored at its time."""
         windows = (before + times.searchsorted(flags.timestamps)).clip(max=last) // self.window_size
-        for level, of_level in ("below_alpha", ~flags.confirmed), ("confirmed", flags.confirmed):
-            counts = np.bincount(windows[of_level])
-            self._flags.update({(window, level): int(counts[window]) for window in counts.nonzero()[0].tolist()})
+        by_cause = [(cause, flags.causes == code) for cause, code in _FLAG_CAUSES.items()]
+        for kind, of_kind in ("below_alpha", ~flags.confirmed), *by_cause:
+            counts = np.bincount(windows[of_kind])
+            self._flags.update({(window, kind): int(counts[window]) for window in counts.nonzero()[0].tolist()})
 
     def _add_scored(self, scored: ScoredBatch, times: NDArray[np.int64]) -> None:
         start = 0
@@ -160,18 +193,35 @@ class History:
             start = stop
 
     def _close_window(self) -> None:
-        scores = self._open.evaluate(self._positive_class)
-        self.windows.append(Window(self.total.size, *self._span, scores, {"below_alpha": 0, "confirmed": 0}))
+        flags = {"below_alpha": 0, "confirmed": 0}, dict.fromkeys(_FLAG_CAUSES, 0)
+        self.windows.append(Window(self.total.size, *self._span, self._open.evaluate(), *flags))
         self.total.merge(self._open)
-        self._open = Tally()
+        self._open = Tally(self._decision)
 
-    def _add_event(self, event: DriftEvent, position: int) -> None:
+    def _add_event(self, event: DriftEvent, examples: int, predictions: int) -> None:
         key = (event.partition, event.episode)
+        episode = Episode(examples, None, event.timestamp, event, predictions, None)
+        counts = self.causes[episode.cause]
         if event.kind == "started":
-            self._episodes[key] = Episode(position, None, event.timestamp, event)
-        elif key in self._episodes:
-            self._episodes[key] = structs.replace(self._episodes[key], end=position, event=event)
+            counts.episodes += 1
+            counts.open += 1
+            self._episodes[key] = episode
+        else:
+            counts.open -= 1
+            if started := self._episodes.get(key):
+                self._episodes[key] = structs.replace(
+                    started, end=examples, predictions_at_end=predictions, event=event
+                )
         if len(self._episodes) > MAX_EPISODES:
-            # One that has not ended may yet grow.
-            sizes = {key: (one.end is None, one.event.count) for key, one in self._episodes.items()}
-            del self._episodes[min(sizes, key=sizes.__getitem__)]
+            self._drop_an_episode()
+
+    def _drop_an_episode(self) -> None:
+        """Drop the smallest of the commonest cause, since sizes mean different things for different causes."""
+        [(cause, _)] = Counter(one.cause for one in self._episodes.values()).most_common(1)
+        # One that has not ended may yet grow.
+        sizes = {key: (one.end is None, one.event.count) for key, one in self._episodes.items() if one.cause == cause}
+        del self._episodes[min(sizes, key=sizes.__getitem__)]
+
+
+def _window_size(records: float) -> int:
+    return round_size(max(records / MAX_WINDOWS, _SMALLEST_WINDOW))

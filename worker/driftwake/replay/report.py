@@ -10,11 +10,17 @@ from jinja2 import Environment, StrictUndefined
 
 from driftwake.ops.logs import printable
 from driftwake.replay import figures
-from driftwake.replay.chart import Chart
+from driftwake.replay.chart import Chart, chart_of_examples, chart_of_predictions
 from driftwake.replay.sources import Source
 from driftwake.replay.summary import Summary
 
 _MATRIX_CLASSES = 20
+_NOTABLE_SHARE = 0.05
+_MEANINGS = {
+    "label_changed": "Records like earlier ones now get other labels.",
+    "stopped_arriving": "Examples of a class no longer come from a region.",
+    "input_changed": "A feature or a model's output differs from its past. It needs no labels, and flags no instances.",
+}
 
 
 @dataclass(frozen=True)
@@ -47,10 +53,22 @@ def render_report(source: Source, summaries: Sequence[Summary]) -> str:
         source=source,
         summaries=summaries,
         first=summaries[0],
-        chart=Chart(summaries, source.timed) if summaries[0].windows else None,
+        chart=chart_of_examples(summaries, source.timed) if summaries[0].windows else None,
+        prediction_chart=_prediction_chart(summaries[0], source.timed),
+        meanings=_MEANINGS,
+        about_expected=figures.about_expected_accuracy(summaries[0]),
+        compared=figures.compared_scores(summaries),
         scores=[figures.scores(summary) for summary in summaries],
         matrices=[_confusion_matrix(summary) for summary in summaries],
     )
+
+
+def _prediction_chart(summary: Summary, timed: bool) -> Chart | None:
+    """None if nearly every row was labelled, since the first chart then shows it all, or if it would be empty."""
+    if summary.labelled >= (1 - _NOTABLE_SHARE) * summary.counts.predicted:
+        return None
+    chart = chart_of_predictions(summary, timed)
+    return chart if chart.lines or chart.causes else None
 
 
 def _truncate(text: str, max_length: int = 60) -> str:

@@ -6,9 +6,12 @@ from msgspec import Struct, structs
 
 from driftwake.config import format_duration
 from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.expected_accuracy import CAVEATS, Caveat
 from driftwake.pipeline.status import Counts, TaskStatus
+from driftwake.records import Cause
 from driftwake.replay.evaluation import Evaluation
-from driftwake.replay.history import Delays, Episode, History, Rejected, Window
+from driftwake.replay.history import CauseCounts, Delays, Episode, History, Rejected, Window
+from driftwake.replay.prediction_windows import PredictionWindow, Unlabelled
 from driftwake.replay.sources import Source
 
 _NOTABLE_SHARE = 0.05
@@ -31,6 +34,10 @@ class Summary(Evaluation):
     rejected: int
     """Dead letters of both inputs."""
     flags: dict[str, int]
+    causes: dict[Cause, CauseCounts]
+    unlabelled: Unlabelled
+    expected_accuracy_caveats: list[Caveat]
+    """The reasons not to trust it that held in any partition at the end."""
     seconds: float
     """From the first event to the last."""
     rows_per_second: float
@@ -39,6 +46,7 @@ class Summary(Evaluation):
     columns: dict[str, str] | None
     positive_class: str | None
     threshold: float | None
+    score_field: str | None
     counts: Counts
     waiting_features: int
     waiting_labels: int
@@ -47,8 +55,9 @@ class Summary(Evaluation):
     warnings: list[str]
     confusion: list[Confusion]
     episodes: list[Episode]
-    """The largest, if there are very many; `counts` has the number of all."""
+    """The largest of each cause, if there are very many; `counts` has the number of all."""
     windows: list[Window]
+    prediction_windows: list[PredictionWindow]
 
 
 def summarise(
@@ -66,12 +75,16 @@ def summarise(
             f"{unanswered:,} of {history.total.size:,} examples came before anything was learned, so they have no "
             "prediction and count as wrong. A longer file or --warm-start gives a fairer score."
         )
+    caveats = {caveat for one in statuses if one.counts.predicted for caveat in one.expected_accuracy.caveats}
     return Summary(
-        **structs.asdict(history.total.evaluate(config.decision.positive_class)),
+        **structs.asdict(history.total.evaluate()),
         learner=config.learner.learner,
         rows=counts.features,
         rejected=sum(rejected.count for rejected in history.rejections.values()),
         flags={"below_alpha": counts.flags_below_alpha, "confirmed": counts.flags_confirmed},
+        causes=history.causes,
+        unlabelled=history.predictions.unlabelled(),
+        expected_accuracy_caveats=[caveat for caveat in CAVEATS if caveat in caveats],
         seconds=seconds,
         rows_per_second=counts.features / seconds,
         partitions=source.partitions,
@@ -79,6 +92,7 @@ def summarise(
         columns=source.columns,
         positive_class=config.decision.positive_class,
         threshold=config.decision.threshold,
+        score_field=config.score_field,
         counts=counts,
         waiting_features=waiting,
         waiting_labels=sum(status.waiting_labels for status in statuses),
@@ -88,6 +102,7 @@ def summarise(
         confusion=[Confusion(*pair, count) for pair, count in history.total.confusion.most_common()],
         episodes=history.episodes,
         windows=history.windows,
+        prediction_windows=history.predictions.windows(),
     )
 
 
@@ -96,7 +111,7 @@ def _why_nothing_was_scored(config: TaskConfig, counts: Counts, waiting: int) ->
     if config.join.holds and waiting:
         cause = f"examples are held for {timeout}, and the file ends before that. With no time column, a row is 1ms"
     elif not counts.labels:
-        cause = "the file holds no labels"
+        cause = "the file holds no labels. Only input_changed episodes can be found without them"
     elif counts.labels_unsampled == counts.labels:
         cause = "join_sample left out every labelled row"
     elif counts.expired:

@@ -18,7 +18,7 @@ _NEW_MARGIN = 0.1
 _RISE_MARGIN = 0.25
 _UNSEEN_SHARE, _UNSEEN_MARGIN = 0.9, 0.3
 _RECENT_WINDOWS = 5
-_RENAMED_COUNT = 10
+_RENAMED_COUNT = 7
 """A renamed category is expected at least so often in the windows that lack it."""
 _VANISHED_SHARE = 0.1
 
@@ -59,25 +59,31 @@ class CategoryBaseline(Struct, array_like=True):
         if len(self.seen) != (_FILTER_BYTES if self.windows else 0):
             raise ValueError("a filter of categories has the wrong size")
 
-    def novelty(self, window: ColumnSummary) -> Novelty:
+    def novelty(self, window: ColumnSummary, unusual: Collection[object]) -> Novelty:
+        """The `unusual` categories, which have been reported, are left out."""
         if not (window.fingerprints and self.windows):
             return Novelty(1.0)
         hashes = np.frombuffer(window.fingerprints, "<u2")
         seen = np.count_nonzero(np.frombuffer(self.seen, np.uint8).take(hashes >> 3) >> (hashes & 7) & 1)
-        newcomer = next((count for text, count in window.categories.items() if text not in self.known), 0)
+        known, counts = self.known, window.categories
+        newcomer = next((counts[text] for text in counts if text not in known and text not in unusual), 0)
         return Novelty(1 - int(seen) / len(hashes), newcomer / window.texts)
 
-    def learn(self, window: ColumnSummary, novelty: Novelty) -> None:
+    def learn(self, window: ColumnSummary, novelty: Novelty, unusual: Collection[object]) -> None:
+        """Take a window as usual, but for its `unusual` categories."""
         if not window.fingerprints:
             return
         self.windows = number = self.windows + 1
         self.returning += window.changes >= window.distinct
         self.unseen = [*self.unseen[1 - _RECENT_WINDOWS :], novelty.unseen]
-        self.newcomers.add([novelty.newcomer])
+        if novelty.newcomer not in [window.categories.get(str(text), 0) / window.texts for text in unusual]:
+            self.newcomers.add([novelty.newcomer])
         if novelty.unseen:
             self._add_to_filter(np.frombuffer(window.fingerprints, "<u2"))
         known, texts = self.known, window.texts
         for text, count in window.categories.items():
+            if text in unusual:
+                continue
             category = known.get(text) or known.setdefault(text, _Category(number, number))
             category.last = number
             category.windows += 1
@@ -135,14 +141,14 @@ class CategoryBaseline(Struct, array_like=True):
         for window in windows:
             for text in window.categories.keys() - self.known.keys():
                 counts[text] = counts.get(text, 0) + window.categories[text]
-        new = sorted((-count, text) for text, count in counts.items() if count >= 0.7 * _RENAMED_COUNT)
+        new = sorted((-count, text) for text, count in counts.items() if count >= _RENAMED_COUNT)
         if not new or not all(window.fingerprints for window in windows):
             return []
         texts = sum(window.texts for window in windows)
         gone = {
             text: expected
             for text, one in self.known.items()
-            if one.windows >= max(0.6 * (age := self.windows - one.first + 1), 5)
+            if one.windows >= max(0.4 * (age := self.windows - one.first + 1), 5)
             and one.last >= self.windows - _RECENT_WINDOWS
             and (expected := one.total / age * texts) >= _RENAMED_COUNT
             and text not in taken
@@ -150,7 +156,7 @@ class CategoryBaseline(Struct, array_like=True):
         }
         found = []
         for count, text in new:
-            if text in taken or not gone or any(_lack([window], text) for window in windows):
+            if text in taken or not gone or sum(_lack([window], text) for window in windows) > len(windows) // 4:
                 continue
             old = min(gone, key=lambda one: abs(gone[one] + count))
             if 1 / 3 < -count / gone[old] < 3:

@@ -16,7 +16,7 @@ CONFIRMING_WINDOWS = 3
 """A deviation is a change once so many windows in a row have it."""
 WARM_UP_WINDOWS = 12
 """A column's first windows are usual, whatever they hold."""
-_HELD_WINDOWS = CONFIRMING_WINDOWS + 1
+_HELD_WINDOWS = CONFIRMING_WINDOWS + 2
 """A window is learned so much later, so that the one in which a change began is not."""
 _RECOVERY_WINDOWS = 5
 _LASTING_WINDOWS, _LASTING_TIME = 25, 3_600_000
@@ -91,7 +91,8 @@ class ColumnMonitor(Struct):
             self.last_present = now.window
         if len(self.held) == _HELD_WINDOWS:
             self._learn(self.held.pop(0))
-        novelty, warm = self.categories.novelty(window), now.window - self.since.window >= WARM_UP_WINDOWS
+        novelty = self.categories.novelty(window, [change.deviation.subject for change in self.changes])
+        warm = now.window - self.since.window >= WARM_UP_WINDOWS
         self.held.append(_Held(window, novelty, self._deviations(window, novelty, now) if warm else []))
         self._count_equal_values()
         for change in self.changes:
@@ -131,7 +132,9 @@ class ColumnMonitor(Struct):
 
     def _replaced_categories(self, windows: list[ColumnSummary], now: Position) -> list[Deviation]:
         told = [(change.deviation.subject, change.deviation.replaces) for change in self.changes]
-        found = self.categories.renamed(self.name, windows, {one for pair in told for one in pair if type(one) is str})
+        taken = {one for pair in told for one in pair if type(one) is str}
+        found = self.categories.renamed(self.name, [held.summary for held in self.held[-4:]], taken)
+        found = found or self.categories.renamed(self.name, windows, taken)
         return found or (self.categories.vanished(self.name, windows) if self._knows_cycles(now) else [])
 
     def _knows_cycles(self, now: Position) -> bool:
@@ -193,8 +196,8 @@ class ColumnMonitor(Struct):
             self.presence.learn(held.summary)
         if kinds.isdisjoint(_OF_NUMBERS):
             self.numbers.learn(held.summary)
-        if kinds <= _OF_PRESENCE | _OF_NUMBERS:
-            self.categories.learn(held.summary, held.novelty)
+        if "unseen_categories" not in kinds:
+            self.categories.learn(held.summary, held.novelty, {one.subject for one in deviations})
 
 
 def _share(condition: Condition, windows: Sequence[ColumnSummary]) -> float:

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.reference import Expected, Reference
 from driftwake.drift.labels.scan import Grid
-from driftwake.drift.labels.statistics import transformed
+from driftwake.drift.labels.statistics import fit_transition, label_probabilities, transformed
 from driftwake.drift.labels.window import ExampleWindow
 from driftwake.drift.segments import Segment
+
+_REGIME_ROWS, _REGIME_EVIDENCE = 256, 10.0
 
 
 class Adjustment(Struct, eq=False):
@@ -59,6 +61,21 @@ class Baseline:
     def row_of(self, stream_index: int) -> int:
         """The row of an example in the window, or 0 if it has left."""
         return max(stream_index - self.window.first, 0)
+
+    def new_regime(self) -> int | None:
+        """The row from which nearly all records have been novel, if the reference was wrong on them from the first.
+
+        Then the examples before it say nothing about those since, whether or not the meaning of a label has changed.
+        """
+        expected = self._expected
+        votes = np.where(expected.known, -4, 1)[::-1].cumsum()
+        start = len(votes) - 1 - int(votes.argmax())
+        if self.reference.is_score or votes.max() < _REGIME_ROWS:
+            return None
+        rows = slice(start, start + _REGIME_ROWS)
+        proba, labels = self.current.proba[rows], expected.labels[rows]
+        old, new = label_probabilities(proba, labels, fit_transition(proba, labels))
+        return start if np.log(new / old).sum() >= _REGIME_EVIDENCE else None
 
     def extend(self) -> None:
         """Take in the rows that the window has gained."""

@@ -21,6 +21,7 @@ from driftwake.drift.reorder import ReorderBuffer
 from driftwake.records import Features
 
 _REFIT_EVERY = 32 * STEP
+_LEAST_ROWS = 768
 _HELD_OUT = 512
 """The latest examples, at most a quarter of all, which the reference is not trained on."""
 _LEARNED = 8.0
@@ -76,10 +77,11 @@ class LabelDetector:
                     context = self._episodes, self._baseline, start + offset, trigger
                     steps.append(Step(*context, self._partition, self._positive_class))
                     steps[-1].run()
-                if seen + size == due:
-                    steps[-1].end_old_episodes()
             if seen + size == due:
-                self._fit_reference()
+                regime = self._baseline.new_regime() if self._baseline else None
+                if self._baseline:
+                    steps[-1].end_episodes(every=regime is not None)
+                self._fit_reference(regime)
             done += size
         self._waiting = batch.slice(whole)
         return [one for step in steps for one in step.flags], [one for step in steps for one in step.findings]
@@ -99,10 +101,15 @@ class LabelDetector:
         batch = LabelledBatch(column_of(released, "ref"), features, scores, column_of(released, "predicted"))
         return batch, np.arange(len(refs)).repeat(list(map(len, by_trigger))).tolist()
 
-    def _fit_reference(self) -> None:
-        """Fit the reference again. In the segment of an open episode it keeps to the old concept."""
-        window, changes = self._window, [one for one in self._episodes.adjustments if one.episode]
-        window.trim()
+    def _fit_reference(self, regime: int | None) -> None:
+        """Fit the reference again, from the row `regime` on. In an open episode's segment it keeps the old concept."""
+        window = self._window
+        changes = [one for one in self._episodes.adjustments if one.episode and regime is None]
+        adjustments = self._episodes.adjustments = []
+        window.trim(regime or 0)
+        if len(window) < _LEAST_ROWS:
+            self._baseline = None
+            return
         valid, changed = window.examples["outdated"] == 0, np.zeros(len(window), np.bool_)
         for change in changes:
             since = slice(max(change.onset - window.first, 0), None)
@@ -113,7 +120,6 @@ class LabelDetector:
         held_out = min(len(window) // 4, _HELD_OUT)
         reference, expected = Reference.fit(window, held_out, valid, changed, self._positive_class)
         window.keep_categories(text for bins in reference.bins for text in bins.categories)
-        adjustments = self._episodes.adjustments = []
         baseline = self._baseline = Baseline(window, reference, expected, adjustments)
         for change in changes:
             refit(baseline, change, baseline.current, len(window))

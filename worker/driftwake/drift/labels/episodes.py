@@ -88,10 +88,10 @@ class Step:
                 self._state.adjustments.append(verdict.bias)
                 self._baseline.refresh()
 
-    def end_old_episodes(self) -> None:
-        """End the episodes whose new concept the reference can now learn. Call it just before that is refitted."""
+    def end_episodes(self, every: bool) -> None:
+        """End `every` episode, or those whose new concept the reference can now learn. Call it before a refit."""
         for number in list(self._state.open):
-            if self._now - self._changes(number)[0].onset >= min(_DURATION, self._window.length // 2):
+            if every or self._now - self._changes(number)[0].onset >= min(_DURATION, self._window.length // 2):
                 for change in self._changes(number):
                     self._review(change, is_last=True)
                 self._finish(number)

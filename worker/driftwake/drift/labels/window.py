@@ -135,9 +135,9 @@ class ExampleWindow:
         numbers[np.isinf(numbers)] = np.nan
         return numbers
 
-    def trim(self) -> None:
-        """Drop the oldest rows, and the features that have all but left."""
-        drop = max(len(self) - self.length, 0)
+    def trim(self, start: int = 0) -> None:
+        """Drop the oldest rows, at least those before `start`, and the features that have all but left."""
+        drop = max(len(self) - self.length, start)
         values, examples = self.values[:, drop:], self.examples[drop:]
         kept = np.count_nonzero(~np.isnan(values), axis=1) >= _MIN_PRESENT
         self.features = [feature for feature, keep in zip(self.features, kept, strict=True) if keep]
