@@ -88,7 +88,13 @@ def _odds(factor: float) -> Callable[[np.ndarray], np.ndarray]:
     return lambda p: factor * p / (1 - p + factor * p)
 
 
-_CHANGES = {"flip": _flip, "odds × 10": _odds(10), "odds × 4": _odds(4), "odds ÷ 10": _odds(0.1), "odds × 50": _odds(50)}
+_CHANGES = {
+    "flip": _flip,
+    "odds × 10": _odds(10),
+    "odds × 4": _odds(4),
+    "odds ÷ 10": _odds(0.1),
+    "odds × 50": _odds(50),
+}
 _OWN: list[tuple[str, int, dict[str, Any], str, int]] = [
     ("flights", 30_000, {"carrier": "DL"}, "flip", 12_000),
     ("flights", 60_000, {"origin": "LGA", "hour": (16, 24)}, "flip", 21_300),
@@ -115,7 +121,9 @@ def own_streams(data: Path, seed: int = 0) -> Iterator[Planted]:
         since = np.where(inside & (np.arange(len(rows)) >= onset), _CHANGES[change](scores), scores)
         draws = np.random.default_rng([seed, number]).random(len(rows))
         stable, changed = (Stream(table, rows, np.where(draws < p, POSITIVE, "no").tolist()) for p in (scores, since))
-        where = ", ".join(f"{name} {'{} to {}'.format(*test) if isinstance(test, tuple) else test}" for name, test in segment.items())
+        where = ", ".join(
+            f"{name} {'{} to {}'.format(*test) if isinstance(test, tuple) else test}" for name, test in segment.items()
+        )
         yield Planted(f"{table}: {where}; {change}", stable, changed, scores.tolist(), inside, set(segment), onset)
 
 

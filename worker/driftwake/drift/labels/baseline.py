@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.reference import Expected, Reference
 from driftwake.drift.labels.scan import Grid
-from driftwake.drift.labels.statistics import fit_transition, label_probabilities, transformed
+from driftwake.drift.labels.transition import apply_transition, fit_transition, likelihood_ratios
 from driftwake.drift.labels.window import ExampleWindow
 from driftwake.drift.segments import Segment
 
@@ -74,8 +74,8 @@ class Baseline:
             return None
         rows = slice(start, start + _REGIME_ROWS)
         proba, labels = self.current.proba[rows], expected.labels[rows]
-        old, new = label_probabilities(proba, labels, fit_transition(proba, labels))
-        return start if np.log(new / old).sum() >= _REGIME_EVIDENCE else None
+        ratios = likelihood_ratios(proba, labels, fit_transition(proba, labels))
+        return start if np.log(ratios).sum() >= _REGIME_EVIDENCE else None
 
     def extend(self) -> None:
         """Take in the rows that the window has gained."""
@@ -104,8 +104,7 @@ class Baseline:
                 continue
             inside, onset = members(self.window, adjustment.segment, rows), self.row_of(adjustment.onset - start)
             if place < count:
-                since = onset + np.flatnonzero(inside[onset:])
-                proba[since] = transformed(proba[since], np.array(adjustment.transition))
+                apply_transition(proba, onset + np.flatnonzero(inside[onset:]), np.array(adjustment.transition))
                 usable[:onset] &= ~inside[:onset]
             else:
                 usable[onset:] &= ~inside[onset:]

@@ -21,7 +21,7 @@ from driftwake.drift.reorder import ReorderBuffer
 from driftwake.records import Features
 
 _REFIT_EVERY = 32 * STEP
-_LEAST_ROWS = 768
+_LEAST_ROWS, _SETTLED_ROWS = 768, 5000
 _HELD_OUT = 512
 """The latest examples, at most a quarter of all, which the reference is not trained on."""
 _LEARNED = 8.0
@@ -78,13 +78,23 @@ class LabelDetector:
                     steps.append(Step(*context, self._partition, self._positive_class))
                     steps[-1].run()
             if seen + size == due:
-                regime = self._baseline.new_regime() if self._baseline else None
-                if self._baseline:
-                    steps[-1].end_episodes(every=regime is not None)
-                self._fit_reference(regime)
+                self._renew_reference(steps[-1] if self._baseline else None)
             done += size
         self._waiting = batch.slice(whole)
         return [one for step in steps for one in step.flags], [one for step in steps for one in step.findings]
+
+    def _renew_reference(self, step: Step | None) -> None:
+        """End the episodes that are over and fit the reference again: every other time, once it has seen enough."""
+        regime = self._baseline.new_regime() if self._baseline else None
+        window = self._window
+        if step:
+            was_open = len(self._episodes.open)
+            step.end_episodes(every=regime is not None)
+            is_same = regime is None and len(self._episodes.open) == was_open
+            is_settled = is_same and len(window) >= min(_SETTLED_ROWS, window.length)
+            if is_settled and (window.first + len(window)) % (2 * _REFIT_EVERY):
+                return
+        self._fit_reference(regime)
 
     def _in_order(self, examples: ObservedBatch, refs: list[InstanceRef]) -> tuple[LabelledBatch, list[int]]:
         """The examples that are next in the order of their features, and the row of the one that released each."""

@@ -11,11 +11,12 @@ from driftwake.batches import column_of, gather
 from driftwake.drift.findings import Finding
 from driftwake.drift.flags import LABEL_CHANGED, RaisedFlags
 from driftwake.drift.labels import search
-from driftwake.drift.labels.baseline import Adjustment, Baseline
+from driftwake.drift.labels.baseline import Adjusted, Adjustment, Baseline
 from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.coverage import covered, partly_seen
 from driftwake.drift.labels.events import describe
-from driftwake.drift.labels.statistics import label_probabilities
+from driftwake.drift.labels.transition import likelihood_ratios
+from driftwake.drift.segments import Segment
 from driftwake.records import DriftEvent
 
 _MAX_CHANGES, _MAX_BIASES = 16, 6
@@ -30,6 +31,9 @@ _DURATION = 2000
 """The examples after its onset from which a new concept can be learned."""
 _SAME_ONSET = 4.0
 """An onset whose log-likelihood is so near to the best cannot be told from it."""
+_TEST_COST, _SEARCH_COST, _MAX_DEBT = 128, 512, 8192
+"""A token bucket, in examples, bounds the work on streams whose labels never settle."""
+_TESTS_PER_STEP = 3
 
 
 class Trigger(NamedTuple):
@@ -52,6 +56,8 @@ class EpisodesState(Struct):
     count: int = 0
     open: dict[int, Episode] = field(default_factory=dict)
     adjustments: list[Adjustment] = field(default_factory=list)
+    debt: int = 0
+    """The examples that have yet to come to pay for the tests and searches so far."""
 
 
 class Step:
@@ -74,19 +80,32 @@ class Step:
         self._partition, self._positive_class = partition, positive_class
 
     def run(self) -> None:
+        state = self._state
+        state.debt = max(state.debt - search.STEP, 0)
+        if state.debt >= _MAX_DEBT and self._now % search.LONG_SCAN_EVERY:
+            return
         for change in self._changes():
-            if self._now >= change.next_review and change.episode in self._state.open:
+            if self._now >= change.next_review and change.episode in state.open and state.debt < _MAX_DEBT:
                 self._review(change)
-        for candidate in search.candidates(self._baseline, self._end):
+        for candidate in search.candidates(self._baseline, self._end)[:_TESTS_PER_STEP]:
+            self._charge(_TEST_COST)
             verdict = search.test(self._baseline, candidate, self._end)
-            if verdict.is_change and self._changes():
-                self._refine_changes()
+            if verdict.is_change and self._refine_changes(candidate):
                 verdict = search.test(self._baseline, candidate, self._end)
             if verdict.is_change:
                 self._accept(candidate)
-            elif verdict.bias and len(self._state.adjustments) - len(self._changes()) < _MAX_BIASES:
-                self._state.adjustments.append(verdict.bias)
+                return
+            if verdict.bias and len(state.adjustments) - len(self._changes()) < _MAX_BIASES:
+                state.adjustments.append(verdict.bias)
                 self._baseline.refresh()
+                return
+
+    def _charge(self, cost: int) -> None:
+        self._state.debt = min(self._state.debt + cost, 2 * _MAX_DEBT)
+
+    def _narrow(self, change: Adjustment, expected: Adjusted) -> None:
+        self._charge(_SEARCH_COST)
+        search.narrow(self._baseline, change, expected, self._end)
 
     def end_episodes(self, every: bool) -> None:
         """End `every` episode, or those whose new concept the reference can now learn. Call it before a refit."""
@@ -99,16 +118,21 @@ class Step:
     def _changes(self, episode: int | None = None) -> list[Adjustment]:
         return [one for one in self._state.adjustments if one.episode and episode in (None, one.episode)]
 
-    def _refine_changes(self) -> None:
-        """Search again for the segments of the known changes, since what looks new may be a part of one."""
-        for change in self._changes():
-            refined = structs.replace(change)
-            search.narrow(self._baseline, refined, self._baseline.without(change), self._end)
-            if refined.segment != change.segment and refined.evidence >= _REFINED * change.evidence:
-                self._state.adjustments[self._state.adjustments.index(change)] = refined
-                self._baseline.refresh()
-                if change.episode in self._state.open:
-                    self._report(change.episode, None)
+    def _refine_changes(self, candidate: search.Candidate) -> bool:
+        """Search again for the segment of the known change that a candidate may be a part of. Returns if it moved."""
+        related = [one for one in self._changes() if _share_a_feature(one.segment, candidate.segment)]
+        if not self._changes() or self._state.debt >= _MAX_DEBT:
+            return False
+        change = (related or self._changes())[-1]
+        refined = structs.replace(change)
+        self._narrow(refined, self._baseline.without(change))
+        if refined.segment == change.segment or refined.evidence < _REFINED * change.evidence:
+            return False
+        self._state.adjustments[self._state.adjustments.index(change)] = refined
+        self._baseline.refresh()
+        if change.episode in self._state.open:
+            self._report(change.episode, None)
+        return True
 
     def _accept(self, candidate: search.Candidate) -> None:
         """Take a significant change as the end of an open episode, as more of a known change, or as a new one."""
@@ -118,7 +142,7 @@ class Step:
                 self._finish(other.episode, reverted_at=candidate.onset)
                 return
         change = Adjustment(0, candidate.segment, self._window.first + candidate.onset, [])
-        search.narrow(baseline, change, baseline.current, self._end)
+        self._narrow(change, baseline.current)
         same = [other for other in self._changes() if self._is_same_change(other, change)]
         if len(self._changes()) >= _MAX_CHANGES:
             if same:
@@ -145,14 +169,13 @@ class Step:
         """Whether the old concept has held again in a change's whole segment since the candidate's onset."""
         rows, former = slice(candidate.onset, self._end), self._baseline.without(change)
         inside = members(self._window, change.segment, rows) & former.usable[rows]
-        old, new = label_probabilities(former.proba[rows], self._baseline.labels[rows], np.array(change.transition))
+        ratios = likelihood_ratios(former.proba[rows], self._baseline.labels[rows], np.array(change.transition))
         is_later = self._window.first + candidate.onset > change.onset
-        return is_later and float(np.log(old / new)[inside].sum()) >= max(search.SIGNIFICANT, candidate.score / 2)
+        return is_later and -float(np.log(ratios[inside]).sum()) >= max(search.SIGNIFICANT, candidate.score / 2)
 
     def _is_same_change(self, known: Adjustment, change: Adjustment) -> bool:
         """Whether a new segment adds to a known one: it shares a feature, and may have begun at the same time."""
-        names = [{condition.name for condition in one.segment} for one in (known, change)]
-        if all(names) and names[0].isdisjoint(names[1]):
+        if not _share_a_feature(known.segment, change.segment):
             return False
         baseline = self._baseline
         weights = search.refit(baseline, structs.replace(change), baseline.current, self._end)
@@ -161,7 +184,7 @@ class Step:
         return lost <= max(_SAME_ONSET, change.evidence / 2) or between.stop - between.start <= 4 * search.STEP
 
     def _review(self, change: Adjustment, is_last: bool = False) -> None:
-        search.narrow(self._baseline, change, self._baseline.without(change), self._end)
+        self._narrow(change, self._baseline.without(change))
         self._baseline.refresh()
         self._reviewed(change, is_last)
         self._report(change.episode, None)
@@ -184,8 +207,8 @@ class Step:
             limits = partly_seen(codes[:onset][inside[:onset]], codes[onset:][inside[onset:]])
             rows = rows[covered(codes[rows], limits)]
         proba = baseline.without(change).proba[rows]
-        old, new = label_probabilities(proba, baseline.labels[rows], np.array(change.transition))
-        rows, weights = rows[new <= _OUTDATED * old], (new / old)[new <= _OUTDATED * old]
+        ratios = likelihood_ratios(proba, baseline.labels[rows], np.array(change.transition))
+        rows, weights = rows[ratios <= _OUTDATED], ratios[ratios <= _OUTDATED]
         if not len(rows):
             return
         examples["flagged"][rows] = 1
@@ -232,3 +255,8 @@ class Step:
         onset = refs[min(self._baseline.row_of(changes[0].onset), self._end - 1)].order
         segments = [change.segment for change in changes]
         self.findings.append(Finding(self._trigger.row, number, event, segments, onset, refs[self._end - 1].order))
+
+
+def _share_a_feature(one: Segment, other: Segment) -> bool:
+    """Whether two segments name a common feature, or either is the whole stream."""
+    return not (one and other) or not set(column_of(one, "name")).isdisjoint(column_of(other, "name"))

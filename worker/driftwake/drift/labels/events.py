@@ -40,7 +40,13 @@ def describe(
         summary += ", and that of the label that used to be likeliest from {} to {}".format(*shares)
     seen = [] if change.segment else _seen_so_far(baseline, before, since)
     where = " or ".join(filter(None, (_phrase(one.segment) for one in changes))) if change.segment else ""
-    where = f"where {where}" if where else f"in all records so far, in which {_phrase(seen)}" if seen else "in the whole stream"
+    where = (
+        f"where {where}"
+        if where
+        else f"in all records so far, in which {_phrase(seen)}"
+        if seen
+        else "in the whole stream"
+    )
     accuracies = [_share(side[side >= 0]) for side in (hits[max(onset - _ACCURACY_ROWS, 0) : onset], hits[onset:end])]
     segments = [seen, *(one.segment for one in changes)]
     features = [one for segment in segments for test in segment for one in _features(window, segment, test, label, end)]

@@ -6,13 +6,14 @@ the rest of the box, the best interval of a number is a maximum subarray, the be
 sum, and the best onset is that of a CUSUM. So the search is coordinate ascent, from the most promising single features.
 """
 
-from math import log
+from math import log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.labels.forest import in_mask
+from driftwake.drift.labels.statistics import fit_offset
 from driftwake.learning.jit import inline_kernel, kernel, noalloc_kernel
 
 MAX_CONDITIONS = 3
@@ -21,6 +22,8 @@ DISAGREEMENT = -1
 _BINS = 64
 _SEEDS, _CANDIDATES = 5, 16
 """The features that an ascent starts from, and those that it may add."""
+_LEAST_SCORE, _LEAST_STRENGTH = 5.0, 2.5
+"""A box with a lower score, or a seed with a lower squared z-score, is given up."""
 _BOUND_PENALTY = 1.5
 _SEED_VARIANCE = 2.0
 """Added to a seed's variance, so that one surprising row is no seed."""
@@ -44,8 +47,9 @@ class Box(NamedTuple):
     penalties: NDArray[np.float64]
 
 
+@kernel
 def new_box() -> Box:
-    return Box(np.full(MAX_CONDITIONS, -1), np.zeros(MAX_CONDITIONS, np.uint64), np.zeros(MAX_CONDITIONS))
+    return Box(np.full(MAX_CONDITIONS, -1, np.int64), np.zeros(MAX_CONDITIONS, np.uint64), np.zeros(MAX_CONDITIONS))
 
 
 @noalloc_kernel
@@ -68,29 +72,74 @@ def event_probabilities(
         expected[row] = min(max(probability, 1e-3), 1 - 1e-3)
 
 
+class Found(NamedTuple):
+    """A box in which an event has been more common than expected, from the row `onset` on."""
+
+    score: float
+    """The log-likelihood ratio of the likeliest odds ratio, less the box's penalty."""
+    event: int
+    onset: int
+    box: Box
+
+
 @kernel
-def scan_event(
-    grid: Grid,
-    proba: NDArray[np.float32],
-    labels: NDArray[np.int16],
-    usable: NDArray[np.bool_],
-    event: int,
-    odds_ratio: float,
-    least: float,
-    box: Box,
-) -> tuple[float, int]:
-    """`search` for a rise in the odds of an event by `odds_ratio`. It may give up on a score under `least`."""
-    size = len(labels)
-    outcomes, expected = np.empty(size, np.bool_), np.empty(size)
-    event_probabilities(proba, labels, event, outcomes, expected)
-    weights, residuals, variances, most = np.zeros(size), np.zeros(size), np.zeros(size), 0.0
-    for row in range(size):
-        if usable[row]:
-            p = expected[row]
-            weights[row] = log((odds_ratio if outcomes[row] else 1.0) / (1 - p + odds_ratio * p))
-            residuals[row], variances[row] = outcomes[row] - p, p * (1 - p)
+def scan(
+    grid: Grid, proba: NDArray[np.float32], labels: NDArray[np.int16], usable: NDArray[np.bool_], odds_ratio: float
+) -> list[Found]:
+    """`search` for a rise in the odds of each of the likeliest events by about `odds_ratio`."""
+    size, found = len(labels), []
+    outcomes, expected, rows = np.empty(size, np.bool_), np.empty(size), np.empty(size + 1, np.int64)
+    weights, residuals, variances = np.empty(size), np.empty(size), np.empty(size)
+    for event in _events(proba, labels, usable):
+        event_probabilities(proba, labels, event, outcomes, expected)
+        most = 0.0
+        for row in range(size):
+            p, counted = expected[row], usable[row]
+            weights[row] = counted * log((odds_ratio if outcomes[row] else 1.0) / (1 - p + odds_ratio * p))
+            residuals[row], variances[row] = counted * (outcomes[row] - p), counted * p * (1 - p)
             most += max(weights[row], 0.0)
-    return search(grid, weights, residuals, variances, box) if most >= least else (0.0, 0)
+        if most < _LEAST_SCORE:
+            continue
+        box = new_box()
+        score, onset = search(grid, weights, residuals, variances, box)
+        if score >= _LEAST_SCORE:
+            count = 0
+            for row in rows[: _rows_in(grid, box, -1, onset, rows)]:
+                outcomes[count], expected[count] = outcomes[row], expected[row]
+                count += usable[row]
+            _, ratio = fit_offset(outcomes[:count], expected[:count])
+            found.append(Found(ratio - box.penalties[0] - box.penalties[1] - box.penalties[2], event, onset, box))
+    return found
+
+
+@kernel
+def _events(proba: NDArray[np.float32], labels: NDArray[np.int16], usable: NDArray[np.bool_]) -> list[int]:
+    """The two classes that are most in excess, and disagreement with the reference, which shows classes that swap.
+
+    If the reference finds one class likeliest throughout, and there is one other, disagreement is that other class.
+    """
+    classes = proba.shape[1]
+    expected, counts, likeliest = np.zeros(classes), np.zeros(classes), np.zeros(classes)
+    for row in range(len(labels)):
+        best = 0
+        for label in range(classes):
+            expected[label] += usable[row] * proba[row, label]
+            best = label if proba[row, label] > proba[row, best] else best
+        counts[labels[row]] += usable[row]
+        likeliest[best] += 1
+    first, second, present, most_often = -1, -1, 0, 0.0
+    for label in range(classes):
+        most_often = max(most_often, likeliest[label])
+        if counts[label]:
+            present, counts[label] = present + 1, (counts[label] - expected[label]) / sqrt(expected[label] + 1)
+            if first < 0 or counts[label] > counts[first]:
+                first, second = label, first
+            elif second < 0 or counts[label] > counts[second]:
+                second = label
+    events = [label for label in (first, second) if label >= 0]
+    if present > 2 or most_often < len(labels):
+        events.append(DISAGREEMENT)
+    return events
 
 
 @kernel
@@ -106,16 +155,17 @@ def search(
             sums[0, grid.codes[row, feature]] += residuals[row]
             sums[1, grid.codes[row, feature]] += variances[row]
         strengths[feature], seeds[feature] = _seed(sums, grid.is_category[feature], grid.sizes[feature])
-    candidates = np.empty(min(width, _CANDIDATES), np.int64)
+    candidates, starts = np.empty(min(width, _CANDIDATES), np.int64), 0
     for rank in range(len(candidates)):
         strongest = 0
         for feature in range(width):
             strongest = feature if strengths[feature] > strengths[strongest] else strongest
+        starts += strengths[strongest] >= _LEAST_STRENGTH
         candidates[rank], strengths[strongest] = strongest, -1
 
     box = Box(best.features.copy(), best.masks.copy(), best.penalties.copy())
     rows, best_score, best_onset = np.empty(size + 1, np.int64), -np.inf, 0
-    for rank in range(-1, min(len(candidates), _SEEDS)):
+    for rank in range(-1, min(starts, _SEEDS)):
         if rank >= 0:
             box.features[:], box.penalties[:] = -1, 0
             box.features[0], box.masks[0] = candidates[rank], seeds[candidates[rank]]

@@ -1,6 +1,5 @@
 """Finds changes of label: scans the latest examples, tests what the scan proposes, and narrows down the segment."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +8,20 @@ from numpy.typing import NDArray
 from driftwake.drift.labels.baseline import Adjusted, Adjustment, Baseline
 from driftwake.drift.labels.boxes import members, sharpened, to_segment
 from driftwake.drift.labels.coverage import partly_seen
-from driftwake.drift.labels.scan import DISAGREEMENT, event_probabilities, new_box, scan_event, search
-from driftwake.drift.labels.statistics import Sample, compare, fit_transition, label_probabilities
+from driftwake.drift.labels.scan import event_probabilities, new_box, scan, search
+from driftwake.drift.labels.statistics import Sample, compare
+from driftwake.drift.labels.transition import fit_transition, likelihood_ratios
 from driftwake.drift.segments import Segment
 
 STEP = 32
 """The examples from one scan to the next."""
-_SCALES = (128, STEP, 10.0), (512, 2 * STEP, 6.0), (2560, 16 * STEP, 3.0)
+LONG_SCAN_EVERY = 16 * STEP
+_SCALES = (128, STEP, 10.0), (512, 4 * STEP, 6.0), (2560, LONG_SCAN_EVERY, 3.0)
 """The rows that a scan covers, the examples between two such scans, and the odds ratio that it looks for."""
-_LEAST_SCORE = 7.0
-"""A box with a lower score is not worth testing."""
 SIGNIFICANT = 13.0
 """The evidence, in nats and less the box's penalty, at which a change is accepted."""
+_LEAST_SCORE = 11.0
+"""A box with a lower score is not worth testing."""
 _LEAST_EFFECT = 0.7
 """The odds must have about doubled."""
 _TOLERANCE = 0.6
@@ -47,27 +48,11 @@ def candidates(baseline: Baseline, end: int) -> list[Candidate]:
             continue
         rows = slice(max(end - length, 0), end)
         scanned = baseline.grid(rows), proba[rows], baseline.labels[rows], usable[rows]
-        for event in _events(baseline, rows):
-            box = new_box()
-            score, onset = scan_event(*scanned, event, odds_ratio, _LEAST_SCORE, box)
+        for score, event, onset, box in scan(*scanned, odds_ratio):
             if score >= _LEAST_SCORE:
                 segment = to_segment(box, baseline.reference.bins, baseline.window)
                 found.append(Candidate(score, float(box.penalties.sum()), event, segment, rows.start + onset))
     return sorted(found, key=lambda candidate: -candidate.score)
-
-
-def _events(baseline: Baseline, rows: slice) -> Iterator[int]:
-    """Disagreement with the reference, which shows classes that swap, and the two classes that are most in excess."""
-    yield DISAGREEMENT
-    proba, usable = baseline.current
-    classes = proba.shape[1]
-    if classes == 2:
-        yield from (0, 1)
-        return
-    expected = proba[rows][usable[rows]].sum(axis=0)
-    counts = np.bincount(baseline.labels[rows][usable[rows]], minlength=classes)
-    excess = np.where(counts > 0, (counts - expected) / np.sqrt(expected + 1), -np.inf)
-    yield from np.argsort(-excess, kind="stable")[:2].tolist()
 
 
 class Verdict(NamedTuple):
@@ -107,8 +92,7 @@ def refit(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int) 
     since = slice(onset, end)
     rows = onset + np.flatnonzero(members(baseline.window, change.segment, since) & expected.usable[since])
     transition = fit_transition(proba[rows], labels[rows])
-    old, new = label_probabilities(proba, labels, transition)
-    weights = np.log(new / old) * expected.usable[:end]
+    weights = np.log(likelihood_ratios(proba, labels, transition)) * expected.usable[:end]
     change.transition, change.evidence = transition.tolist(), float(weights[rows].sum())
     return weights
 

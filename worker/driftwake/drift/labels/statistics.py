@@ -1,9 +1,12 @@
-"""The statistics of a change of label: its significance, and the label transition matrix that describes it."""
+"""The significance of a change of label: likelihood ratio tests for a rise in the odds of an event."""
 
+from math import exp, log
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from driftwake.learning.jit import noalloc_kernel
 
 _SMALLEST = 1e-6
 _OFFSET_PRIOR = 0.1
@@ -12,8 +15,6 @@ _MIN_BLOCKS, _SHORTEST_BLOCK = 12, 32
 BURST = 64
 """A rare event within so many rows of the stream may be one burst."""
 _RARE = 0.1
-_TRANSITION_PRIOR = 1.0
-"""The pseudo-examples of each class that keep their label."""
 
 
 def logit(p: NDArray[Any]) -> NDArray[np.float64]:
@@ -41,16 +42,30 @@ class Sample(NamedTuple):
         return raised / (1 - self.expected + raised)
 
     def fit(self) -> tuple[float, float]:
-        """The likeliest offset of the log-odds, and its log-likelihood ratio against none."""
-        offset, count = 0.0, int(self.outcomes.sum())
-        for _ in range(12):
-            fitted = self.shifted(offset)
-            total = fitted.sum()
-            step = (count - total - _OFFSET_PRIOR * offset) / (total - (fitted * fitted).sum() + _OFFSET_PRIOR)
-            offset += min(max(float(step), -1.5), 1.5)
-            if abs(step) < 0.02:
-                break
-        return offset, offset * count - float(np.log1p(self.expected * np.expm1(offset)).sum())
+        return fit_offset(self.outcomes, self.expected)
+
+
+@noalloc_kernel
+def fit_offset(outcomes: NDArray[np.bool_], expected: NDArray[np.float64]) -> tuple[float, float]:
+    """The likeliest offset of the log-odds, by Newton's method, and its log-likelihood ratio against none."""
+    offset, count = 0.0, 0
+    for outcome in outcomes:
+        count += outcome
+    for _ in range(12):
+        factor, total, variance = exp(offset), 0.0, _OFFSET_PRIOR
+        for p in expected:
+            fitted = p * factor / (1 - p + p * factor)
+            total, variance = total + fitted, variance + fitted * (1 - fitted)
+        step = (count - total - _OFFSET_PRIOR * offset) / variance
+        offset += min(max(step, -1.5), 1.5)
+        if abs(step) < 0.02:
+            break
+    factor, ratio, product = exp(offset), offset * count, 1.0
+    for p in expected:
+        product *= 1 - p + p * factor
+        if not 1e-200 < product < 1e200:
+            ratio, product = ratio - log(product), 1.0
+    return offset, ratio - log(product)
 
 
 class Comparison(NamedTuple):
@@ -66,7 +81,7 @@ class Comparison(NamedTuple):
 
 
 def compare(sample: Sample, onset: int, tolerance: float) -> Comparison:
-    """Test for a rise of the log-odds, by more than `tolerance`, at the row `onset`. The sample has rows on both sides of it.
+    """Test for a rise of the log-odds, by more than `tolerance`, at the row `onset`, which has rows on both sides.
 
     The test against the segment's own past cancels whatever the reference gets wrong there all the time.
     """
@@ -104,38 +119,3 @@ def _is_burst(since: Sample, offset: float) -> bool:
     rest = since.where(~np.isin(since.rows, repeats) & ((since.rows < densest) | (since.rows >= densest + BURST)))
     rise, ratio = rest._replace(expected=rest.shifted(offset)).fit()
     return rise <= 0 or ratio < 6
-
-
-def fit_transition(proba: NDArray[np.float32], labels: NDArray[np.int16]) -> NDArray[np.float64]:
-    """The matrix T for which `proba` times T best predicts the labels, by expectation maximisation.
-
-    T[a, b] is the probability that an example which would have had class a now has b. That covers a class that grew or
-    shrank, classes that swapped, and a new class.
-    """
-    classes = proba.shape[1]
-    cells = (labels[:, None] + np.arange(classes) * classes).ravel()
-    matrix: NDArray[np.float64] = (np.eye(classes) + 1) / (classes + 1)
-    for _ in range(25):
-        joint = (proba + _SMALLEST) * matrix.T[labels]
-        joint /= joint.sum(axis=1, keepdims=True)
-        counts = np.bincount(cells, joint.ravel(), classes * classes).reshape(classes, classes)
-        counts = counts + _TRANSITION_PRIOR * np.eye(classes) + 0.1 / classes
-        matrix = counts / counts.sum(axis=1, keepdims=True)
-    return matrix
-
-
-def transformed(proba: NDArray[np.float32], matrix: NDArray[np.float64]) -> NDArray[np.float64]:
-    """`proba` times the matrix. BLAS would round a row differently by the number of rows, so it is not used."""
-    result = np.zeros(proba.shape)
-    for column, row in zip(proba.T, matrix, strict=True):
-        result += column[:, None] * row
-    return result
-
-
-def label_probabilities(
-    proba: NDArray[np.float32], labels: NDArray[np.int16], matrix: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The probability of each row's own label, before and after the transition. Neither is taken to be near 0."""
-    old = proba[np.arange(len(labels)), labels].astype(np.float64)
-    floor = 0.01 / proba.shape[1]
-    return np.maximum(old, floor), np.maximum((proba * matrix.T[labels]).sum(axis=1), floor)
