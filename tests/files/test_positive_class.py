@@ -45,9 +45,7 @@ def test_no_class_is_implied_without_a_score(replay):
     assert json.loads(replay(["no", "yes"]).stdout)["positive_class"] is None
 
 
-@pytest.mark.parametrize(
-    ("labels", "shown"), [(["ok", "fraud"], "'fraud', 'ok'"), (["0", "1", "2"], "'0', '1', '2'"), ([""], "no labels")]
-)
+@pytest.mark.parametrize(("labels", "shown"), [(["ok", "fraud"], "'fraud', 'ok'"), (["0", "1", "2"], "'0', '1', '2'")])
 def test_other_labels_need_the_class_and_are_listed(replay, labels, shown):
     done = replay(labels, "--score-field", "p")
     assert done.returncode == 2 and "--positive-class" in the_message(done) and shown in the_message(done)

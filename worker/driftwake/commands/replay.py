@@ -112,7 +112,8 @@ def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:
     if source.columns:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(source.columns.values()).items())
         label = "" if source.label_column is None else f"Label column: {source.label_column!r}. "
-        say(f"{label}Classes: {len(first.classes):,}. Feature columns: {kinds}.")
+        classes = f"Classes: {len(first.classes):,}. " if first.classes else ""
+        say(f"{label}{classes}Feature columns: {kinds}.")
     say()
     _show_scores({summary.learner: figures.scores(summary) for summary in summaries})
     if first.comparison:

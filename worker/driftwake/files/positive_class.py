@@ -23,12 +23,14 @@ def with_score_field(task: TaskConfig, score_field: str | None, batches: Iterabl
         return task
     classes = {label for batch in batches for label in batch.inputs.labels.labels}
     classes.update(filter(None, [task.join.default_label]))
+    if not classes:  # nothing will be scored, and the score is watched all the same
+        return task
     positive = _conventional_positive(classes)
     if positive is None:
         shown = ", ".join(map(repr, sorted(classes)[:_SHOWN_CLASSES])) + ", ..." * (len(classes) > _SHOWN_CLASSES)
         raise UsageError(
             f"score_field needs positive_class, the class whose probability {score_field!r} holds. "
-            f"Give --positive-class; the file's classes are {shown or 'unknown, since it has no labels'}"
+            f"Give --positive-class; the file's classes are {shown}"
         )
     log.warning(f"{score_field!r} is taken as the probability of {positive!r}; a worker needs that as positive_class")
     return replace(task, decision=task.decision.model_copy(update={"positive_class": positive}))

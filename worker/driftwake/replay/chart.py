@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from math import floor
+from typing import NamedTuple
 
 from driftwake.records import CAUSES, Cause
 from driftwake.replay.figures import format_time, percent
@@ -12,6 +13,7 @@ from driftwake.replay.history import Episode, round_size
 from driftwake.replay.summary import Summary
 
 _MAX_TICKS = 8
+_ENOUGH_RECORDS = 100
 _MARKER_WIDTH = _LANE_HEIGHT = 22
 _ACCURACY_HEIGHT, _FLAGS_HEIGHT, _GAP, _AXIS_HEIGHT = 252, 72, 44, 44
 
@@ -44,6 +46,15 @@ class Line:
     accuracies: Sequence[float | None]
 
 
+class Extent(NamedTuple):
+    """An episode's start and end on a chart's axis. `position` counts the summary's episodes from 1."""
+
+    position: int
+    episode: Episode
+    start: int
+    end: int | None
+
+
 @dataclass(frozen=True)
 class Band:
     """An episode's extent. `index` counts the summary's episodes from 1, and `number` is None with no room for it."""
@@ -61,13 +72,11 @@ class Chart:
 
     width, left, right = 1000, 48, 984
 
-    def __init__(
-        self, columns: list[Column], lines: list[Line], episodes: list[tuple[Episode, int, int | None]], timed: bool
-    ) -> None:
-        """Each episode comes with its start and its end on the axis. A later line lies beneath an earlier one."""
+    def __init__(self, columns: list[Column], lines: list[Line], episodes: list[Extent], timed: bool) -> None:
+        """A later line lies beneath an earlier one."""
         self.columns = columns
         self.lines = [line for line in lines if any(accuracy is not None for accuracy in line.accuracies)]
-        self.causes = [cause for cause in CAUSES if any(episode.cause == cause for episode, _, _ in episodes)]
+        self.causes = [cause for cause in CAUSES if any(one.episode.cause == cause for one in episodes)]
         self.has_flags = bool(columns[0].flags)
         self._episodes, self._timed = episodes, timed
         self._length = columns[-1].start + columns[-1].size
@@ -121,7 +130,7 @@ class Chart:
 
     def bands(self) -> Iterator[Band]:
         next_free_x = dict.fromkeys(self.causes, 0.0)
-        for index, (episode, start, end) in enumerate(self._episodes, 1):
+        for index, episode, start, end in self._episodes:
             span, cause = self._between(start, self._length if end is None else end), episode.cause
             number = episode.event.episode if span.x >= next_free_x[cause] else None
             if number is not None:
@@ -150,8 +159,11 @@ class Chart:
         return round(self.top + _ACCURACY_HEIGHT * (1 - accuracy) / (1 - self._lowest_tenth / 10), 1)
 
 
-def chart_of_examples(summaries: Sequence[Summary], timed: bool) -> Chart:
-    """The chart over labelled examples. All but the learners' own lines are of the first summary."""
+def chart_of_examples(summaries: Sequence[Summary], timed: bool, *, all_episodes: bool) -> Chart:
+    """The chart over labelled examples. All but the learners' own lines are of the first summary.
+
+    With `all_episodes`, those that were raised after the last label are drawn at the right edge.
+    """
     first = summaries[0]
     scores = [window.scores for window in first.windows]
     lines = [Line(one.learner, one.learner, [window.scores.accuracy for window in one.windows]) for one in summaries]
@@ -170,19 +182,37 @@ def chart_of_examples(summaries: Sequence[Summary], timed: bool) -> Chart:
         )
         for window in first.windows
     ]
-    return Chart(columns, lines, [(one, one.start, one.end) for one in first.episodes], timed)
+    episodes = [
+        Extent(position, one, one.start, one.end)
+        for position, one in enumerate(first.episodes, 1)
+        if all_episodes or one.cause != "input_changed" or one.raised <= columns[-1].last_timestamp
+    ]
+    sizes = [column.size for column in columns]
+    return Chart(columns, [_without_small_samples(line, sizes) for line in lines], episodes, timed)
 
 
 def chart_of_predictions(summary: Summary, timed: bool) -> Chart:
     """The chart over all predictions, labelled or not."""
     windows = summary.prediction_windows
+    real = Line(f"{summary.learner}, where labelled", summary.learner, [window.accuracy for window in windows])
+    expected = Line(f"expected of {summary.learner}", "expected", [window.expected_accuracy for window in windows])
     lines = [
-        Line(f"{summary.learner}, where labelled", summary.learner, [window.accuracy for window in windows]),
-        Line(f"expected of {summary.learner}", "expected", [window.expected_accuracy for window in windows]),
+        _without_small_samples(real, [window.labelled for window in windows]),
+        _without_small_samples(expected, [window.size for window in windows]),
     ]
     columns = [Column(one.start, one.size, one.first_timestamp, one.last_timestamp) for one in windows]
-    episodes = [(one, one.predictions_at_start, one.predictions_at_end) for one in summary.episodes]
+    episodes = [
+        Extent(position, one, one.predictions_at_start, one.predictions_at_end)
+        for position, one in enumerate(summary.episodes, 1)
+    ]
     return Chart(columns, lines, episodes, timed)
+
+
+def _without_small_samples(line: Line, sizes: list[int]) -> Line:
+    """A line without the points of the windows with very few records, whose 0% or 100% would look like a change."""
+    least = min(_ENOUGH_RECORDS, max(sizes) / 4)
+    kept = [accuracy if size >= least else None for accuracy, size in zip(line.accuracies, sizes, strict=True)]
+    return Line(line.name, line.style, kept)
 
 
 def _confirmed(column: Column) -> int:

@@ -48,15 +48,17 @@ def render_report(source: Source, summaries: Sequence[Summary]) -> str:
     template, style = (
         files(__package__).joinpath(name).read_text("utf-8") for name in ("report.html.j2", "report.css")
     )
+    first = summaries[0]
+    of_predictions = _prediction_chart(first, source.timed)
     return environment.from_string(template).render(
         style=style,
         source=source,
         summaries=summaries,
-        first=summaries[0],
-        chart=chart_of_examples(summaries, source.timed) if summaries[0].windows else None,
-        prediction_chart=_prediction_chart(summaries[0], source.timed),
+        first=first,
+        chart=chart_of_examples(summaries, source.timed, all_episodes=not of_predictions) if first.windows else None,
+        prediction_chart=of_predictions,
         meanings=_MEANINGS,
-        about_expected=figures.about_expected_accuracy(summaries[0]),
+        about_expected=figures.about_expected_accuracy(first),
         compared=figures.compared_scores(summaries),
         scores=[figures.scores(summary) for summary in summaries],
         matrices=[_confusion_matrix(summary) for summary in summaries],

@@ -23,7 +23,7 @@ class ColumnRoles:
     """
 
     label: int | None
-    """None where every row of the labels' table means `label_value`."""
+    """None with `unlabelled`, and where every row of the labels' table means `label_value`."""
     id: int | None
     key: int | None
     time: int | None
@@ -68,11 +68,13 @@ def assign_roles(
     if score is not None and not labels and score == roles.label:
         raise UsageError(
             f"{rows.path}: column {label_name!r} cannot be the label and the score too;"
-            " name the label column with --label"
+            " name the label column with --label, or give --unlabelled if there is none"
         )
     roles.score = score if read_scores else None
     # The key is no role of its own here: a customer may well pick the partition and be a feature too.
     reserved = {roles.id, roles.time, score, *(rows.find(name) for name in (label_name, config.label_time) if name)}
+    if config.unlabelled:
+        reserved.add(rows.find(config.label or "label"))
     candidates = {name: index for index, name in enumerate(rows.names) if name and index not in reserved}
     for setting in ("include", "exclude", "categorical"):
         for pattern in getattr(formats, setting):
@@ -116,6 +118,8 @@ def _special_columns(
     def optional(table: TextView, name: str | None, setting: str) -> int | None:
         return None if name is None else _require_column(table, name, setting)
 
+    if labels and config.unlabelled:
+        raise UsageError("--unlabelled reads no labels, so leave out either that or --labels")
     id_name = config.id or ("id" if labels else None)
     labelled = labels or rows
     label_time = optional(labelled, config.label_time, "label-time")
@@ -125,7 +129,7 @@ def _special_columns(
         raise UsageError("--label-time needs --time, the column with the time of each row")
     label_id = optional(labelled, id_name, "id")
     roles = ColumnRoles(
-        label=_label_column(labelled, config.label) if label_value is None else None,
+        label=_label_column(labelled, config.label) if label_value is None and not config.unlabelled else None,
         id=optional(rows, id_name, "id"),
         key=optional(rows, config.key, "key"),
         time=optional(rows, config.time, "time"),
@@ -136,7 +140,7 @@ def _special_columns(
     if roles.label is not None and roles.label in (label_id, label_time, None if labels else roles.time):
         raise UsageError(
             f"{labelled.path}: column {labelled.names[roles.label]!r} cannot be the label and the id or time too;"
-            " name the label column with --label"
+            " name the label column with --label, or give --unlabelled if there is none"
         )
     return roles
 

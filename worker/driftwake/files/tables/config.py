@@ -13,6 +13,8 @@ class TableConfig(Config):
 
     label: str | None = Field(None, min_length=1)
     """The label column. Unset, it is `label`, else the last column. An empty cell means that no label comes."""
+    unlabelled: bool = False
+    """Read no labels, so that the table needs no label column. A warm start's table still does."""
     id: str | None = Field(None, min_length=1)
     """The id column. Unset, an id is the row number from 0."""
     key: str | None = Field(None, min_length=1)

@@ -30,7 +30,8 @@ def _read_examples(
     path: Path, config: TableConfig, formats: FormatConfig, default_label: str | None
 ) -> Iterator[tuple[Features, str]]:
     """The labelled rows, in order. How labels reach a stream has no bearing on them."""
-    config = config.model_copy(update={"labels": None, "label_time": None, "label_delay": 0, "key": None})
+    ignored = {"labels": None, "label_time": None, "label_delay": 0, "key": None, "unlabelled": False}
+    config = config.model_copy(update=ignored)
     unlabelled: dict[str, Features] = {}
     time = None
     with Table(path, config, formats.model_copy(update={"passthrough": ()}), read_scores=False) as table:

@@ -45,7 +45,7 @@ def build_queries(
     time = "row" if roles.time is None else time_expression(database, rows, roles.time, config.time_format)
     row_id = "row::VARCHAR" if roles.id is None else f"c{roles.id}"
     key = row_id if roles.key is None else f"coalesce(nullif(c{roles.key}, ''), {row_id})"
-    label = "''" if labels else f"c{roles.label}"
+    label = "''" if labels or roles.label is None else f"c{roles.label}"
     checks = [
         *_row_checks(rows, roles.id, None if labels else roles.label),
         *_time_checks(rows, roles.time, time),
