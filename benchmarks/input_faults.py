@@ -63,7 +63,9 @@ def faults(past: list[Features]) -> Iterator[Fault]:
         elif isinstance(last, str):
             for old, count in Counter(row[name] for row in past).most_common(3):
                 if count >= _SMALLEST_CATEGORY * len(past):
-                    yield Fault("a renamed category", name, lambda value, draw, old=old: "new" if value == old else value)
+                    yield Fault(
+                        "a renamed category", name, lambda value, draw, old=old: "new" if value == old else value
+                    )
             yield Fault("a new category in 15%", name, lambda value, draw: "new" if draw < 0.15 else value)
         else:
             yield Fault("× 100 in 15%", name, lambda value, draw: value * 100 if draw < 0.15 else value)

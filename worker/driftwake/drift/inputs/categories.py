@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from driftwake.drift.inputs.deviations import Deviation, stabilized
+from driftwake.drift.inputs.deviations import FEWEST_WINDOWS, Deviation, stabilized
 from driftwake.drift.inputs.envelope import Envelope
-from driftwake.drift.inputs.summary import FEWEST_VALUES, ColumnSummary, fingerprints
+from driftwake.drift.inputs.summary import FEWEST_VALUES, ColumnSummary, is_among
 from driftwake.drift.segments import Condition
 
 _KNOWN_CATEGORIES = 256
@@ -20,6 +20,8 @@ _UNSEEN_SHARE, _UNSEEN_MARGIN = 0.9, 0.3
 _RECENT_WINDOWS = 5
 _RENAMED_COUNT = 7
 """A renamed category is expected at least so often in the windows that lack it."""
+_RENAMED_SHARE = 0.025
+"""Below this share, a new name must also be commoner than any category has been on its arrival."""
 _VANISHED_SHARE = 0.1
 
 
@@ -58,6 +60,11 @@ class CategoryBaseline(Struct, array_like=True):
     def __post_init__(self) -> None:
         if len(self.seen) != (_FILTER_BYTES if self.windows else 0):
             raise ValueError("a filter of categories has the wrong size")
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the categories come in any order, and not in one run each, as dates and weekdays do."""
+        return self.windows >= FEWEST_WINDOWS and 4 * self.returning >= self.windows
 
     def novelty(self, window: ColumnSummary, unusual: Collection[object]) -> Novelty:
         """The `unusual` categories, which have been reported, are left out."""
@@ -103,15 +110,15 @@ class CategoryBaseline(Struct, array_like=True):
         self.newcomers.start_period()
 
     def deviations(self, name: str, window: ColumnSummary, novelty: Novelty) -> list[Deviation]:
-        if not (window.fingerprints and self.windows):
+        if not window.fingerprints or self.windows < FEWEST_WINDOWS:
             return []
         all_new = window.distinct >= FEWEST_VALUES and novelty.unseen >= _UNSEEN_SHARE
         if all_new and stabilized(novelty.unseen) > stabilized(max(self.unseen)) + _UNSEEN_MARGIN:
             return [Deviation("unseen_categories", Condition(name, missing=True, negated=True))]
-        if 4 * self.returning < self.windows and window.changes < window.distinct + 4:
+        if not self.is_mixed and window.changes < window.distinct + 4:
             return []
         found = []
-        usual = stabilized(self.newcomers.high[0])
+        usual = stabilized(self._largest_newcomer())
         for text, count in window.categories.items():
             share, category = count / window.texts, self.known.get(text)
             if share < 0.04:
@@ -141,10 +148,11 @@ class CategoryBaseline(Struct, array_like=True):
         for window in windows:
             for text in window.categories.keys() - self.known.keys():
                 counts[text] = counts.get(text, 0) + window.categories[text]
-        new = sorted((-count, text) for text, count in counts.items() if count >= _RENAMED_COUNT)
+        texts = sum(window.texts for window in windows)
+        least = max(_RENAMED_COUNT, texts * min(self._largest_newcomer(), _RENAMED_SHARE))
+        new = sorted((-count, text) for text, count in counts.items() if count >= least)
         if not new or not all(window.fingerprints for window in windows):
             return []
-        texts = sum(window.texts for window in windows)
         gone = {
             text: expected
             for text, one in self.known.items()
@@ -158,15 +166,17 @@ class CategoryBaseline(Struct, array_like=True):
         for count, text in new:
             if text in taken or not gone or sum(_lack([window], text) for window in windows) > len(windows) // 4:
                 continue
-            old = min(gone, key=lambda one: abs(gone[one] + count))
+            old = min(gone, key=lambda one: (one.casefold() != text.casefold(), abs(gone[one] + count)))
             if 1 / 3 < -count / gone[old] < 3:
                 found.append(Deviation("new_category", Condition(name, (text,)), text, old))
                 del gone[old]
         return found
 
+    def _largest_newcomer(self) -> float:
+        return max(self.newcomers.high, default=0.0)
+
 
 def _lack(windows: Sequence[ColumnSummary], text: str) -> bool:
     if any(text in window.categories for window in windows):
         return False
-    [fingerprint] = np.frombuffer(fingerprints([text]), "<u2")
-    return not any(fingerprint in np.frombuffer(window.fingerprints, "<u2") for window in windows)
+    return not is_among(text, b"".join(window.fingerprints for window in windows))

@@ -1,12 +1,12 @@
 """The monitor of one column: it learns what is usual, and follows each change from its onset to its end."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
 from driftwake.drift.inputs.categories import CategoryBaseline, Novelty
-from driftwake.drift.inputs.deviations import SHIFTS, Deviation, Kind
+from driftwake.drift.inputs.deviations import FEWEST_WINDOWS, SHIFTS, Deviation, Kind
 from driftwake.drift.inputs.numbers import NumberBaseline
 from driftwake.drift.inputs.presence import PresenceBaseline
 from driftwake.drift.inputs.summary import ColumnSummary
@@ -14,19 +14,23 @@ from driftwake.drift.segments import Condition
 
 CONFIRMING_WINDOWS = 3
 """A deviation is a change once so many windows in a row have it."""
-WARM_UP_WINDOWS = 12
-"""A column's first windows are usual, whatever they hold."""
 _HELD_WINDOWS = CONFIRMING_WINDOWS + 2
 """A window is learned so much later, so that the one in which a change began is not."""
-_RECOVERY_WINDOWS = 5
+WARM_UP_WINDOWS = FEWEST_WINDOWS + _HELD_WINDOWS
+"""A column's first windows are usual, whatever they hold."""
+_RECOVERY_WINDOWS = _HELD_WINDOWS + 1
+"""A change stays open until the window in which it stopped has been passed over for learning."""
 _LASTING_WINDOWS, _LASTING_TIME = 25, 3_600_000
 """A change that has lasted for both is learned over `_LEARNING_WINDOWS` more, and then ends."""
 _LEARNING_WINDOWS = 15
 _SHIFT_WINDOWS, _SHIFT_TIME = 25, 7 * 86_400_000
 """A shift counts only in a column that has been watched for both, and so has shown its nights and its weekend."""
-_MOST_CHANGES = 8
+_MOST_CHANGES = 32
+"""Of one kind."""
 
-_OF_NUMBERS: frozenset[Kind] = frozenset(("above_range", "below_range", "common_value", "shifted_up", "shifted_down"))
+_OF_NUMBERS: frozenset[Kind] = frozenset(
+    ("above_range", "below_range", "common_value", "shifted_up", "shifted_down", "varies")
+)
 _OF_PRESENCE: frozenset[Kind] = frozenset(("missing", "became_text", "became_number", "stuck"))
 
 
@@ -48,6 +52,8 @@ class Change(Struct, array_like=True):
     total: float
     """The sum of the shares of records that met its condition, in `windows` windows that showed it."""
     windows: int
+    first_share: float
+    """That of the first window, which the change may only partly cover."""
     episode: int = 0
     """0 if it belongs to none."""
     quiet: int = 0
@@ -58,7 +64,15 @@ class Change(Struct, array_like=True):
 
     @property
     def rate_since(self) -> float:
-        return self.total / self.windows
+        return (self.total - self.first_share) / (self.windows - 1)
+
+    def continues(self, earlier: "Change") -> bool:
+        """Whether this change has the same cause as an open one of its column."""
+        kind, windows = self.deviation.kind, self.confirmed.window - earlier.confirmed.window
+        if kind == earlier.deviation.kind == "stuck":
+            return True
+        # Of categories that are renamed together, the rarer show later.
+        return windows <= (2 * _HELD_WINDOWS if kind == earlier.deviation.kind == "new_category" else 2)
 
 
 class _Held(Struct, array_like=True):
@@ -83,7 +97,7 @@ class ColumnMonitor(Struct):
     """The values in the latest windows in a row that were stuck on the same one."""
     changes: list[Change] = []
     onsets: dict[str, list[int]] = {}
-    """The windows in which the latest changes were confirmed, by their keys."""
+    """The elapsed times at which the latest changes were confirmed, by their keys."""
 
     def update(self, window: ColumnSummary, now: Position) -> list[Change]:
         """Take in the next window. Returns the changes that it confirms; those that it ends get an `outcome`."""
@@ -106,14 +120,15 @@ class ColumnMonitor(Struct):
         summaries = [held.summary for held in recent]
         lasting = {one.key: one for one in recent[-1].deviations if self._has_lasted(one, recent)}
         if summaries[-1].categories and windows == CONFIRMING_WINDOWS:
-            lasting |= {one.key: one for one in self._replaced_categories(summaries, now)}
+            lasting |= {one.key: one for one in self._replaced_categories(lasting, now)}
         opened = []
         for key, deviation in lasting.items():
-            if len(self.changes) < _MOST_CHANGES and self._is_news(deviation):
-                total = sum(summary.share(deviation.condition) for summary in summaries)
-                change = Change(self.name, deviation, now, _share(deviation.condition, self.usual), total, len(recent))
+            if self._is_news(deviation):
+                shares = [summary.share(deviation.condition) for summary in summaries]
+                before = _share(deviation.condition, self.usual)
+                change = Change(self.name, deviation, now, before, sum(shares), len(shares), shares[0])
                 self.changes.append(change)
-                if self._recurs(key, now.window):
+                if self._recurs(key, now.elapsed):
                     change.learned = 0
                 else:
                     opened.append(change)
@@ -130,21 +145,34 @@ class ColumnMonitor(Struct):
             found += self.categories.deviations(self.name, window, novelty)
         return [one for one in found if one.kind not in SHIFTS] if found and not self._knows_cycles(now) else found
 
-    def _replaced_categories(self, windows: list[ColumnSummary], now: Position) -> list[Deviation]:
+    def _replaced_categories(self, lasting: Collection[str], now: Position) -> list[Deviation]:
+        """The categories that have been renamed or have vanished. `lasting` has the keys of confirmed deviations."""
+        knows_cycles, windows = self._knows_cycles(now), [held.summary for held in self.held]
+        if not (self.categories.is_mixed or (knows_cycles and len(self.categories.known) == 1)):
+            return []
         told = [(change.deviation.subject, change.deviation.replaces) for change in self.changes]
         taken = {one for pair in told for one in pair if type(one) is str}
-        found = self.categories.renamed(self.name, [held.summary for held in self.held[-4:]], taken)
-        found = found or self.categories.renamed(self.name, windows, taken)
-        return found or (self.categories.vanished(self.name, windows) if self._knows_cycles(now) else [])
+        if lasting:
+            # The first of the confirming windows may still have the old name.
+            renamed = self.categories.renamed(self.name, windows[1 - CONFIRMING_WINDOWS :], taken)
+            if found := [one for one in renamed if one.key in lasting]:
+                return found
+        recent = windows[-CONFIRMING_WINDOWS:]
+        return (
+            self.categories.renamed(self.name, windows[-CONFIRMING_WINDOWS - 1 :], taken)
+            or self.categories.renamed(self.name, recent, taken)
+            or (self.categories.vanished(self.name, recent) if knows_cycles else [])
+        )
 
     def _knows_cycles(self, now: Position) -> bool:
         return now.window - self.since.window >= _SHIFT_WINDOWS and now.elapsed - self.since.elapsed >= _SHIFT_TIME
 
     def _count_equal_values(self) -> None:
-        stuck = [[one for one in held.deviations if one.kind == "stuck"] for held in self.held[-2:]]
-        self.equal_values = self.equal_values * (stuck[0] == stuck[-1]) + self.held[-1].summary.present * bool(
-            stuck[-1]
-        )
+        stuck = [one for one in self.held[-1].deviations if one.kind == "stuck"]
+        if not stuck or stuck[0] not in self.held[-2].deviations:
+            self.equal_values = 0
+        if stuck:
+            self.equal_values += self.held[-1].summary.present
 
     def _has_lasted(self, deviation: Deviation, recent: list[_Held]) -> bool:
         if deviation.kind == "stuck" and not self.presence.is_stuck_after(self.equal_values):
@@ -155,13 +183,16 @@ class ColumnMonitor(Struct):
         """Whether no open change has told of it. Any change also shifts the distribution."""
         if deviation.kind in SHIFTS:
             return not self.changes
-        return all(change.deviation.key != deviation.key for change in self.changes)
+        if deviation.kind == "new_category" and any(one.deviation.kind == "unseen_categories" for one in self.changes):
+            return False
+        alike = [change.deviation.subject for change in self.changes if change.deviation.kind == deviation.kind]
+        return deviation.subject not in alike and len(alike) < _MOST_CHANGES
 
-    def _recurs(self, key: str, window: int) -> bool:
+    def _recurs(self, key: str, elapsed: int) -> bool:
         """Note an onset, and say whether it is the third at a regular interval, as with something nightly."""
         earlier = self.onsets.pop(key, [])
-        self.onsets = dict(list(self.onsets.items())[1 - _MOST_CHANGES :]) | {key: [*earlier[-1:], window]}
-        return len(earlier) == 2 and 2 / 3 <= (window - earlier[1]) / (earlier[1] - earlier[0]) <= 3 / 2
+        self.onsets = dict(list(self.onsets.items())[1 - _MOST_CHANGES :]) | {key: [*earlier[-1:], elapsed]}
+        return len(earlier) == 2 and abs(elapsed - 2 * earlier[1] + earlier[0]) < (earlier[1] - earlier[0]) / 4
 
     def _follow(self, change: Change, now: Position) -> None:
         latest, deviation = self.held[-1], change.deviation
@@ -183,10 +214,11 @@ class ColumnMonitor(Struct):
 
     def _learn(self, held: _Held) -> None:
         """Add a window to each baseline of which it and the open changes have no deviation, but for the new norm."""
-        accepted = {change.deviation.key for change in self.changes if change.learned is not None}
-        deviations = [*held.deviations, *(change.deviation for change in self.changes)]
+        accepted = {change.deviation.kind for change in self.changes if change.learned is not None}
+        deviations = [one for one in held.deviations if one.kind not in accepted]
+        deviations += [change.deviation for change in self.changes if change.learned is None]
         if accepted:
-            deviations = [one for one in deviations if one.key not in accepted and one.kind not in SHIFTS]
+            deviations = [one for one in deviations if one.kind not in SHIFTS]
         kinds = {one.kind for one in deviations}
         if "stuck" in kinds:
             return
@@ -194,9 +226,9 @@ class ColumnMonitor(Struct):
             self.usual = [*self.usual[1 - _HELD_WINDOWS :], held.summary]
         if kinds.isdisjoint(_OF_PRESENCE):
             self.presence.learn(held.summary)
-        if kinds.isdisjoint(_OF_NUMBERS):
+        if kinds.isdisjoint(_OF_NUMBERS) and "became_number" not in kinds:
             self.numbers.learn(held.summary)
-        if "unseen_categories" not in kinds:
+        if kinds.isdisjoint(("unseen_categories", "became_text")):
             self.categories.learn(held.summary, held.novelty, {one.subject for one in deviations})
 
 

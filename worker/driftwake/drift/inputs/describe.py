@@ -42,6 +42,8 @@ def describe(change: Change, column: ColumnMonitor, positive_class: str | None) 
             return f"nearly all values of {name} are new"
         case "category_vanished":
             return f"{name} is no longer {value}, which it was in {_percent(change.rate_before)} of records"
+        case "varies":
+            return f"{name} was always {value}, and now varies"
         case "shifted_up":
             return f"{name} has shifted up: it is {_rounded(condition.low, 6)} or more in {rates}"
         case "shifted_down":

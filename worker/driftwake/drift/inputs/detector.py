@@ -13,6 +13,7 @@ from driftwake.drift.inputs.summary import (
     WINDOW,
     ColumnSummary,
     WindowSummary,
+    is_among,
 )
 from driftwake.drift.segments import Segment
 from driftwake.records import NO_TIME, DriftEvent
@@ -39,7 +40,8 @@ class _Episode(Struct):
     confirmed: int
     """The window that started it."""
     onset: int
-    changes: int = 0
+    records: int = 0
+    """About how many records its widest change has concerned."""
     learned: bool = False
     """Whether any of its changes ended by becoming the norm."""
 
@@ -69,7 +71,7 @@ class InputDetector(Struct):
         confirmed = []
         for name, column in self.columns.items():
             summary = window.columns.get(name, _ABSENT)
-            if summary.present or name != PREDICTIONS or column.changes:
+            if summary.present or column.changes or not (name == PREDICTIONS or is_among(name, window.left_out)):
                 confirmed += column.update(summary, now)
         news = [change for change in confirmed if not self._explain(change, window)]
         findings = []
@@ -120,11 +122,9 @@ class InputDetector(Struct):
 
     def _explain(self, change: Change, window: WindowSummary) -> bool:
         """Whether a change is part of an earlier one. If that is still open, it joins its episode."""
-        others = [one for one in self.columns[change.name].changes if one.episode]
-        renamed = [one for one in others if one.deviation.kind == change.deviation.kind == "new_category"]
-        for other in others:
-            if self.windows - other.confirmed.window <= 2 or len(renamed) > 1:
-                change.episode = other.episode
+        for other in self.columns[change.name].changes:
+            if other.episode and change.continues(other):
+                change.episode, change.confirmed = other.episode, other.confirmed
                 return True
         if change.name == PREDICTIONS or (change.name in window.outputs and change.deviation.kind in SHIFTS):
             return self.windows - self.last_event <= _FOLLOWING_WINDOWS or (
@@ -180,7 +180,7 @@ class InputDetector(Struct):
     def _end(self, episode: _Episode, changes: list[Change], window: WindowSummary) -> DriftEvent | None:
         """The `ended` event of an episode that has just had these changes, or None if any goes on."""
         episode.learned |= any(change.outcome == "learned" for change in changes)
-        episode.changes = max([episode.changes, *(round(change.total * WINDOW) for change in changes)])
+        episode.records = max([episode.records, *(round(change.total * WINDOW) for change in changes)])
         if self._changes(episode):
             return None
         self.open.remove(episode)
@@ -191,7 +191,7 @@ class InputDetector(Struct):
             kind="ended",
             summary=f"{outcome}: {episode.description}",
             last_timestamp=window.timestamp,
-            count=episode.changes,
+            count=episode.records,
             trigger_id=window.id,
             timestamp=window.timestamp,
         )

@@ -21,10 +21,13 @@ Kind: TypeAlias = Literal[
     "shifted_down",
     "category_rose",
     "category_vanished",
+    "varies",
 ]
 
-SHIFTS: frozenset[Kind] = frozenset(("shifted_up", "shifted_down", "category_rose", "category_vanished"))
+SHIFTS: frozenset[Kind] = frozenset(("shifted_up", "shifted_down", "category_rose", "category_vanished", "varies"))
 """The kinds that a first night or a first weekend can cause as well as a fault."""
+FEWEST_WINDOWS = 4
+"""A baseline of numbers or of categories finds nothing until it has learned so many windows."""
 
 
 class Deviation(Struct, frozen=True, array_like=True):

@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec import Struct, field
 
-from driftwake.drift.inputs.deviations import Deviation, stabilized
+from driftwake.drift.inputs.deviations import FEWEST_WINDOWS, Deviation, stabilized
 from driftwake.drift.inputs.envelope import Envelope
 from driftwake.drift.inputs.summary import QUANTILES, ColumnSummary
 from driftwake.drift.segments import Condition
@@ -23,13 +23,15 @@ _QUARTILE = QUANTILES // 4
 
 
 class NumberBaseline(Struct, array_like=True):
-    """Finds numbers far beyond the usual range, one number that has become common, and a shifted distribution."""
+    """Finds numbers far beyond the usual range, a number that has become common, a shift, and a constant that varies."""
 
+    windows: int = 0
     quantiles: Envelope = field(default_factory=Envelope)
     mode_share: Envelope = field(default_factory=Envelope)
 
     def learn(self, window: ColumnSummary) -> None:
         if window.quantiles:
+            self.windows += 1
             self.quantiles.add(window.quantiles)
             self.mode_share.add([window.mode_count / window.numbers])
 
@@ -38,22 +40,25 @@ class NumberBaseline(Struct, array_like=True):
         self.mode_share.start_period()
 
     def deviations(self, name: str, window: ColumnSummary) -> list[Deviation]:
-        if not (window.quantiles and self.quantiles.low):
+        if not window.quantiles or self.windows < FEWEST_WINDOWS:
             return []
         found = self._beyond_fences(name, window.quantiles)
-        if found or not self._is_steady():
+        if found or self._overlap() < 0:
             return found
+        if (constant := self.quantiles.low[0]) == self.quantiles.high[-1]:
+            other = Condition(name, low=constant, high=constant, missing=True, negated=True)
+            return [Deviation("varies", other, constant)] if 2 * window.mode_count < window.numbers else []
         if stabilized(window.mode_count / window.numbers) > stabilized(self.mode_share.high[0]) + _COMMON_VALUE_MARGIN:
             return [Deviation("common_value", Condition(name, low=window.mode, high=window.mode), window.mode)]
         return self._shift(name, window.quantiles)
 
-    def _is_steady(self) -> bool:
-        """Whether the middle halves of all usual windows overlap, as those of a clock or a counter do not."""
-        return self.quantiles.low[-1 - _QUARTILE] > self.quantiles.high[_QUARTILE]
+    def _overlap(self) -> float:
+        """The width that the middle halves of all usual windows share: negative for a clock or a counter."""
+        return self.quantiles.low[-1 - _QUARTILE] - self.quantiles.high[_QUARTILE]
 
     def _beyond_fences(self, name: str, quantiles: list[float]) -> list[Deviation]:
         """Each quantile has its own fences, so a long tail, which widens the outermost, hides nothing."""
-        low, high, steady = self.quantiles.low, self.quantiles.high, self._is_steady()
+        low, high = self.quantiles.low, self.quantiles.high
         if low[0] <= quantiles[_TAIL[-1]] and quantiles[_TAIL[0]] >= low[_TAIL[-1]] and quantiles[-2] <= high[-5]:
             return []
         above, below = [], []
@@ -67,7 +72,9 @@ class NumberBaseline(Struct, array_like=True):
                 reach = _FENCE
             if quantiles[-1 - level] > top + reach:
                 above.append(Deviation("above_range", Condition(name, low=top + reach, high=inf)))
-            floor = bottom / _SCALED_DOWN if steady and bottom > 0 and quantiles[level] else bottom - reach
+            # A count may be 0 by chance, so zeros must reach the innermost fence.
+            scaled = self._overlap() > 0 and low[0] > 0 and (quantiles[level] > 0 or level == _TAIL[-1])
+            floor = bottom / _SCALED_DOWN if scaled else bottom - reach
             if quantiles[level] < floor:
                 below.append(Deviation("below_range", Condition(name, low=-inf, high=floor)))
         return above[:1] + below[:1]

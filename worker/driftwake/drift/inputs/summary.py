@@ -26,6 +26,7 @@ PREDICTIONS = "(predictions)"
 _NAMED_CATEGORIES = 40
 _LONGEST_TEXT = 100
 _LARGEST = 1e100
+_GOLDEN_RATIO = np.uint32(0x9E3779B1)
 _LEVELS = (np.arange(QUANTILES) + 0.5) / QUANTILES
 _NUMBER_TYPES = frozenset((float, int, bool))
 
@@ -78,20 +79,23 @@ class WindowSummary(Struct, array_like=True, tag=0):
     """That of the last record, as are `order` and `id`."""
     order: int
     id: str
+    left_out: bytes = b""
+    """The `fingerprints` of the names for which `MAX_COLUMNS` left no room."""
 
 
-def feature_columns(features: Sequence[Features]) -> dict[str, list[Value]]:
-    """The values of the features that most records have, by name."""
+def feature_columns(features: Sequence[Features]) -> tuple[dict[str, list[Value]], bytes]:
+    """The values of the features that most records have, by name, and `WindowSummary.left_out`."""
     names: Iterable[str] = features[0]
     if sum(map(len, features)) == len(features) * len(features[0]) <= len(features) * MAX_COLUMNS:
         try:
-            return {name: [record[name] for record in features] for name in sorted(names)}
+            return {name: [record[name] for record in features] for name in sorted(names)}, b""
         except KeyError:
             pass
     counts = Counter(chain.from_iterable(features))
     common = sorted((-count, name) for name, count in counts.items() if count >= FEWEST_VALUES // 4)
     names = sorted(name for _, name in common[:MAX_COLUMNS])
-    return {name: [record.get(name) for record in features] for name in names}
+    left_out = fingerprints(name for _, name in common[MAX_COLUMNS:])
+    return {name: [record.get(name) for record in features] for name in names}, left_out
 
 
 def summarize_column(values: list[Any]) -> ColumnSummary:
@@ -127,7 +131,8 @@ def _add_texts(summary: ColumnSummary, texts: list[str]) -> None:
         return
     counts = Counter(texts)
     if max(map(len, counts)) > _LONGEST_TEXT:
-        counts = Counter(map(shorten, texts))
+        texts = list(map(shorten, texts))
+        counts = Counter(texts)
     summary.changes += sum(map(ne, texts, texts[1:]))
     summary.distinct += len(counts)
     repeated = [text for text, count in counts.items() if count > 1]
@@ -138,7 +143,14 @@ def _add_texts(summary: ColumnSummary, texts: list[str]) -> None:
 
 def fingerprints(texts: Iterable[str]) -> bytes:
     """A 16-bit hash of each text."""
-    return np.fromiter(map(crc32, map(str.encode, texts)), np.uint32).astype("<u2").tobytes()
+    # A CRC is linear, so without the multiplication consecutive ids would collide in long runs.
+    mixed = np.fromiter(map(crc32, map(str.encode, texts)), np.uint32) * _GOLDEN_RATIO
+    return (mixed >> 16).astype("<u2").tobytes()
+
+
+def is_among(text: str, hashes: bytes) -> bool:
+    """Whether `fingerprints` made these hashes of texts that include this one. A True may be a collision."""
+    return bool(hashes) and np.frombuffer(fingerprints([text]), "<u2")[0] in np.frombuffer(hashes, "<u2")
 
 
 def shorten(text: str) -> str:

@@ -65,13 +65,13 @@ class Window(Struct):
         self, score_field: str | None, positive_class: str | None, timestamp: int, order: int
     ) -> WindowSummary:
         """The summary of a full window, whose last record has this timestamp and order."""
-        columns = {name: summarize_column(values) for name, values in feature_columns(self.features).items()}
+        features, left_out = feature_columns(self.features)
         outputs = {PREDICTIONS: self.predictions}
         if score_field is not None:
             outputs[score_field] = self.scores
-        columns |= {name: summarize_column(values) for name, values in outputs.items()}
+        columns = {name: summarize_column(values) for name, values in (features | outputs).items()}
         return WindowSummary(
-            columns, list(outputs), positive_class, self.first_timestamp, timestamp, order, self.ids[-1]
+            columns, list(outputs), positive_class, self.first_timestamp, timestamp, order, self.ids[-1], left_out
         )
 
     def example_ids(self, segments: list[Segment]) -> list[str]:
