@@ -93,7 +93,7 @@ class Step:
             if verdict.is_change and self._refine_changes(candidate):
                 verdict = search.test(self._baseline, candidate, self._end)
             if verdict.is_change:
-                self._accept(candidate)
+                self._accept(candidate._replace(onset=verdict.onset))
                 return
             if verdict.bias and len(state.adjustments) - len(self._changes()) < _MAX_BIASES:
                 state.adjustments.append(verdict.bias)

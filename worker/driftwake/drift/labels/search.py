@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from driftwake.drift.labels.baseline import Adjusted, Adjustment, Baseline
 from driftwake.drift.labels.boxes import members, sharpened, to_segment
 from driftwake.drift.labels.coverage import partly_seen
-from driftwake.drift.labels.scan import event_probabilities, new_box, scan, search
-from driftwake.drift.labels.statistics import Sample, compare
+from driftwake.drift.labels.scan import MAX_CONDITIONS, event_probabilities, new_box, scan, search
+from driftwake.drift.labels.statistics import Sample, compare, earliest_onset
 from driftwake.drift.labels.transition import fit_transition, likelihood_ratios
-from driftwake.drift.segments import Segment
+from driftwake.drift.segments import Condition, Segment
 
 STEP = 32
 """The examples from one scan to the next."""
@@ -28,6 +28,7 @@ _TOLERANCE = 0.6
 """The error in log-odds that the forest may make in a spell of alike examples, such as those of one weekday."""
 _LEAST_BEFORE = 20
 _LEAST_BIAS = 4.0
+_LARGEST = float(np.finfo(float).max)
 
 
 class Candidate(NamedTuple):
@@ -60,26 +61,42 @@ class Verdict(NamedTuple):
 
     is_change: bool
     bias: Adjustment | None = None
+    onset: int = 0
 
 
 def test(baseline: Baseline, candidate: Candidate, end: int) -> Verdict:
     """Compare a candidate's segment since its onset with the reference, and with the same segment before."""
-    proba, usable = baseline.current
-    rows = np.flatnonzero(members(baseline.window, candidate.segment, slice(end)) & usable[:end])
-    before = rows[rows < candidate.onset]
-    if len(before) == len(rows):
+    usable = baseline.current.usable[:end]
+    inside = members(baseline.window, candidate.segment, slice(end))
+    rows = np.flatnonzero(inside & usable)
+    if not len(rows) or rows[-1] < candidate.onset:
         return Verdict(False)
+    sample = _sample(baseline, rows, candidate.event)
+    onset = earliest_onset(sample, candidate.onset)
+    before, since = rows[rows < onset], rows[rows >= onset]
     if len(before) < _LEAST_BEFORE:
         # With no past, what the segment shows now is all that is known of it.
         return Verdict(False, _bias(baseline, candidate.segment, rows) if candidate.score >= SIGNIFICANT else None)
-    sample = Sample(rows, np.empty(len(rows), np.bool_), np.empty(len(rows)))
-    event_probabilities(proba[rows], baseline.labels[rows], candidate.event, sample.outcomes, sample.expected)
-    codes = baseline.grid(slice(end)).codes
-    is_spell = not baseline.reference.is_score and partly_seen(codes[before], codes[rows[len(before) :]])
-    found = compare(sample, candidate.onset, _TOLERANCE if is_spell else 0.0)
+    codes, tolerance = baseline.grid(slice(end)).codes, 0.0
+    if not baseline.reference.is_score and partly_seen(codes[before], codes[since]):
+        tolerance = _tolerance(baseline, since, ~inside & usable, candidate.event)
+    found = compare(sample, onset, tolerance)
     if found.evidence - candidate.penalty >= SIGNIFICANT and found.effect >= _LEAST_EFFECT and not found.is_burst:
-        return Verdict(True)
+        return Verdict(True, onset=onset)
     return Verdict(False, _bias(baseline, candidate.segment, before) if found.bias >= _LEAST_BIAS else None)
+
+
+def _sample(baseline: Baseline, rows: NDArray[np.intp], event: int) -> Sample:
+    sample = Sample(rows, np.empty(len(rows), np.bool_), np.empty(len(rows)))
+    event_probabilities(baseline.current.proba[rows], baseline.labels[rows], event, sample.outcomes, sample.expected)
+    return sample
+
+
+def _tolerance(baseline: Baseline, since: NDArray[np.intp], outside: NDArray[np.bool_], event: int) -> float:
+    """The error of the forest to allow for in a spell of alike rows. The other rows of that time show much of it."""
+    others = np.flatnonzero(outside & np.isin(np.arange(len(outside)) // STEP, since // STEP, kind="table"))
+    offset, _ = _sample(baseline, others, event).fit()
+    return min(max(offset, 0.0) + _TOLERANCE * len(since) / (len(since) + len(others)), _TOLERANCE)
 
 
 def _bias(baseline: Baseline, segment: Segment, rows: NDArray[np.intp]) -> Adjustment:
@@ -106,6 +123,7 @@ def narrow(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int)
         box, part = new_box(), weights[since]
         score, _ = search(baseline.grid(since), part, part - part.mean(), np.full(len(part), part.var()), box)
         segment = sharpened(window, to_segment(box, baseline.reference.bins, window), since, part)
+        segment = _bounded_in_spell(baseline, segment, since, part)
         inside = members(window, segment, slice(end))
         former = members(window, change.segment, since)
         if score <= 0 or 2 * (part * (former & inside[since])).clip(0).sum() < (part * former).clip(0).sum() / 2:
@@ -117,3 +135,23 @@ def narrow(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int)
         if settled:
             return
         weights = refit(baseline, change, expected, end)
+
+
+def _bounded_in_spell(baseline: Baseline, segment: Segment, since: slice, weights: NDArray[np.float64]) -> Segment:
+    """The segment with a bound on a number that moves slowly, such as the hour, if the change has just passed it.
+
+    The search cannot find that bound while all the rows beyond it are still in the same bin.
+    """
+    window, codes = baseline.window, baseline.grid(slice(since.stop)).codes
+    inside = members(window, segment, since)
+    if len(segment) >= MAX_CONDITIONS or (weights * inside)[::-1].cumsum().min() > -SIGNIFICANT:
+        return segment
+    best, most = segment, weights[inside].sum() + SIGNIFICANT
+    for limit in partly_seen(codes[: since.start], codes[since])[:MAX_CONDITIONS]:
+        feature = window.features[baseline.reference.bins[limit.feature].feature]
+        if not feature.is_category and all(condition.name != feature.name for condition in segment):
+            for low, high in (-np.inf, _LARGEST), (-_LARGEST, np.inf):
+                bounded = sharpened(window, [*segment, Condition(feature.name, low=low, high=high)], since, weights)
+                if (total := weights[members(window, bounded, since)].sum()) > most:
+                    best, most = bounded, total
+    return best

@@ -15,6 +15,7 @@ _MIN_BLOCKS, _SHORTEST_BLOCK = 12, 32
 BURST = 64
 """A rare event within so many rows of the stream may be one burst."""
 _RARE = 0.1
+_EARLIER_ONSET = 2.0
 
 
 def logit(p: NDArray[Any]) -> NDArray[np.float64]:
@@ -66,6 +67,14 @@ def fit_offset(outcomes: NDArray[np.bool_], expected: NDArray[np.float64]) -> tu
         if not 1e-200 < product < 1e200:
             ratio, product = ratio - log(product), 1.0
     return offset, ratio - log(product)
+
+
+def earliest_onset(sample: Sample, onset: int) -> int:
+    """The row from which a rise like that since `onset` is likeliest, by a CUSUM. A scan sees only its own rows."""
+    offset = 0.7 * max(sample.where(sample.rows >= onset).fit()[0], 0.0)
+    before = sample.where(sample.rows < onset)
+    sums = (offset * before.outcomes - np.log1p(before.expected * np.expm1(offset)))[::-1].cumsum()
+    return int(before.rows[-1 - sums.argmax()]) if sums.max(initial=0) > _EARLIER_ONSET else onset
 
 
 class Comparison(NamedTuple):
