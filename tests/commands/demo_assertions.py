@@ -2,12 +2,20 @@
 
 import re
 
+EPISODES = [
+    r"episode 1 started, label_changed: where shop = games, the rate of 'fraud' went from \d\d% to 100%",
+    r"episode 2 started, stopped_arriving: .*hour near .* stopped being 'fraud'",
+    r"episode 3 started, input_changed: amount ",
+]
+
 
 def assert_shows_drift_and_recovery(output):
-    before, after = output.split(">> the drift")
-    accuracy_before, accuracy = (list(map(int, re.findall(r"[█#] +(\d+)%", part))) for part in (before, after))
-    flags_before, flags = (sum(map(int, re.findall(r"% +(\d+)$", part, re.MULTILINE))) for part in (before, after))
-    assert accuracy_before[-1] >= 95 and accuracy[0] <= 80 and accuracy[-1] >= 95, output
-    assert flags_before < 25 and flags > 300, output
-    assert "episode" not in before, output
-    assert re.search(r"episode started: .*amount near .* stopped being 'fraud'", after), output
+    phases = output.split(">> change:")
+    accuracy = [list(map(int, re.findall(r"[█#] +(\d+)%", phase))) for phase in phases]
+    flags = [sum(map(int, re.findall(r"% +(\d+)$", phase, re.MULTILINE))) for phase in phases]
+    started = [re.findall(r"episode \d+ started, .*", phase) for phase in phases]
+    assert accuracy[1][0] <= 88 and all(phase[-1] >= 94 for phase in accuracy), output
+    assert flags[0] < 25 and flags[1] > 200 and flags[2] > 50, output
+    assert list(map(len, started)) == [0, 1, 1, 1], output
+    assert all(re.match(wanted, line) for wanted, [line] in zip(EPISODES, started[1:], strict=True)), output
+    assert "episode 1 ended" in output and "predictions named an open episode" in output, output

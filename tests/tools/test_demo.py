@@ -11,7 +11,7 @@ from tests.commands.deployment import the_message
 
 def test_the_demo_runs_on_a_real_broker_but_never_on_topics_in_use(deployment):
     assert_shows_drift_and_recovery(deployment("demo").stdout)
-    assert len(deployment.messages("predictions")) == 5000
+    assert len(deployment.messages("predictions")) == 8000
     assert "topics of its own" in the_message(deployment("demo", code=2))
 
 

@@ -18,18 +18,19 @@ from driftwake.formats.config import FormatConfig
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.learning.config import LearnerConfig, LearnerName
-from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.config import DecisionConfig, TaskConfig
+from driftwake.records import DriftEvent
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.tools.admin import Deployment
-from driftwake.tools.demo.consumer import CONCEPT_LENGTH, WINDOW_SIZE, Window, running_demo
-from driftwake.tools.demo.payments import CHANGE, LABEL_DELAY, Payments
+from driftwake.tools.demo.consumer import PHASE_LENGTH, WINDOW_SIZE, Window, running_demo
+from driftwake.tools.demo.payments import CHANGES, LABEL_DELAY, Payments
 from driftwake.tools.demo.producer import PaymentProducer
 from driftwake.tools.publish import ensure_inputs
 
 log = structlog.get_logger()
 
 _BAR = 30
-_CONCEPT_SECONDS = 60
+_PHASE_SECONDS = 60
 
 
 @command(log_level="warning")
@@ -43,12 +44,12 @@ def demo(
     topics: TopicConfig,
     formats: FormatConfig,
 ) -> None:
-    """Watch the real worker meet a drift, over an embedded broker unless --bootstrap-servers is given.
+    """Watch the real worker meet three kinds of drift, over an embedded broker unless --bootstrap-servers is given.
 
     Args:
         learner: The demo's own default is the one that is quickest to compile.
         stream_only: Run no worker. Create the inputs of --name, and send the stream in --format until stopped.
-        rate: With --stream-only, the payments to a second. The fraud changes over every minute.
+        rate: With --stream-only, the payments to a second. The stream changes every minute.
         partitions: With --stream-only, the partitions of the inputs. Unset, those that they have, or else one.
     """
     if stream_only:
@@ -56,7 +57,8 @@ def demo(
         return
     if topics.name is None:
         topics = topics.model_copy(update={"name": f"driftwake-demo-{uuid.uuid4().hex[:6]}"})
-    task = TaskConfig(LearnerConfig(learner=learner), FlagConfig(below_alpha_flags=False))
+    flags, decision = FlagConfig(below_alpha_flags=False), DecisionConfig(positive_class="fraud")
+    task = TaskConfig(LearnerConfig(learner=learner), flags, decision=decision)
     _run_and_narrate(connection, WorkerSettings(topics, task, FormatConfig(format="json")))
 
 
@@ -65,7 +67,7 @@ def _stream(connection: ConnectionConfig, settings: WorkerSettings, rate: int, p
     with Deployment(connection, settings.topics) as deployment:
         ensure_inputs(deployment, partitions, {})
     # Ids differ from those of an earlier run, whose payments may still be waiting.
-    payments = Payments(max(rate * _CONCEPT_SECONDS, CONCEPT_LENGTH), f"payment-{int(time.time())}-")
+    payments = Payments(max(rate * _PHASE_SECONDS, PHASE_LENGTH), f"payment-{int(time.time())}-")
     with closing(PaymentProducer(connection, settings, payments)) as producer:
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, lambda *_: stopping.set())
@@ -94,8 +96,9 @@ def _run_and_narrate(connection: ConnectionConfig, settings: WorkerSettings) -> 
 
 
 def _show(window: Window) -> None:
-    if window.first == CONCEPT_LENGTH:
-        say((f"{'':>8}  >> the drift: {CHANGE}", "yellow"))
+    phase, position = divmod(window.first, PHASE_LENGTH)
+    if phase and not position:
+        say((f"{'':>8}  >> change: {list(CHANGES.values())[phase - 1]}", "yellow"))
     if window.first + WINDOW_SIZE <= LABEL_DELAY:
         say(f"{window.first + WINDOW_SIZE:>8,}  no label has come yet")
         return
@@ -105,17 +108,25 @@ def _show(window: Window) -> None:
     colour = "green" if accuracy >= 0.9 else "red"
     say(f"{window.first + WINDOW_SIZE:>8,}  ", (f"{bar:<{_BAR}}", colour), f"{accuracy:>5.0%}", (flagged, "magenta"))
     for event in window.events:
-        say((f"{'':>8}  >> episode {event.kind}: {event.summary}", "magenta"))
+        say((f"{'':>8}  >> {_describe(event)}", "magenta"))
+
+
+def _describe(event: DriftEvent) -> str:
+    if event.kind == "ended":
+        return f"episode {event.episode} ended"
+    return f"episode {event.episode} started, {event.cause}: {event.summary}"
 
 
 def _summarize(seen: list[Window]) -> None:
-    before, after = seen[CONCEPT_LENGTH // WINDOW_SIZE - 1], seen[CONCEPT_LENGTH // WINDOW_SIZE :]
+    before, after = seen[PHASE_LENGTH // WINDOW_SIZE - 1], seen[PHASE_LENGTH // WINDOW_SIZE :]
     lowest = min(window.correct for window in after)
     flags = [flag for window in after for flag in window.flags]
     say()
     say(
-        f"Accuracy was {before.correct / WINDOW_SIZE:.0%}, fell to {lowest / WINDOW_SIZE:.0%} at the drift, "
+        f"Accuracy was {before.correct / WINDOW_SIZE:.0%}, fell to {lowest / WINDOW_SIZE:.0%} at its lowest, "
         f"and is {after[-1].correct / WINDOW_SIZE:.0%} again, with no retraining."
     )
     if flags:
         say(f"{len(flags):,} instances were flagged as outdated, such as {flags[0].id} ({flags[0].label}).")
+    if in_episodes := sum(window.in_episodes for window in after):
+        say(f"{in_episodes:,} predictions named an open episode, so that a consumer could send them to review.")

@@ -24,12 +24,13 @@ from driftwake.runtime.supervisor import run_worker
 from driftwake.runtime.topics import ensure_topics
 from driftwake.tools.admin import Deployment
 from driftwake.tools.demo.embedded import create_topics, embedded_broker, run_embedded_worker
-from driftwake.tools.demo.payments import Payments
+from driftwake.tools.demo.payments import PHASES, Payments
 from driftwake.tools.demo.producer import PaymentProducer
 from driftwake.tools.publish import ensure_inputs
 
-CONCEPT_LENGTH = 2500
-"""The payments before the drift, and after it."""
+PHASE_LENGTH = 2000
+"""The payments before the first change, and after each."""
+_PAYMENTS = PHASES * PHASE_LENGTH
 WINDOW_SIZE = 250
 _SEND_BATCH = 25
 """The payments that are sent in one batch."""
@@ -45,6 +46,8 @@ class Window:
     first: int
     predicted: int = 0
     correct: int = 0
+    in_episodes: int = 0
+    """The predictions that name an open episode."""
     flags: list[DriftFlag] = field(default_factory=list)
     events: list[DriftEvent] = field(default_factory=list)
 
@@ -61,12 +64,12 @@ class Demo:
         """Run the demo, yielding each window as it completes."""
         in_flight: dict[str, str] = {}
         window, sent, last_output_at = Window(0), 0, time.monotonic()
-        while window.first < 2 * CONCEPT_LENGTH:
+        while window.first < _PAYMENTS:
             if self._worker.done():
                 self._worker.result()
             if time.monotonic() > last_output_at + _TIMEOUT_SECONDS:
                 raise DriftwakeError(f"the worker has predicted nothing for {_TIMEOUT_SECONDS:.0f} s")
-            if sent < 2 * CONCEPT_LENGTH and len(in_flight) < _MAX_IN_FLIGHT:
+            if sent < _PAYMENTS and len(in_flight) < _MAX_IN_FLIGHT:
                 in_flight |= self._producer.send(_SEND_BATCH)
                 sent += _SEND_BATCH
             for message in self._reader.consume(10_000, 0.02):
@@ -80,6 +83,7 @@ class Demo:
                 elif (prediction := msgspec.json.decode(value, type=Prediction)).id in in_flight:
                     window.predicted += 1
                     window.correct += prediction.label == in_flight.pop(prediction.id)
+                    window.in_episodes += prediction.episode is not None
                     if window.predicted == WINDOW_SIZE:
                         yield window
                         window = Window(window.first + WINDOW_SIZE)
@@ -112,7 +116,7 @@ def running_demo(connection: ConnectionConfig, settings: WorkerSettings) -> Iter
         worker = stack.enter_context(ThreadPoolExecutor(1, "worker")).submit(work)
         stack.callback(stopping.set)
         compile_kernels(settings.task.learner, settings.task.flags)  # while the worker joins its group
-        payments = Payments(CONCEPT_LENGTH, "payment-", key=b"shop")  # one key, so that one model sees the whole stream
+        payments = Payments(PHASE_LENGTH, "payment-", key=b"shop")  # one key, so that one model sees the whole stream
         producer = stack.enter_context(closing(PaymentProducer(connection, settings, payments)))
         yield Demo(settings, producer, reader, worker)
     worker.result()
