@@ -20,11 +20,18 @@ from driftwake.records import DriftEvent, Features, Value
 HEADER = ["table", "rows", "episodes with no fault", "fault", "named in 1,000 rows", "median wait", "longest"]
 TABLES = [("planted", name) for name in ("flights", "cards", "elec")]
 TABLES += [("business", name) for name in ("flights", "cards", "clicks", "access", "tickets")]
-ONSETS = 4130, 7000, 9570, 12_050, 18_000, 22_390, 27_710, 55_555, 88_020
+ONSETS = 1500, 2330, 4130, 7000, 9570, 12_050, 18_000, 22_390, 27_710, 55_555, 88_020
 DEADLINE = 1000
 SCORE = "score"
 _NO_FEATURES = {"id", "time", "label_time", "label", "stable", "changed", "segment"}
 _SMALLEST_CATEGORY = 0.03
+_PHRASES = {
+    "gone null": "is missing",
+    "a stuck score": "is stuck",
+    "a renamed category": "has the new category 'new'",
+    "a new category in 15%": "has the new category 'new'",
+    "× 100 in 15%": "is above",
+}
 
 
 @dataclass
@@ -42,6 +49,11 @@ class Fault:
     kind: str
     column: str
     apply: Callable[[Value, float], Value]
+
+    def is_named_by(self, event: DriftEvent) -> bool:
+        """Whether an event names the column and says what happened to it."""
+        named = self.column in {feature.name for feature in event.features}
+        return named and f"{self.column} {_PHRASES[self.kind]}" in event.summary
 
 
 def load_traffic(path: Path) -> Traffic:
@@ -84,18 +96,18 @@ def started(detector: InputDetector, traffic: Traffic, first: int = 0) -> Iterat
 
 
 def trials(traffic: Traffic, false: list[DriftEvent]) -> Iterator[tuple[Fault, int, DriftEvent | None]]:
-    """Each fault at each onset, with the episode that names its column in time. Fills `false` from the sound traffic."""
+    """Each fault at each onset, with the episode that names it in time. Fills `false` from the sound traffic."""
     detector, done, random = InputDetector(), 0, np.random.default_rng(0)
     for onset in (onset for onset in ONSETS if onset + DEADLINE <= len(traffic.rows)):
         first, stop = onset - onset % WINDOW, onset + DEADLINE
         false += started(detector, Traffic(traffic.rows[done:first], traffic.timestamps[done:first]), done)
         done = first
-        for fault in faults(traffic.rows[onset - 4000 : onset]):
+        for fault in faults(traffic.rows[max(onset - 4000, 0) : onset]):
             drawn = zip(traffic.rows[onset:stop], random.random(DEADLINE), strict=True)
             rows = [row | {fault.column: fault.apply(row[fault.column], draw)} for row, draw in drawn]
             faulty = Traffic(traffic.rows[first:onset] + rows, traffic.timestamps[first:stop])
             events = started(deepcopy(detector), faulty, first)
-            yield fault, onset, next((one for one in events if fault.column in {f.name for f in one.features}), None)
+            yield fault, onset, next(filter(fault.is_named_by, events), None)
     false += started(detector, Traffic(traffic.rows[done:], traffic.timestamps[done:]), done)
 
 

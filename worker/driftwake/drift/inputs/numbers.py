@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from driftwake.drift.inputs.deviations import FEWEST_WINDOWS, Deviation, stabilized
 from driftwake.drift.inputs.envelope import Envelope
-from driftwake.drift.inputs.summary import QUANTILES, ColumnSummary
+from driftwake.drift.inputs.summary import FEWEST_VALUES, QUANTILES, ColumnSummary
 from driftwake.drift.segments import Condition
 
 _TAIL = range(1, 5)
@@ -23,7 +23,7 @@ _QUARTILE = QUANTILES // 4
 
 
 class NumberBaseline(Struct, array_like=True):
-    """Finds numbers far beyond the usual range, a number that has become common, a shift, and a constant that varies."""
+    """Finds numbers far out of range, a number that has become common, a shift, and a constant that varies."""
 
     windows: int = 0
     quantiles: Envelope = field(default_factory=Envelope)
@@ -47,7 +47,8 @@ class NumberBaseline(Struct, array_like=True):
             return found
         if (constant := self.quantiles.low[0]) == self.quantiles.high[-1]:
             other = Condition(name, low=constant, high=constant, missing=True, negated=True)
-            return [Deviation("varies", other, constant)] if 2 * window.mode_count < window.numbers else []
+            varies = window.changes >= FEWEST_VALUES and window.share(other) > _SMALLEST_SHIFT
+            return [Deviation("varies", other, constant)] if varies else []
         if stabilized(window.mode_count / window.numbers) > stabilized(self.mode_share.high[0]) + _COMMON_VALUE_MARGIN:
             return [Deviation("common_value", Condition(name, low=window.mode, high=window.mode), window.mode)]
         return self._shift(name, window.quantiles)
