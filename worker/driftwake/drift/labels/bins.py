@@ -14,7 +14,7 @@ _QUANTILES = 32
 _MIN_CATEGORY_COUNT = 4
 _RANGE_MARGIN = 0.25
 """A number is novel when it lies further than this share of the training range outside it."""
-_TREND_ROWS, _TREND_CORRELATION = 3000, 0.95
+_TREND_ROWS, _TREND_CORRELATION = 3000, 0.9
 """A number that follows the row number so closely for so long is a counter or a time."""
 
 
@@ -72,17 +72,22 @@ def _category_bins(index: int, values: NDArray[np.float64], texts: dict[float, s
 
 
 def _number_bins(index: int, values: NDArray[np.float64], trained: int) -> FeatureBins | None:
-    """None for a counter or a time, in which every segment would be new."""
+    """None for a counter or a time, in which every segment would be new. One that rises in a few steps is kept."""
     present = np.flatnonzero(~np.isnan(values))
     ordered = np.sort(values[present])
     edges = np.unique(ordered)
     if len(edges) > _QUANTILES:
         edges = np.unique(ordered[np.arange(_QUANTILES) * len(ordered) // _QUANTILES])
-    if len(values) >= _TREND_ROWS and len(edges) > _QUANTILES // 2:
-        sample = present[:: len(present) // 256 + 1]
-        if abs(np.corrcoef(edges.searchsorted(values[sample]), sample)[0, 1]) > _TREND_CORRELATION:
-            return None
+    if len(values) >= _TREND_ROWS and len(edges) > 2 and _is_trend(edges, values, present):
+        return FeatureBins(index, edges=edges[1:].tolist()) if len(edges) <= _QUANTILES // 2 else None
     known = values[present[present < trained]]
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
     margin = _RANGE_MARGIN * (high - low)
     return FeatureBins(index, edges=edges[1:].tolist(), low=low - margin, high=high + margin)
+
+
+def _is_trend(edges: NDArray[np.float64], values: NDArray[np.float64], present: NDArray[np.intp]) -> bool:
+    sample = present[:: len(present) // 256 + 1]
+    ranks = edges.searchsorted(values[sample])
+    ranks, rows = ranks - ranks.mean(), sample - sample.mean()
+    return bool((ranks * rows).sum() ** 2 > _TREND_CORRELATION**2 * (ranks**2).sum() * (rows**2).sum())

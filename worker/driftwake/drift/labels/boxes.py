@@ -10,6 +10,9 @@ from driftwake.drift.labels.scan import Box
 from driftwake.drift.labels.window import ExampleWindow, WindowFeature, category_hash
 from driftwake.drift.segments import Condition, Segment
 
+_REACH = 5
+"""A bound lies within so many mean gaps of the last value inside it, since nothing is known of a wider gap."""
+
 
 def to_segment(box: Box, bins: list[FeatureBins], window: ExampleWindow) -> Segment:
     """The segment that holds the same rows as a box."""
@@ -68,8 +71,10 @@ def sharpened(window: ExampleWindow, segment: Segment, rows: slice, weights: NDA
         least = np.minimum.accumulate(below[:-1]) if condition.low > -inf else np.zeros(len(distinct))
         last = int((below[1:] - least).argmax()) if condition.high < inf else len(distinct) - 1
         first = int(below[: last + 1].argmin()) if condition.low > -inf else 0
-        low = _round_bound(distinct[first], distinct[first - 1]) if first else condition.low
-        high = _round_bound(distinct[last], distinct[last + 1]) if last + 1 < len(distinct) else condition.high
+        low, high = float(distinct[first]), float(distinct[last])
+        reach = _REACH * (high - low) / (last - first) if last > first else inf
+        low = _round_bound(low, max(distinct[first - 1], low - reach)) if first else condition.low
+        high = _round_bound(high, min(distinct[last + 1], high + reach)) if last + 1 < len(distinct) else condition.high
         segment[place] = Condition(condition.name, low=low, high=high)
     return segment
 

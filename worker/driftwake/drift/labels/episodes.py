@@ -24,6 +24,7 @@ _FLAG_EVIDENCE, _LAST_FLAG_EVIDENCE = 60.0, 25.0
 """A flag cannot be taken back, so flags wait until the segment is well known, or else until the episode ends."""
 _OUTDATED = 0.8
 """An instance is outdated if the change has left its label at most this share of its former probability."""
+_RECENT = 1024
 _REVIEW_GROWTH = 0.5
 _REFINED = 0.9
 """A new segment has to keep this share of a change's evidence, which it cannot if the change has been undone."""
@@ -119,11 +120,12 @@ class Step:
         return [one for one in self._state.adjustments if one.episode and episode in (None, one.episode)]
 
     def _refine_changes(self, candidate: search.Candidate) -> bool:
-        """Search again for the segment of the known change that a candidate may be a part of. Returns if it moved."""
+        """`_refine` the known change that a candidate is likeliest to be a part of."""
         related = [one for one in self._changes() if _share_a_feature(one.segment, candidate.segment)]
-        if not self._changes() or self._state.debt >= _MAX_DEBT:
-            return False
-        change = (related or self._changes())[-1]
+        return bool(self._changes()) and self._state.debt < _MAX_DEBT and self._refine((related or self._changes())[-1])
+
+    def _refine(self, change: Adjustment) -> bool:
+        """Search again for the segment of a change, and return whether another explains it as well."""
         refined = structs.replace(change)
         self._narrow(refined, self._baseline.without(change))
         if refined.segment == change.segment or refined.evidence < _REFINED * change.evidence:
@@ -139,7 +141,8 @@ class Step:
         baseline, state = self._baseline, self._state
         for other in self._changes():
             if other.episode in state.open and self._has_reverted(other, candidate):
-                self._finish(other.episode, reverted_at=candidate.onset)
+                if not self._refine(other):
+                    self._finish(other.episode, reverted_at=candidate.onset)
                 return
         change = Adjustment(0, candidate.segment, self._window.first + candidate.onset, [])
         self._narrow(change, baseline.current)
@@ -155,7 +158,7 @@ class Step:
         state.adjustments.append(change)
         baseline.refresh()
         if change.episode in state.open:
-            self._reviewed(change, is_last=False)
+            self._reviewed(change, candidate.segment, is_last=False)
             self._report(change.episode, None if same else self._event(change.episode, ""))
 
     def _drop_oldest(self) -> None:
@@ -184,28 +187,29 @@ class Step:
         return lost <= max(_SAME_ONSET, change.evidence / 2) or between.stop - between.start <= 4 * search.STEP
 
     def _review(self, change: Adjustment, is_last: bool = False) -> None:
+        former = change.segment
         self._narrow(change, self._baseline.without(change))
         self._baseline.refresh()
-        self._reviewed(change, is_last)
+        self._reviewed(change, former, is_last)
         self._report(change.episode, None)
 
-    def _reviewed(self, change: Adjustment, is_last: bool) -> None:
+    def _reviewed(self, change: Adjustment, former: Segment, is_last: bool) -> None:
         change.next_review = self._now + int(_REVIEW_GROWTH * (self._now - change.onset))
         if change.evidence >= (_LAST_FLAG_EVIDENCE if is_last else _FLAG_EVIDENCE):
-            self._flag(change, is_last)
+            self._flag(change, former, is_last)
 
-    def _flag(self, change: Adjustment, is_last: bool) -> None:
+    def _flag(self, change: Adjustment, former: Segment, is_last: bool) -> None:
         """Confirm the segment's instances from before the onset whose labels the change has made less likely.
 
-        Until the episode ends, that is only in the part of the segment in which the change has been seen.
+        They lie in the `former` estimate of the segment too, and in the part of it that has been seen since the onset.
+        When the episode ends, those that came just before the onset count as seen.
         """
         baseline, examples = self._baseline, self._window.examples
         onset, inside = baseline.row_of(change.onset), members(self._window, change.segment, slice(self._end))
         rows = np.flatnonzero(inside[:onset] & (examples["flagged"][:onset] == 0) & (examples["outdated"][:onset] == 0))
-        if not is_last:
-            codes = baseline.grid(slice(self._end)).codes
-            limits = partly_seen(codes[:onset][inside[:onset]], codes[onset:][inside[onset:]])
-            rows = rows[covered(codes[rows], limits)]
+        codes = baseline.grid(slice(self._end)).codes
+        seen = covered(codes[rows], partly_seen(codes[:onset], codes[onset:])) | (is_last & (rows >= onset - _RECENT))
+        rows = rows[seen & members(self._window, former, slice(onset))[rows]]
         proba = baseline.without(change).proba[rows]
         ratios = likelihood_ratios(proba, baseline.labels[rows], np.array(change.transition))
         rows, weights = rows[ratios <= _OUTDATED], ratios[ratios <= _OUTDATED]

@@ -20,12 +20,16 @@ _SCALES = (128, STEP, 10.0), (512, 4 * STEP, 6.0), (2560, LONG_SCAN_EVERY, 3.0)
 """The rows that a scan covers, the examples between two such scans, and the odds ratio that it looks for."""
 SIGNIFICANT = 13.0
 """The evidence, in nats and less the box's penalty, at which a change is accepted."""
-_LEAST_SCORE = 11.0
+_SIGNIFICANT_BY_SCORE = 11.5
+"""Less will do against the user's own score, which lacks the forest's errors."""
+_LEAST_SCORE = 10.0
 """A box with a lower score is not worth testing."""
 _LEAST_EFFECT = 0.7
 """The odds must have about doubled."""
 _TOLERANCE = 0.6
 """The error in log-odds that the forest may make in a spell of alike examples, such as those of one weekday."""
+_TOLERANCE_IF_NEW = 1.5
+"""And where a feature has taken values that the segment never had before."""
 _LEAST_BEFORE = 20
 _LEAST_BIAS = 4.0
 _LARGEST = float(np.finfo(float).max)
@@ -78,10 +82,17 @@ def test(baseline: Baseline, candidate: Candidate, end: int) -> Verdict:
         # With no past, what the segment shows now is all that is known of it.
         return Verdict(False, _bias(baseline, candidate.segment, rows) if candidate.score >= SIGNIFICANT else None)
     codes, tolerance = baseline.grid(slice(end)).codes, 0.0
-    if not baseline.reference.is_score and partly_seen(codes[before], codes[since]):
+    if baseline.reference.is_score:
+        pass
+    elif partly_seen(codes[since], codes[before]):
+        tolerance = _TOLERANCE_IF_NEW
+    elif partly_seen(codes[before], codes[since]):
         tolerance = _tolerance(baseline, since, ~inside & usable, candidate.event)
-    found = compare(sample, onset, tolerance)
-    if found.evidence - candidate.penalty >= SIGNIFICANT and found.effect >= _LEAST_EFFECT and not found.is_burst:
+    found, least = (
+        compare(sample, onset, tolerance),
+        _SIGNIFICANT_BY_SCORE if baseline.reference.is_score else SIGNIFICANT,
+    )
+    if found.evidence - candidate.penalty >= least and found.effect >= _LEAST_EFFECT and not found.is_burst:
         return Verdict(True, onset=onset)
     return Verdict(False, _bias(baseline, candidate.segment, before) if found.bias >= _LEAST_BIAS else None)
 
