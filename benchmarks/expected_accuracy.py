@@ -1,13 +1,12 @@
-"""The gap between expected and real accuracy on the planted streams, beside two simpler estimates."""
+"""The gap between expected and real accuracy on planted and real streams, beside two simpler estimates."""
 
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.data import NO_FLAGS, Stream
+from benchmarks.data import NO_FLAGS, Stream, load_stream
 from benchmarks.planted import own_streams, ready_streams
 from driftwake.batches import InputBatch
 from driftwake.pipeline.batches import CERTAIN
@@ -16,6 +15,8 @@ from driftwake.pipeline.task import Task
 from driftwake.records import Feature, Label
 
 HEADER = ["stream", "accuracy", "mean gap", "largest", "mean gap, uncalibrated", "mean gap, last known accuracy"]
+REAL = "flights2007-50k", "weather", "elec"
+"""Streams with their real labels, whose meaning may change."""
 DELAY, FIRST_ROW, WINDOW = 100, 6000, 2000
 
 
@@ -28,15 +29,15 @@ class Predictions(NamedTuple):
 
 
 def expected_rows(data: Path) -> Iterator[list[str]]:
-    """A row for each planted stream with stable labels. Gaps are in points, over windows of 2,000 rows."""
-    for planted in chain(ready_streams(data), own_streams(data)):
-        hits, expected, confidences = predict(planted.stable)
+    """A row for each stream. Gaps are in points, over windows of 2,000 rows."""
+    for name, stream in _streams(data):
+        hits, expected, confidences = predict(stream)
         real = _by_window(hits, FIRST_ROW)
         estimates = [_by_window(one, FIRST_ROW) for one in (expected, confidences)]
         estimates.append(_by_window(hits, FIRST_ROW - DELAY - WINDOW)[: len(real)])  # known as each window begins
         gaps, *others = (100 * np.abs(estimate - real) for estimate in estimates)
         figures = gaps.mean(), gaps.max(), *(one.mean() for one in others)
-        yield [planted.name, f"{real.mean():.1%}", *(f"{figure:.2f}" for figure in figures)]
+        yield [name, f"{real.mean():.1%}", *(f"{figure:.2f}" for figure in figures)]
 
 
 def predict(stream: Stream, delay: int = DELAY) -> Predictions:
@@ -55,6 +56,16 @@ def predict(stream: Stream, delay: int = DELAY) -> Predictions:
         probabilities += output.predictions.probabilities
     confidences = [given.get(label, 0.0) for label, given in zip(labels, probabilities, strict=True)]
     return Predictions(np.array(labels) == np.array(stream.labels), np.array(expected) / CERTAIN, np.array(confidences))
+
+
+def _streams(data: Path) -> Iterator[tuple[str, Stream]]:
+    """The planted streams with their stable labels, and then some with real labels."""
+    for planted in ready_streams(data):
+        yield f"{planted.name}, planted", planted.stable
+    for number, planted in enumerate(own_streams(data), 1):
+        yield f"{planted.stable.name}, own stream {number}", planted.stable
+    for name in REAL:
+        yield f"{name}, real labels", load_stream(data, name)
 
 
 def _by_window(values: np.ndarray, first: int) -> np.ndarray:

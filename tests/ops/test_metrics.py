@@ -1,14 +1,18 @@
 """The Prometheus metrics."""
 
 import time
+from collections import Counter
 
 import pytest
+from msgspec import structs
 from prometheus_client import generate_latest
 
 from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.expected_accuracy import CAVEATS, ExpectedAccuracy
 from driftwake.pipeline.output import Output
-from driftwake.records import Rejection, Side
+from driftwake.records import CAUSES, Rejection, Side
 from tests.ops.scrapes import samples
+from tests.pipeline.payments import run_payments
 from tests.pipeline.streams import DAY, drain, drifting, feature, feed, label, numbered, run
 
 
@@ -120,3 +124,47 @@ def test_latency_is_the_age_of_the_oldest_feature(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 10.0)
     monitor, _, _ = monitored([feature("a", 7000), feature("b", 9000)])
     assert scrape(monitor)["end_to_end_seconds_sum"] == pytest.approx(3)
+
+
+@pytest.fixture(scope="module")
+def after_payments():
+    """The samples, the status and the output of a task that has met a change of each cause."""
+    monitor, (task, output) = Monitor(), run_payments()
+    monitor.running(task.status())
+    monitor.processed(output)
+    monitor.committed(0.02)
+    return scrape(monitor), task.status(), output
+
+
+def test_episodes_and_confirmed_flags_are_counted_by_cause(after_payments):
+    found, _, output = after_payments
+    events = Counter((event.cause, event.kind) for event in output.events)
+    for cause in CAUSES:
+        assert found[f"started_episodes_total/{cause}"] == events[cause, "started"] > 0
+        assert found[f"open_episodes/{cause}/0"] == events[cause, "started"] - events[cause, "ended"]
+    assert (found["open_episodes/label_changed/0"], found["open_episodes/input_changed/0"]) == (0, 1)
+    for cause in "label_changed", "stopped_arriving":
+        assert found[f"confirmed_flags_total/{cause}"] == sum(flag.cause == cause for _, flag in output.flags) > 0
+
+
+def test_expected_accuracy_comes_with_its_error_and_its_caveats(after_payments):
+    found, status, _ = after_payments
+    expected = status.expected_accuracy
+    assert found["expected_accuracy_ratio/0"] == expected.latest > 0.9
+    assert found["expected_accuracy_error_ratio/0"] == expected.labelled_expected - expected.labelled_real
+    assert [caveat for caveat in CAVEATS if found[f"expected_accuracy_caveat/{caveat}/0"]] == ["input_changed"]
+
+
+def test_the_users_model_is_scored_beside_ours_on_recent_records(after_payments):
+    found, status, _ = after_payments
+    for model, scores in status.comparison.recent.models.items():
+        names = "accuracy_ratio", "precision_ratio", "recall_ratio", "log_loss"
+        assert [found[f"compared_{name}/{model}/0"] for name in names] == list(structs.astuple(scores)[:4])
+    assert found["compared_recall_ratio/user/0"] < 0.7 < found["compared_recall_ratio/driftwake/0"]
+
+
+def test_a_score_that_becomes_undefined_loses_its_series():
+    monitor, task, _ = monitored(drifting(50))
+    assert "expected_accuracy_ratio/0" in scrape(monitor)
+    monitor.report(structs.replace(task.status(), expected_accuracy=ExpectedAccuracy()))
+    assert not [name for name in scrape(monitor) if name.startswith(("expected_accuracy_ratio", "compared"))]

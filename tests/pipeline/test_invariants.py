@@ -81,5 +81,6 @@ def test_batches_commits_and_restarts_change_nothing(mode, records, data):
             store(entries, task.changes(snapshot=then == "clean restart"))
         if "restart" in then:
             task = Task.restore(task_config, 0, 1, dict(entries))
-    assert published(output) == published(expected)
+    assert (published(output), output.expected) == (published(expected), expected.expected)
+    assert task.status().expected_accuracy == whole.status().expected_accuracy
     assert (task.status().counts, task.status().scores) == (whole.status().counts, whole.status().scores)

@@ -5,15 +5,22 @@ import pytest
 from msgspec import defstruct
 from sklearn import metrics
 
+from driftwake.batches import PredictionBatch
 from driftwake.pipeline.batches import ScoredBatch
-from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.config import DecisionConfig, TaskConfig
 from driftwake.pipeline.output import Output
 from driftwake.records import DriftEvent
 from driftwake.replay.evaluation import Tally
 from driftwake.replay.history import MAX_EPISODES, MAX_WINDOWS, History
 
 CLASSES = ["a", "b", "rare"]
-Scored = defstruct("Scored", ["label", "predicted", "probabilities", "last_label", "majority", "timestamp", "delay"])
+Scored = defstruct(
+    "Scored",
+    [
+        *("label", "predicted", "probabilities", "last_label", "majority", "timestamp", "delay"),
+        *(("score", float | None, None), ("expected", int, 0), ("order", int, 0)),
+    ],
+)
 """One row of a `ScoredBatch`."""
 
 
@@ -27,10 +34,13 @@ def examples(size):
     ]
 
 
-def history_of(scored, step):
-    history = History(TaskConfig(), len(scored))
+def history_of(scored, step, positive_class=None):
+    history = History(TaskConfig(decision=DecisionConfig(positive_class=positive_class)), len(scored), len(scored))
     for start in range(0, len(scored), step):
-        history.add([Output(scored=ScoredBatch.of(scored[start : start + step]))])
+        batch = ScoredBatch.of(scored[start : start + step])
+        predictions = PredictionBatch(*[[None] * len(batch)] * len(PredictionBatch.__struct_fields__))
+        predictions.labels, predictions.timestamps = batch.predicted, batch.timestamps
+        history.add({0: Output(predictions=predictions, scored=batch, expected=batch.expected)})
     history.finish()
     return history
 
@@ -69,7 +79,7 @@ def test_overall_and_windowed_scores_are_scikit_learns_in_any_batches(step):
 def test_average_precision_is_of_the_positive_class_or_else_the_mean():
     total = history_of(examples(500), 500).total
     each = {name: scores.average_precision for name, scores in total.evaluate().classes.items()}
-    assert total.evaluate("rare").average_precision == each["rare"]
+    assert history_of(examples(500), 500, "rare").total.evaluate().average_precision == each["rare"]
     assert total.evaluate().average_precision == pytest.approx(sum(each.values()) / 3)
 
 
@@ -82,7 +92,7 @@ def test_a_class_that_appears_late_is_ranked_against_the_examples_before_it():
     wanted = metrics.average_precision_score(
         [one.label == "b" for one in early + late], [one.probabilities.get("b", 0) for one in early + late]
     )
-    assert history_of(early + late, 50).total.evaluate("b").average_precision == pytest.approx(wanted)
+    assert history_of(early + late, 50, "b").total.evaluate().average_precision == pytest.approx(wanted)
 
 
 def test_no_prediction_is_wrong_but_has_no_loss():
@@ -92,7 +102,7 @@ def test_no_prediction_is_wrong_but_has_no_loss():
 
 
 def test_scores_of_nothing_are_undefined():
-    scores = Tally().evaluate()
+    scores = Tally(DecisionConfig()).evaluate()
     assert (scores.accuracy, scores.kappa, scores.log_loss, scores.average_precision) == (None,) * 4
 
 
@@ -103,18 +113,27 @@ def test_delays_are_summarised_by_their_quantiles():
 
 @pytest.mark.parametrize("expected", [0, 20_001, 10**9 + 1])
 def test_windows_are_few_however_long_the_stream(expected):
-    assert History(TaskConfig(), expected).window_size * MAX_WINDOWS >= expected
+    assert History(TaskConfig(), expected, 0).window_size * MAX_WINDOWS >= expected
 
 
 def test_only_the_largest_episodes_are_kept():
-    history = History(TaskConfig(), 0)
+    history = History(TaskConfig(), 0, 0)
     sizes = np.random.default_rng(1).permutation(3 * MAX_EPISODES).tolist()
     for number, size in enumerate(sizes):
         events = [
             DriftEvent(kind, 0, number, "", 0, 0, count, {}, [], None, None, [], "", number)
             for kind, count in (("started", 1), ("ended", size))
         ]
-        history.add([Output(events=events)])
+        history.add({0: Output(events=events)})
     kept = [episode.event.count for episode in history.episodes]
     assert len(kept) == MAX_EPISODES
     assert set(sorted(sizes)[-MAX_EPISODES:]) == set(kept)
+
+
+def test_many_large_episodes_of_one_cause_never_push_out_those_of_another():
+    history = History(TaskConfig(), 0, 0)
+    for number, (cause, size) in enumerate([("label_changed", 1), *[("input_changed", 1000)] * 2 * MAX_EPISODES]):
+        event = DriftEvent("started", 0, number, "", 0, 0, size, {}, [], None, None, [], "", number, cause)
+        history.add({0: Output(events=[event])})
+    assert [episode.cause for episode in history.episodes].count("label_changed") == 1
+    assert history.causes["input_changed"].episodes == history.causes["input_changed"].open == 2 * MAX_EPISODES

@@ -1,22 +1,13 @@
 """`driftwake inspect`."""
 
-from collections import Counter
-from collections.abc import Iterator
-
-import msgspec
-from rich.filesize import decimal
-
+from driftwake.commands.inspect_output import print_json, show
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
-from driftwake.commands.terminal import counted, say, show_table
 from driftwake.errors import StateError
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
-from driftwake.pipeline.expected_accuracy import BLIND_SPOT, CAVEATS
-from driftwake.pipeline.status import TaskStatus
-from driftwake.replay.figures import format_time
 from driftwake.tools.admin import Deployment
-from driftwake.tools.inspect import Inspection, PartitionState, changelog_ranges, inspect_state
+from driftwake.tools.inspect import changelog_ranges, inspect_state
 
 
 @command()
@@ -31,141 +22,8 @@ def inspect(*, json: bool = False, connection: ConnectionConfig, topics: TopicCo
         with progress(topics.topic("state"), None) as advance:
             inspection = inspect_state(deployment, ranges, advance)
     if json:
-        _print_json(topics.group, inspection)
+        print_json(topics.group, inspection)
     else:
-        _show(topics.group, inspection)
+        show(topics.group, inspection)
     if inspection.unreadable:
         raise StateError("\n".join(f"Partition {number}: {cause}" for number, cause in inspection.unreadable.items()))
-
-
-def _print_json(name: str, inspection: Inspection) -> None:
-    partitions = [
-        msgspec.structs.asdict(one.status)
-        | {"open_episodes": [episode._asdict() for episode in one.status.open_episodes]}
-        | {"feature_lag": one.feature_lag, "label_lag": one.label_lag}
-        for one in inspection.partitions
-    ]
-    document = {"name": name, "workers": inspection.workers, "partitions": partitions}
-    print(msgspec.json.format(msgspec.json.encode(document)).decode())
-
-
-def _show(name: str, inspection: Inspection) -> None:
-    workers, partitions = inspection.workers, inspection.partitions
-    say(f"{name}: {counted(len(workers), 'worker')} running{': ' if workers else '.'}{', '.join(workers)}")
-    if not partitions:
-        if not inspection.unreadable:
-            say("No state is stored.")
-        return
-    for describe in _progress, _model, _scores:
-        _show_rows([{"partition": str(one.status.partition), **describe(one)} for one in partitions])
-    statuses = [one.status for one in partitions]
-    _show_expected_accuracy(statuses)
-    _show_rows([row for status in statuses for row in _comparison(status)])
-    _show_episodes(statuses)
-    totals: Counter[str] = Counter()
-    for one in partitions:
-        totals.update(msgspec.structs.asdict(one.status.counts))
-    say()
-    say("In all: " + ", ".join(f"{name} {count:,}" for name, count in totals.items() if count))
-
-
-def _show_rows(rows: list[dict[str, str]]) -> None:
-    """A table without its empty columns, or nothing if only that of the partition is left."""
-    headings = [heading for heading in rows[0] if any(row[heading] != "-" for row in rows)] if rows else []
-    if len(headings) > 1:
-        say()
-        show_table(headings, ([row[heading] for heading in headings] for row in rows), numbers=True)
-
-
-def _show_expected_accuracy(statuses: list[TaskStatus]) -> None:
-    estimates = {one.partition: one.expected_accuracy for one in statuses if one.expected_accuracy.latest is not None}
-    if not estimates:
-        return
-    rows = [
-        {
-            "partition": str(partition),
-            "latest predictions:\nexpected accuracy": _percent(estimate.latest),
-            "latest labelled:\nexpected accuracy": _percent(estimate.labelled_expected),
-            "latest labelled:\nreal accuracy": _percent(estimate.labelled_real),
-        }
-        for partition, estimate in estimates.items()
-    ]
-    _show_rows(rows)
-    say(BLIND_SPOT)
-    for caveat, reason in CAVEATS.items():
-        if numbers := [str(partition) for partition, estimate in estimates.items() if caveat in estimate.caveats]:
-            say((f"Do not trust it in partition{'s' * (len(numbers) > 1)} {', '.join(numbers)}: {reason}.", "yellow"))
-
-
-def _show_episodes(statuses: list[TaskStatus]) -> None:
-    episodes = [(status.partition, episode) for status in statuses for episode in status.open_episodes]
-    say()
-    say(f"{counted(len(episodes), 'drift episode')} open{':' if episodes else '.'}")
-    for partition, one in episodes:
-        since = format_time(one.timestamp, timed=True)
-        say(f"Partition {partition}, episode {one.episode}, {one.cause} since {since} UTC: {one.summary}")
-
-
-def _progress(one: PartitionState) -> dict[str, str]:
-    return {
-        "feature\noffset": _number(one.status.feature_offset),
-        "feature\nlag": _number(one.feature_lag),
-        "label\noffset": _number(one.status.label_offset),
-        "label\nlag": _number(one.label_lag),
-        "waiting\nfeatures": _number(one.status.waiting_features),
-        "waiting\nlabels": _number(one.status.waiting_labels),
-    }
-
-
-def _model(one: PartitionState) -> dict[str, str]:
-    status = one.status
-    return {
-        "learner": status.learner or "-",
-        "examples": _number(status.model_version),
-        "classes": _number(len(status.classes)),
-        "model size": decimal(status.model_bytes),
-        "format version": str(status.format_version),
-    }
-
-
-def _scores(one: PartitionState) -> dict[str, str]:
-    scores = one.status.scores
-    shares = {
-        "accuracy": scores.accuracy,
-        "last\n1,000": scores.recent_accuracy,
-        "majority\nbaseline": scores.majority_accuracy,
-        "last-label\nbaseline": scores.last_label_accuracy,
-        "precision": scores.precision,
-        "recall": scores.recall,
-    }
-    return {name: _percent(share) for name, share in shares.items()} | {"kappa": _score(scores.kappa)}
-
-
-def _comparison(status: TaskStatus) -> Iterator[dict[str, str]]:
-    """A row for Driftwake's model and one for the user's own, over the labelled records that have a score."""
-    if (comparison := status.comparison) is None:
-        return
-    names = {"driftwake": status.learner, "user": f"yours ({comparison.score_field})"}
-    for model, scores in comparison.overall.models.items():
-        yield {
-            "partition": str(status.partition),
-            "model": names[model],
-            "labelled\nwith a score": _number(comparison.overall.labelled),
-            "accuracy": _percent(scores.accuracy),
-            "last\n1,000": _percent(comparison.recent.models[model].accuracy),
-            "precision": _percent(scores.precision),
-            "recall": _percent(scores.recall),
-            "log loss": _score(scores.log_loss),
-        }
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
-def _score(score: float | None) -> str:
-    return "-" if score is None else f"{score:.3f}"
-
-
-def _number(count: int | None) -> str:
-    return "-" if count is None else f"{count:,}"

@@ -1,0 +1,57 @@
+"""What `inspect` prints of expected accuracy, the user's own model and open episodes."""
+
+import json
+
+from msgspec import structs
+
+from driftwake.commands.inspect_output import print_json, show
+from driftwake.drift.episode_log import OpenEpisode
+from driftwake.pipeline.comparison import BinaryScores, Comparison, ComparisonSummary
+from driftwake.pipeline.expected_accuracy import BLIND_SPOT, ExpectedAccuracy
+from driftwake.tools.inspect import Inspection, PartitionState
+from tests.pipeline.streams import DAY, feature, run
+
+
+def inspection(**fields):
+    """Two partitions with no prediction yet, of which the second has these fields."""
+    status = run([feature("a", 0)])[0].status()
+    return Inspection(
+        [], [PartitionState(one, 0, 0) for one in (status, structs.replace(status, partition=1, **fields))], {}
+    )
+
+
+def eventful():
+    overall = Comparison(1200, BinaryScores(0.9, 0.8, 0.7, 0.25), BinaryScores(0.6, None, 0.0, 0.5))
+    recent = Comparison(1000, BinaryScores(0.91, None, None, None), BinaryScores(0.61, None, None, None))
+    return inspection(
+        expected_accuracy=ExpectedAccuracy(0.75, 0.85, 0.65, ["recent_error"]),
+        comparison=ComparisonSummary("risk", overall, recent),
+        open_episodes=[OpenEpisode(4, "input_changed", "[/b]\x1b[2J is missing", DAY)],
+    )
+
+
+def test_a_person_is_told_of_all_three(capsys):
+    show("orders", eventful())
+    text = capsys.readouterr().out
+    rows = [" ".join(line.split()) for line in text.splitlines()]
+    assert "1 75.0% 85.0% 65.0%" in rows and BLIND_SPOT in rows
+    assert "Do not trust it in partition 1: it was over 5 points" in text
+    assert "1 diwe 1,200 90.0% 91.0% 80.0% 70.0% 0.250" in rows
+    assert "1 yours (risk) 1,200 60.0% 61.0% - 0.0% 0.500" in rows
+    assert r"Partition 1, episode 4, input_changed since 1970-01-02 00:00:00 UTC: [/b]\x1b[2J is missing" in rows
+
+
+def test_what_is_not_known_yet_is_left_out(capsys):
+    show("orders", inspection())
+    text = capsys.readouterr().out
+    assert "0 drift episodes open." in text
+    assert not any(words in text.lower() for words in ("expected", "trust", "yours"))
+
+
+def test_json_names_every_field(capsys):
+    print_json("orders", eventful())
+    quiet, found = json.loads(capsys.readouterr().out)["partitions"]
+    assert (quiet["comparison"], quiet["open_episodes"], quiet["expected_accuracy"]["latest"]) == (None, [], None)
+    assert found["expected_accuracy"]["caveats"] == ["recent_error"]
+    assert found["comparison"]["recent"]["user"]["accuracy"] == 0.61
+    assert [(one["episode"], one["cause"]) for one in found["open_episodes"]] == [(4, "input_changed")]

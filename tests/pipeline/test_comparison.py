@@ -1,0 +1,77 @@
+"""The user's own model beside Driftwake's, against scikit-learn's scores."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from msgspec import structs
+from sklearn import metrics
+
+from driftwake.pipeline.task import Task
+from tests.pipeline.streams import config, drain, feature, feed, label, numbered, store
+
+
+def settings(score_field="risk", positive_class="yes", threshold=None):
+    return replace(config(positive_class=positive_class, threshold=threshold), score_field=score_field)
+
+
+def stream(rows):
+    """Three classes. Every fifth record has no score, the first among them, which also has no prediction."""
+    chance, records = random.Random(1), []
+    for row in range(rows):
+        x = chance.random()
+        score = round(0.1 + 0.8 * x, 1) if row % 5 else None
+        name = "yes" if chance.random() < x else chance.choice(["no", "maybe"])
+        records += structs.replace(feature(row, row, x), score=score), label(row, row, name)
+    return numbered(records)
+
+
+def run(records, task_config):
+    task = Task(task_config, 0, 1)
+    feed(task, records)
+    return task, drain(task)
+
+
+def assert_agrees(comparison, scored, threshold):
+    truth = [name == "yes" for name in scored.labels]
+    said = {"driftwake": [name == "yes" for name in scored.predicted], "user": [p >= threshold for p in scored.scores]}
+    given = {"driftwake": [one.get("yes", 0) for one in scored.probabilities], "user": scored.scores}
+    assert comparison.labelled == len(scored)
+    for model, found in comparison.models.items():
+        scorers = metrics.accuracy_score, metrics.precision_score, metrics.recall_score
+        assert [found.accuracy, found.precision, found.recall] == pytest.approx(
+            [f(truth, said[model]) for f in scorers]
+        )
+        of_label = [p if positive else 1 - p for p, positive in zip(given[model], truth, strict=True)]
+        assert found.log_loss == pytest.approx(-np.log(np.maximum(of_label, 1e-15)).mean(), abs=1e-6)
+
+
+@pytest.mark.parametrize("threshold", [None, 0.3])
+def test_both_models_are_scored_on_the_records_that_have_a_score(threshold):
+    task, output = run(stream(1500), settings(threshold=threshold))
+    scored, found = output.scored.where([one is not None for one in output.scored.scores]), task.status().comparison
+    assert (found.score_field, len(scored)) == ("risk", 1200)
+    assert_agrees(found.overall, scored, threshold or 0.5)
+    assert_agrees(found.recent, scored.slice(200), threshold or 0.5)
+
+
+def test_no_prediction_is_wrong_and_gives_neither_model_a_loss():
+    task, _ = run(numbered([structs.replace(feature(0, 0), score=0.1), label(0, 1, "no")]), settings())
+    models = task.status().comparison.overall.models.values()
+    assert [(one.accuracy, one.precision, one.log_loss) for one in models] == [(0, None, None), (1, None, None)]
+
+
+def test_the_score_alters_no_prediction():
+    records = stream(200)
+    without = [structs.replace(one, score=None) if hasattr(one, "score") else one for one in records]
+    task, output = run(without, settings(score_field=None))
+    assert output.predictions == run(records, settings())[1].predictions
+    assert task.status().comparison is None
+
+
+@pytest.mark.parametrize(("changed", "kept"), [({}, 40), ({"score_field": "other"}, 0), ({"positive_class": "no"}, 0)])
+def test_it_outlives_a_restart_unless_the_score_has_another_meaning(changed, kept):
+    task, _ = run(stream(50), settings())
+    found = Task.restore(settings(**changed), 0, 1, store({}, task.changes())).status().comparison
+    assert found.overall.labelled == found.recent.labelled == kept
