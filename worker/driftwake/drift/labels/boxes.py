@@ -10,6 +10,8 @@ from driftwake.drift.labels.scan import Box
 from driftwake.drift.labels.window import ExampleWindow, WindowFeature, category_hash
 from driftwake.drift.segments import Condition, Segment
 
+_NEW_BOUND = 8.0
+"""The evidence, in nats, at which an open end gets a bound."""
 _REACH = 5
 """A bound lies within so many mean gaps of the last value inside it, since nothing is known of a wider gap."""
 
@@ -68,9 +70,10 @@ def sharpened(window: ExampleWindow, segment: Segment, rows: slice, weights: NDA
         if not len(distinct):
             continue
         below = np.concatenate([[0], np.bincount(groups, weights[others]).cumsum()])
-        least = np.minimum.accumulate(below[:-1]) if condition.low > -inf else np.zeros(len(distinct))
-        last = int((below[1:] - least).argmax()) if condition.high < inf else len(distinct) - 1
-        first = int(below[: last + 1].argmin()) if condition.low > -inf else 0
+        opening = below[:-1] + _NEW_BOUND * (condition.low == -inf) * (np.arange(len(distinct)) > 0)
+        closing = below[1:] - _NEW_BOUND * (condition.high == inf) * (np.arange(len(distinct)) < len(distinct) - 1)
+        last = int((closing - np.minimum.accumulate(opening)).argmax())
+        first = int(opening[: last + 1].argmin())
         low, high = float(distinct[first]), float(distinct[last])
         reach = _REACH * (high - low) / (last - first) if last > first else inf
         low = _round_bound(low, max(distinct[first - 1], low - reach)) if first else condition.low

@@ -15,6 +15,7 @@ _UNSEEN_SHARE = 0.25
 """The share of a segment, beyond what chance explains, that has to lie in bins that were not seen."""
 _LEAST_SURPRISE = 6.0
 """And the examples that those bins should have had."""
+_HARDLY = 0.005
 
 
 class PartlySeen(NamedTuple):
@@ -29,8 +30,18 @@ def partly_seen(before: NDArray[np.uint8], since: NDArray[np.uint8]) -> list[Par
     """The features that `since` covers in part, the least covered first. Both are rows × features."""
     shares, seen = _histograms(before) / max(len(before), 1), _histograms(since) > 0
     excess = (shares * (~seen - (1 - shares) ** len(since))).sum(axis=1)
-    found = np.flatnonzero(excess >= max(_UNSEEN_SHARE, _LEAST_SURPRISE / max(len(since), 1)))
+    seen_share = np.maximum((shares * seen).sum(axis=1), 0.01)
+    # For a few rows: their log-likelihood ratio for keeping to the seen bins, less the cost of naming those.
+    ratio = -len(since) * np.log(seen_share) - seen.sum(axis=1) * np.log(N_BINS)
+    is_clear = (ratio >= _LEAST_SURPRISE) & (seen_share <= _UNSEEN_SHARE)
+    found = np.flatnonzero(is_clear | (excess >= max(_UNSEEN_SHARE, _LEAST_SURPRISE / max(len(since), 1))))
     return [PartlySeen(feature, seen[feature]) for feature in sorted(found.tolist(), key=lambda one: -excess[one])]
+
+
+def has_new_values(before: NDArray[np.uint8], since: NDArray[np.uint8]) -> bool:
+    """Whether in some feature most of `since` lies in bins that `before` hardly had."""
+    old, new = _histograms(before) / len(before), _histograms(since) / len(since)
+    return bool((((new - old) * (old < _HARDLY)).sum(axis=1) >= 0.5).any())
 
 
 def covered(codes: NDArray[np.uint8], limits: list[PartlySeen]) -> NDArray[np.bool_]:

@@ -14,7 +14,7 @@ from driftwake.drift.instances import InstanceRef, ObservedBatch
 from driftwake.drift.labels.baseline import Baseline
 from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.episodes import EpisodesState, Step, Trigger
-from driftwake.drift.labels.reference import Reference, ReferenceState
+from driftwake.drift.labels.reference import Learned, Reference, ReferenceState
 from driftwake.drift.labels.search import STEP, refit
 from driftwake.drift.labels.window import ExampleWindow, LabelledBatch, WindowState
 from driftwake.drift.reorder import ReorderBuffer
@@ -24,6 +24,7 @@ _REFIT_EVERY = 32 * STEP
 _LEAST_ROWS, _SETTLED_ROWS = 768, 5000
 _HELD_OUT = 512
 """The latest examples, at most a quarter of all, which the reference is not trained on."""
+_MAX_LEARNED = 4
 _LEARNED = 8.0
 """A change that explains the labels no better than this, in nats, has been learned by the reference."""
 _decode = msgspec.msgpack.Decoder(tuple[Features, float | None]).decode
@@ -128,7 +129,11 @@ class LabelDetector:
             if change.episode in self._episodes.open:
                 valid[since] &= ~inside
         held_out = min(len(window) // 4, _HELD_OUT)
-        reference, expected = Reference.fit(window, held_out, valid, changed, self._positive_class)
+        learned = self._baseline.reference.learned if self._baseline else []
+        ended = [Learned(one.segment, one.onset) for one in changes if one.episode not in self._episodes.open]
+        learned = [*learned, *(one for one in ended if one.segment and one not in learned)]
+        learned = [one for one in learned if one.onset >= window.first][-_MAX_LEARNED:]
+        reference, expected = Reference.fit(window, held_out, valid, changed, learned, self._positive_class)
         window.keep_categories(text for bins in reference.bins for text in bins.categories)
         baseline = self._baseline = Baseline(window, reference, expected, adjustments)
         for change in changes:
@@ -153,4 +158,7 @@ class LabelDetector:
             raise ValueError("the label detector is not at the end of a step")
         if state.reference:
             reference = Reference.restore(state.reference, window)
+            size = len(reference.classes) + 1
+            if any(list(map(len, one.transition)) != [size] * size for one in state.episodes.adjustments):
+                raise ValueError("a change of label does not fit the reference model's classes")
             self._baseline = Baseline(window, reference, reference.expect(window, 0), state.episodes.adjustments)

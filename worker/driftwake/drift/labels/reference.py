@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from driftwake.drift.labels import forest
 from driftwake.drift.labels.bins import OTHER, FeatureBins, fit_bins
+from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.statistics import expit, logit
 from driftwake.drift.labels.window import ExampleWindow
+from driftwake.drift.segments import Segment
 from driftwake.learning.snapshot import StoredArray, read_arrays, store_arrays
 
 MAX_CLASSES = 63
@@ -34,7 +36,15 @@ class Expected(NamedTuple):
     """False where it abstains: the features are novel, or the user's score is missing."""
 
 
+class Learned(NamedTuple):
+    """The segment of a past change, which the forest gets as a feature so that it learns it from few examples."""
+
+    segment: Segment
+    onset: int
+
+
 class ReferenceState(Struct):
+    learned: list[Learned]
     bins: list[FeatureBins]
     classes: list[str]
     calibration: tuple[float, float] | None
@@ -44,8 +54,14 @@ class ReferenceState(Struct):
 class Reference:
     """A random forest or, where records carry the user's own score, that score after Platt scaling."""
 
-    def __init__(self, bins: list[FeatureBins], classes: list[str], calibration: tuple[float, float] | None) -> None:
-        self.bins = bins
+    def __init__(
+        self,
+        bins: list[FeatureBins],
+        classes: list[str],
+        calibration: tuple[float, float] | None,
+        learned: list[Learned],
+    ) -> None:
+        self.bins, self.learned = bins, learned
         self.classes = classes
         """The classes that have a column. The last column is for all others."""
         self.is_category = np.array([bool(one.categories) for one in bins], np.bool_)
@@ -64,6 +80,7 @@ class Reference:
         held_out: int,
         valid: NDArray[np.bool_],
         changed: NDArray[np.bool_],
+        learned: list[Learned],
         positive_class: str | None,
     ) -> tuple[Self, Expected]:
         """A reference for the `valid` rows before the last `held_out`, and what it expects of the whole window.
@@ -76,26 +93,33 @@ class Reference:
         if positive_class is not None and 2 * np.isfinite(scores[trained:]).sum() > held_out:
             rows = rows[np.isfinite(scores[rows]) & ~changed[rows]]
             is_positive = np.array([name == positive_class for name in window.classes])[window.examples["label"][rows]]
-            reference = cls(bins, [positive_class], _platt_scaling(logit(scores[rows]), is_positive))
+            reference = cls(bins, [positive_class], _platt_scaling(logit(scores[rows]), is_positive), [])
             return reference, reference.expect(window, 0)
         counts = np.bincount(window.examples["label"])
         common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_CLASSES)]
-        reference = cls(bins, [window.classes[number] for number in common.tolist()], None)
+        reference = cls(bins, [window.classes[number] for number in common.tolist()], None, learned)
         expected = reference._bin(window, 0)
-        forest.fit(reference._forest, expected.codes, reference.is_category, expected.labels, rows, window.first)
-        forest.predict(reference._forest, expected.codes, window.first, expected.proba)
+        codes = reference._with_segments(expected.codes, window, 0)
+        is_category = np.append(reference.is_category, np.zeros(len(learned), np.bool_))
+        forest.fit(reference._forest, codes, is_category, expected.labels, rows, window.first)
+        forest.predict(reference._forest, codes, window.first, expected.proba)
         return reference, expected
 
     def expect(self, window: ExampleWindow, start: int) -> Expected:
         """What it expects of the window's rows from `start` on."""
         expected = self._bin(window, start)
         if self._calibration is None:
-            forest.predict(self._forest, expected.codes, window.first + start, expected.proba)
+            codes = self._with_segments(expected.codes, window, start)
+            forest.predict(self._forest, codes, window.first + start, expected.proba)
             return expected
         scores, (slope, intercept) = window.examples["score"][start:], self._calibration
         positive = expit(slope * logit(np.nan_to_num(scores, nan=0.5)) + intercept)
         expected.proba[:, 0], expected.proba[:, 1] = positive, 1 - positive
         return expected._replace(known=np.isfinite(scores))
+
+    def _with_segments(self, codes: NDArray[np.uint8], window: ExampleWindow, start: int) -> NDArray[np.uint8]:
+        columns = [members(window, one.segment, slice(start, None)) for one in self.learned]
+        return np.ascontiguousarray(np.column_stack([codes, *columns]))
 
     def _bin(self, window: ExampleWindow, start: int) -> Expected:
         size = len(window) - start
@@ -110,12 +134,14 @@ class Reference:
         return Expected(codes, labels, np.empty((size, len(columns) + 1), np.float32), known)
 
     def state(self) -> ReferenceState:
-        return ReferenceState(self.bins, self.classes, self._calibration, store_arrays(self._forest._asdict()))
+        return ReferenceState(
+            self.learned, self.bins, self.classes, self._calibration, store_arrays(self._forest._asdict())
+        )
 
     @classmethod
     def restore(cls, state: ReferenceState, window: ExampleWindow) -> Self:
         """Raises ValueError for state that is unsafe for the kernels, which check no index."""
-        reference = cls(state.bins, state.classes, state.calibration)
+        reference = cls(state.bins, state.classes, state.calibration, state.learned)
         like = reference._forest._asdict()
         trees = reference._forest = forest.Forest(**read_arrays(state.arrays, like))
         if any(array.shape != like[name].shape for name, array in trees._asdict().items()):
@@ -123,7 +149,7 @@ class Reference:
         inner = trees.children != 0
         valid = (
             ((trees.children > np.arange(forest.MAX_NODES)) & (trees.children < forest.MAX_NODES - 1))[inner].all()
-            and np.isin(trees.features[inner], range(len(state.bins))).all()
+            and np.isin(trees.features[inner], range(len(state.bins) + len(state.learned))).all()
             and ((trees.proba >= 0) & (trees.proba <= 1)).all()
             and 0 < len(state.classes) <= MAX_CLASSES
             and all(0 <= bins.feature < len(window.features) and bins.size < OTHER for bins in state.bins)

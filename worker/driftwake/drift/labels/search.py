@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftwake.drift.labels.baseline import Adjusted, Adjustment, Baseline
 from driftwake.drift.labels.boxes import members, sharpened, to_segment
-from driftwake.drift.labels.coverage import partly_seen
+from driftwake.drift.labels.coverage import has_new_values, partly_seen
 from driftwake.drift.labels.scan import MAX_CONDITIONS, event_probabilities, new_box, scan, search
 from driftwake.drift.labels.statistics import Sample, compare, earliest_onset
 from driftwake.drift.labels.transition import fit_transition, likelihood_ratios
@@ -81,17 +81,9 @@ def test(baseline: Baseline, candidate: Candidate, end: int) -> Verdict:
     if len(before) < _LEAST_BEFORE:
         # With no past, what the segment shows now is all that is known of it.
         return Verdict(False, _bias(baseline, candidate.segment, rows) if candidate.score >= SIGNIFICANT else None)
-    codes, tolerance = baseline.grid(slice(end)).codes, 0.0
-    if baseline.reference.is_score:
-        pass
-    elif partly_seen(codes[since], codes[before]):
-        tolerance = _TOLERANCE_IF_NEW
-    elif partly_seen(codes[before], codes[since]):
-        tolerance = _tolerance(baseline, since, ~inside & usable, candidate.event)
-    found, least = (
-        compare(sample, onset, tolerance),
-        _SIGNIFICANT_BY_SCORE if baseline.reference.is_score else SIGNIFICANT,
-    )
+    is_score = baseline.reference.is_score
+    tolerance = 0.0 if is_score else _tolerance(baseline, before, since, ~inside & usable, candidate.event)
+    found, least = compare(sample, onset, tolerance), _SIGNIFICANT_BY_SCORE if is_score else SIGNIFICANT
     if found.evidence - candidate.penalty >= least and found.effect >= _LEAST_EFFECT and not found.is_burst:
         return Verdict(True, onset=onset)
     return Verdict(False, _bias(baseline, candidate.segment, before) if found.bias >= _LEAST_BIAS else None)
@@ -103,8 +95,16 @@ def _sample(baseline: Baseline, rows: NDArray[np.intp], event: int) -> Sample:
     return sample
 
 
-def _tolerance(baseline: Baseline, since: NDArray[np.intp], outside: NDArray[np.bool_], event: int) -> float:
-    """The error of the forest to allow for in a spell of alike rows. The other rows of that time show much of it."""
+def _tolerance(
+    baseline: Baseline, before: NDArray[np.intp], since: NDArray[np.intp], outside: NDArray[np.bool_], event: int
+) -> float:
+    """The error of the forest to allow for. In a spell of alike rows, those `outside` the segment show much of it."""
+    codes = baseline.grid(slice(None)).codes
+    old, new = codes[before], codes[since]
+    if has_new_values(old, new):
+        return _TOLERANCE_IF_NEW
+    if not partly_seen(old, new):
+        return 0.0
     others = np.flatnonzero(outside & np.isin(np.arange(len(outside)) // STEP, since // STEP, kind="table"))
     offset, _ = _sample(baseline, others, event).fit()
     return min(max(offset, 0.0) + _TOLERANCE * len(since) / (len(since) + len(others)), _TOLERANCE)
