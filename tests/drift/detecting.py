@@ -35,9 +35,10 @@ def detect(batch, **settings):
 
 
 def concatenated(parts):
-    """The flags and events of several updates, as one."""
+    """The flags and events of several updates, as one. A finding's row counts from its own batch, so it is dropped."""
     parts = list(parts)
-    return Detections(FlagBatch.concat(part.flags for part in parts), [one for part in parts for one in part.findings])
+    findings = [one._replace(row=0) for part in parts for one in part.findings]
+    return Detections(FlagBatch.concat(part.flags for part in parts), findings)
 
 
 def flags_of(results, name):

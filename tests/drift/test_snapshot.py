@@ -13,6 +13,7 @@ from driftwake.drift.detector import DetectorSnapshot, DriftDetector
 from driftwake.errors import StateError
 from driftwake.learning.snapshot import FORMAT, decode_snapshot, encode_snapshot
 from tests.drift.detecting import examples
+from tests.drift.planted import change, payments
 from tests.learning.damage import damaged_bytes, with_extreme_values, with_wrong_layouts
 
 SMALL = FlagConfig(flag_window=200, flag_phis=(0.1, 0.3))
@@ -34,10 +35,10 @@ def snapshot(data):
     return decode_snapshot(data, DetectorSnapshot, {})
 
 
-def restores_and_runs(snapshot):
+def restores_and_runs(snapshot, later=LATER):
     """Whether the snapshot is accepted. Its checksum is computed again, as if a faulty release had written it."""
     with suppress(StateError):
-        DriftDetector.restore(encode_snapshot(snapshot), SMALL).update(LATER)
+        DriftDetector.restore(encode_snapshot(snapshot), SMALL).update(later)
         return True
     return False
 
@@ -88,7 +89,38 @@ def test_an_array_that_is_missing_or_has_another_size_or_type_is_refused(snapsho
         assert not restores_and_runs(snapshot), damage
 
 
+@pytest.fixture(scope="module")
+def changed():
+    """The snapshot of a detector with a reference model and an open `label_changed` episode, and what comes next."""
+    batch, detector = (
+        examples(payments(1800, change(onset=1200, where=lambda row: row["shop"] == "A")).stream),
+        DriftDetector(SMALL),
+    )
+    assert [event.cause for event in detector.update(batch.slice(0, 1700)).events] == ["label_changed"]
+    return detector.snapshot(), batch.slice(1700)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("part", ["window", "reference"])
+def test_any_value_or_layout_in_the_label_detector_is_refused_or_survived(changed, part):
+    snapshot, outcomes = decode_snapshot(changed[0], DetectorSnapshot, {}), set()
+    state = getattr(snapshot.merged.labels, part)
+    whole = state.arrays
+    for state.arrays in with_extreme_values(whole):
+        outcomes.add(restores_and_runs(snapshot, changed[1]))
+    assert outcomes == {True, False}
+    for damage, state.arrays in with_wrong_layouts(whole):
+        assert not restores_and_runs(snapshot, changed[1]), damage
+
+
+def test_a_transition_matrix_of_another_size_is_refused(changed):
+    snapshot = decode_snapshot(changed[0], DetectorSnapshot, {})
+    assert restores_and_runs(snapshot, changed[1])
+    snapshot.merged.labels.episodes.adjustments[-1].transition.pop()
+    assert not restores_and_runs(snapshot, changed[1])
+
+
 def test_classes_and_columns_that_do_not_fit_the_arrays_are_refused(snapshot):
     fewer_columns = replace(snapshot.encoder, columns=snapshot.encoder.columns[:-1])
-    for change in {"classes": ["a"]}, {"classes": snapshot.classes * 2}, {"encoder": fewer_columns}:
-        assert not restores_and_runs(replace(snapshot, **change))
+    for other in {"classes": ["a"]}, {"classes": snapshot.classes * 2}, {"encoder": fewer_columns}:
+        assert not restores_and_runs(replace(snapshot, **other))

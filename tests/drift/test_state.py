@@ -47,7 +47,7 @@ def test_batching_and_restoring_change_nothing(in_order, restoring):
         parts.append(detector.update(batch.slice(start, end)))
         if restoring:
             detector = DriftDetector.restore(detector.snapshot(), SMALL)
-    assert concatenated(parts) == expected
+    assert concatenated(parts) == concatenated([expected])
     assert detector.snapshot() == whole.snapshot()
 
 
@@ -70,7 +70,7 @@ def test_a_batch_larger_than_is_encoded_at_once_equals_its_parts(shift, in_order
     for size in 1, 700, LARGEST_BATCH + 1:
         detector = DriftDetector(SMALL)
         parts = [detector.update(batch.slice(start, start + size)) for start in range(0, len(batch), size)]
-        assert concatenated(parts) == expected
+        assert concatenated(parts) == concatenated([expected])
         assert detector.snapshot() == whole.snapshot()
 
 
@@ -158,8 +158,8 @@ def test_a_warm_start_raises_no_flags_then_or_later(learner):
     "make", [lambda size: gaussian(random(0), size, 3), lambda size: many_classes(random(0), size)]
 )
 def test_the_state_stops_growing(make):
-    batch, detector, sizes = examples(make(12_000)), DriftDetector(SMALL), []
-    for start in 0, 4000, 8000:
-        detector.update(batch.slice(start, start + 4000))
+    batch, detector, sizes = examples(make(3 * 8192)), DriftDetector(SMALL), []
+    for start in range(0, len(batch), 8192):
+        detector.update(batch.slice(start, start + 8192))
         sizes.append(len(detector.snapshot()))
-    assert sizes[2] < 1.05 * sizes[0]
+    assert sizes[2] < 1.02 * sizes[1]

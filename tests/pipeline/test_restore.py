@@ -49,7 +49,7 @@ def test_a_commit_writes_only_what_changed():
     feed(task, [label(7, 600), Feature("brief", {}, None, 500, 601), label("brief", 602)])
     drain(task)
     changes = dict(task.changes())
-    assert sorted(key.split(b"/")[0] for key in changes) == [b"detector", b"feature", b"head", b"model"]
+    assert sorted(key.split(b"/")[0] for key in changes) == [b"detector", b"feature", b"head", b"inputs", b"model"]
     assert [key in entries for key, value in changes.items() if value is None] == [True]
 
 
@@ -61,6 +61,7 @@ def test_a_snapshot_removes_the_journals():
         b"head",
         b"model/000000000000",
         b"detector/000000000000",
+        b"inputs/000000000000",
     }
     assert describe(entries) == task.status()
 

@@ -55,7 +55,7 @@ class EpisodeLog(Struct):
         event = finding.event
         if event is not None and event.kind == "started":
             entry = _entry(source, finding, event, self.count + 1)
-            if any(_explains(other, entry) for other in (*self.open, *self.ended)):
+            if not finding.is_fault and any(_explains(other, entry) for other in (*self.open, *self.ended)):
                 return None
             self.count += 1
             self.open.append(entry)

@@ -21,3 +21,5 @@ class Finding(NamedTuple):
     """About where the change began, as an order: a position among the partition's features."""
     order: int
     """The order of the latest record that the detector had seen."""
+    is_fault: bool = False
+    """Whether it says what broke in a column, which is news even if another detector has reported its effects."""

@@ -4,6 +4,7 @@ from typing import Self
 
 from driftwake.batches import InputBatch
 from driftwake.drift.config import FlagConfig
+from driftwake.drift.labels.compiling import compile_label_kernels
 from driftwake.errors import RESET, BadStreamError, StateError
 from driftwake.input_queue import InputQueue
 from driftwake.learning.config import LearnerConfig
@@ -190,3 +191,5 @@ def compile_kernels(learner: LearnerConfig, flags: FlagConfig) -> None:
         task.offer_ordered(InputBatch.of(records))
     with announce_compiling():
         task.process()
+        if flags.confirmed_flags:
+            compile_label_kernels()

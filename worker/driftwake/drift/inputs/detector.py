@@ -203,4 +203,5 @@ class InputDetector(Struct):
                 segments.append([change.deviation.condition])
             elif change.deviation.kind not in SHIFTS and change.rate_since > 0.9:
                 segments.append([])  # A condition can test only features.
-        return Finding(row, episode.started.episode, event, segments, episode.onset, window.order)
+        is_fault = any(one.name != PREDICTIONS and one.deviation.kind not in SHIFTS for one in self._changes(episode))
+        return Finding(row, episode.started.episode, event, segments, episode.onset, window.order, is_fault)
