@@ -146,7 +146,7 @@ class Decoder:
             features = column_of(parsed, "features")
             found = list(map(self._take_score, parsed)) if self.scores else []
             if all(map(self._unchanged, features)):
-                scores = list(map(self.scores, found)) if self.scores else [None] * len(ids)
+                scores: list[float | None] = list(map(self.scores, found)) if self.scores else [None] * len(ids)
                 return FeatureBatch(ids, features, keys, offsets, timestamps, [None] * len(ids), scores)
         return None
 

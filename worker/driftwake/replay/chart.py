@@ -169,7 +169,8 @@ def chart_of_examples(summaries: Sequence[Summary], timed: bool, *, all_episodes
     lines = [Line(one.learner, one.learner, [window.scores.accuracy for window in one.windows]) for one in summaries]
     lines.append(Line(f"expected of {first.learner}", "expected", [one.expected_accuracy for one in scores]))
     if len(first.classes) <= 2:  # else the user's model answers an easier question than the other lines
-        lines.append(Line("your model", "user", [one.comparison and one.comparison.user.accuracy for one in scores]))
+        users = [one.comparison.user.accuracy if one.comparison else None for one in scores]
+        lines.append(Line("your model", "user", users))
     lines.append(Line("last label", "last-label", [one.last_label_accuracy for one in scores]))
     lines.append(Line("majority class", "majority", [one.majority_accuracy for one in scores]))
     columns = [
