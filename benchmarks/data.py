@@ -87,8 +87,14 @@ def stream_path(folder: Path, name: str) -> Path:
 
 
 def load_stream(folder: Path, name: str) -> Stream:
-    """Read a stream from its file. A column is numeric if all its cells are; an empty cell is missing."""
-    with gzip.open(stream_path(folder, name), "rt", newline="") as file:
+    """A stream of a data folder."""
+    return read_stream(stream_path(folder, name))
+
+
+def read_stream(path: Path) -> Stream:
+    """Read a CSV file whose label is last. A column is numeric if all its cells are; an empty cell is missing."""
+    name = path.name.partition(".csv")[0]
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", newline="") as file:
         header, *lines = csv.reader(file)
     *cells, labels = zip(*lines, strict=True)
     columns = [parse_column(column) for column in cells]

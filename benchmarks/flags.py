@@ -1,25 +1,43 @@
 """False flags on stable streams and what is found after a drift, beside River's ADWIN and DDM; and what flags cost.
 
-python -m benchmarks.flags [stable] [drift] [cost] [--data FOLDER]
+python -m benchmarks.flags [PART ...] [--data FOLDER] [--tables CSV ...]
+
+Settings are the defaults, and labels come 100 rows late.
 """
 
 import argparse
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.data import Run, Stream, load_stream, observed_batch, print_table, run_detector, run_learner, run_river
-from benchmarks.streams import STABLE, Drift, boundary_moves, clusters, gaussian, many_classes, rare_class_moves
+from benchmarks import expected_accuracy, input_faults, label_changes
+from benchmarks.data import Run, Stream, load_stream, observed_batch, print_table, read_stream, run_detector
+from benchmarks.flag_scores import alarms, confirmed, started
+from benchmarks.planted import ready_streams
+from benchmarks.speed import time_calls
+from benchmarks.streams import (
+    CYCLIC,
+    STABLE,
+    Drift,
+    boundary_moves,
+    clusters,
+    gaussian,
+    many_classes,
+    rare_class_moves,
+    skewed,
+)
+from benchmarks.task_runs import run_task
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import DriftDetector
 from driftwake.drift.instances import ObservedBatch
 from driftwake.learning.batches import TrainingBatch
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
+from driftwake.pipeline.detect import DetectStage
 
 ROWS = 20_000
 SEEDS = range(5)
@@ -29,8 +47,8 @@ DETECTORS = "episode", "ADWIN", "DDM"
 
 
 def detect(stream: Stream) -> Run:
-    """A prequential run with the default flag settings."""
-    return run_learner(stream, LEARNER, flags=FlagConfig())
+    """A run on a generated stream."""
+    return run_task(stream, learner=LEARNER)
 
 
 def sorted_batches(stream: Stream, size: int = 200) -> Iterator[ObservedBatch]:
@@ -54,26 +72,6 @@ def detect_in_sorted_batches(stream: Stream) -> Run:
     return run
 
 
-def confirmed(run: Run) -> dict[int, int]:
-    """The row of each confirmed instance, and that of its trigger."""
-    return {int(flag.id): int(flag.trigger_id) for flag in run.flags if flag.level == "confirmed"}
-
-
-def alarms(run: Run) -> dict[str, list[int]]:
-    """The rows at which each detector fires. River's have their default settings, and read the learner's mistakes."""
-    from river.drift import ADWIN
-    from river.drift.binary import DDM
-
-    found = {"episode": [int(event.trigger_id) for event in run.events if event.kind == "started"]}
-    for name, detector in ("ADWIN", ADWIN()), ("DDM", DDM()):
-        found[name] = []
-        for row, (label, truth) in enumerate(zip(run.labels, run.truths, strict=True)):
-            detector.update(label != truth)
-            if detector.drift_detected:
-                found[name].append(row)
-    return found
-
-
 @dataclass
 class Detection:
     """The shares of affected and other instances confirmed, the median wait in rows, and the features named."""
@@ -90,7 +88,7 @@ def measure(drift: Drift, run: Run, rare: bool = False) -> Detection:
     affected = np.flatnonzero(drift.affected[: drift.at])
     affected = affected[-200:] if rare else affected[affected >= recent.start]
     waits = [flagged[row] - drift.at for row in affected if row in flagged]
-    events = [event for event in run.events if event.kind == "started" and int(event.trigger_id) >= drift.at]
+    events = [event for event in started(run) if int(event.trigger_id) >= drift.at]
     return Detection(
         len(waits) / len(affected),
         float(np.mean([row in flagged for row in recent if not drift.affected[row]])),
@@ -101,7 +99,7 @@ def measure(drift: Drift, run: Run, rare: bool = False) -> Detection:
 
 def stable_rows() -> Iterator[list[object]]:
     """The table of false flags and alarms on stable streams."""
-    cases = {name: (make, detect) for name, make in STABLE.items()}
+    cases = {name: (make, detect) for name, make in (STABLE | CYCLIC).items()}
     cases["labels in sorted batches of 200"] = (partial(gaussian, width=2), detect_in_sorted_batches)
     for name, (make, run_it) in cases.items():
         runs = [run_it(make(np.random.default_rng(seed), ROWS)) for seed in SEEDS]
@@ -120,6 +118,8 @@ DRIFTS: dict[str, Callable[[np.random.Generator], Drift]] = {
     "labels swap, no noise features": partial(clusters, change="swap", noise=0),
     "a cluster moves, 10 noise features": partial(clusters, change="move", noise=10),
     "labels swap, 10 noise features": partial(clusters, change="swap", noise=10),
+    "a cluster moves, skewed and mixed features": partial(skewed, change="move"),
+    "labels swap, skewed and mixed features": partial(skewed, change="swap"),
     "a boundary moves": boundary_moves,
     "a cluster fades over 1,000 rows": partial(clusters, change="move", ramp=1000),
     "labels swap over 1,000 rows": partial(clusters, change="swap", ramp=1000),
@@ -144,6 +144,7 @@ def drift_rows() -> Iterator[list[object]]:
             f"{np.nanmedian([one.wait for one in found]):.0f}",
             f"{np.mean([one.others for one in found]):.1%}",
             ", ".join(sorted(set().union(*(one.named for one in found)))),
+            sum(map(len, map(started, runs))),
             *times,
         ]
 
@@ -158,40 +159,70 @@ def detector_sizes(stream: Stream) -> tuple[int, int]:
     return allocated, len(detector.snapshot())
 
 
-def cost_rows(data: Path | None) -> Iterator[list[object]]:
-    """The table of the detector's time and memory."""
+def cost_rows(data: Path) -> Iterator[list[object]]:
+    """The table of the detectors' time, within a task with the default learner, and of their memory."""
     random = np.random.default_rng(0)
-    streams = {"elec": load_stream(data, "elec")} if data else {}
-    streams |= {f"stable, {width} features": gaussian(random, 10_000, width) for width in (8, 200)}
+    streams = {f"{one.name}, planted": one.changed for one in ready_streams(data)}
+    streams |= {f"{name}, real labels": load_stream(data, name) for name in ("elec", "weather")}
+    streams |= {f"stable, {width} features": gaussian(random, ROWS, width) for width in (8, 200)}
     streams["stable, 5 features, 30 classes"] = many_classes(random, ROWS)
-    detect(gaussian(random, 10, 2))
     for name, stream in streams.items():
-        levels = FlagConfig(), FlagConfig(below_alpha_flags=False)
-        both, alone = (run_detector(DriftDetector(flags), stream).microseconds_per_row for flags in levels)
-        river = run_river(stream.head(5000)).microseconds_per_row
+        with time_calls(DetectStage, "run") as seconds:
+            run = run_task(stream)
+        share = sum(seconds[1:]) / run.seconds  # The first call is that of `compile_kernels`.
         megabytes = (f"{size / 1e6:.1f}" for size in detector_sizes(stream.head(12_000)))
-        yield [name, f"{both:.1f}", f"{alone:.1f}", f"{river:.0f}", f"{both / river:.1%}", *megabytes]
+        yield [name, f"{run.microseconds_per_row:.0f}", f"{share:.0%}", *megabytes]
+
+
+def table_rows(paths: list[Path]) -> Iterator[list[object]]:
+    """The table of false flags on CSV files that have no drift."""
+    return (label_changes.quiet_row(path.name, run_task(read_stream(path))) for path in paths)
+
+
+def tables(data: Path, paths: list[Path]) -> dict[str, tuple[str, list[str], Iterable[list[object]]]]:
+    """The caption, header and rows of each part. The rows are computed as they are read."""
+    changes, waits = label_changes, "Waits are in labelled rows of the segment."
+    return {
+        "quiet": ("Planted streams with stable labels.", changes.QUIET_HEADER, changes.quiet_rows(data)),
+        "changed": (f"Planted changes of label. {waits}", changes.CHANGED_HEADER, changes.changed_rows(data)),
+        "random": (f"Labels flipped in random segments. {waits}", changes.RANDOM_HEADER, changes.random_rows(data)),
+        "research": ("Research streams, by row.", changes.RESEARCH_HEADER, changes.research_rows(data)),
+        "inputs": ("Faults of input, with no labels.", input_faults.HEADER, input_faults.input_rows(data)),
+        "expected": ("Expected accuracy.", expected_accuracy.HEADER, expected_accuracy.expected_rows(data)),
+        "cost": (
+            "Cost: a task's CPU µs a row, the share of all detectors in it, and the MB of those that need labels.",
+            ["stream", "µs a row", "detectors", "memory", "snapshot"],
+            cost_rows(data),
+        ),
+        "tables": ("Tables with no drift.", changes.QUIET_HEADER, table_rows(paths)),
+        "stable": (
+            f"Stable streams: {len(SEEDS)} of {ROWS:,} rows each. Episodes and alarms are totals.",
+            ["stream", "below_alpha", "confirmed", "worst run", "episodes", "ADWIN", "DDM"],
+            stable_rows(),
+        ),
+        "drift": (
+            f"Drifts: {len(SEEDS)} runs each. Waits and alarms are medians, in rows from the start of the change.",
+            ["drift", "affected confirmed", "wait", "others confirmed", "named", "episodes", *DETECTORS],
+            drift_rows(),
+        ),
+    }
 
 
 def main() -> None:
     """Print the chosen tables."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="stable, drift or cost; by default all")
-    parser.add_argument("--data", type=Path, help="a folder with elec.csv.gz, for the cost")
-    arguments, known = parser.parse_args(), {"stable", "drift", "cost"}
-    parts = set(arguments.parts) or known
-    if parts - known:
-        parser.error(f"there is no part {min(parts - known)!r}")
-    if "stable" in parts:
-        print(f"Stable streams: {len(SEEDS)} of {ROWS:,} rows each. Episodes and alarms are totals.\n")
-        print_table(["stream", "below_alpha", "confirmed", "worst run", "episodes", "ADWIN", "DDM"], stable_rows())
-    if "drift" in parts:
-        print(f"Drifts: {len(SEEDS)} runs each. Waits and alarms are medians, in rows from the start of the change.\n")
-        print_table(["drift", "affected confirmed", "wait", "others confirmed", "named", *DETECTORS], drift_rows())
-    if "cost" in parts:
-        print("Cost: CPU µs a row, with River's forest of 10 trees on the first 5,000 rows; the detector's MB.\n")
-        header = ["stream", "both levels", "confirmed alone", "River", "share of River", "memory", "snapshot"]
-        print_table(header, cost_rows(arguments.data))
+    parser.add_argument("parts", nargs="*", metavar="PART", help="by default all that the options allow")
+    parser.add_argument("--data", type=Path, help="a data folder with planted/ and business/")
+    parser.add_argument("--tables", type=Path, nargs="+", default=[], help="CSV files with no drift, the label last")
+    arguments = parser.parse_args()
+    known = tables(arguments.data, arguments.tables)
+    needs = dict.fromkeys(known, arguments.data) | {"tables": arguments.tables, "stable": True, "drift": True}
+    allowed = [part for part in known if needs[part]]
+    if unknown := set(arguments.parts).difference(allowed):
+        parser.error(f"there is no part {min(unknown)!r} with these options: choose from {', '.join(allowed)}")
+    for caption, header, rows in map(known.__getitem__, arguments.parts or allowed):
+        print(f"{caption}\n")
+        print_table(header, rows)
 
 
 if __name__ == "__main__":

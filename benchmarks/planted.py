@@ -113,18 +113,56 @@ _OWN: list[tuple[str, int, dict[str, Any], str, int]] = [
 """The table, its first row, the segment (a category or a range for each feature), the change, and its onset."""
 
 
-def own_streams(data: Path, seed: int = 0) -> Iterator[Planted]:
+def own_streams(data: Path) -> Iterator[Planted]:
     """Streams made from the tables of the folder `business`, with other segments, sizes of change and onsets."""
     for number, (table, first, segment, change, onset) in enumerate(_OWN):
         rows, scores = _scored(stream_path(data / "business", table), first)
-        inside = np.array([all(_meets(row[name], test) for name, test in segment.items()) for row in rows])
-        since = np.where(inside & (np.arange(len(rows)) >= onset), _CHANGES[change](scores), scores)
-        draws = np.random.default_rng([seed, number]).random(len(rows))
-        stable, changed = (Stream(table, rows, np.where(draws < p, POSITIVE, "no").tolist()) for p in (scores, since))
-        where = ", ".join(
-            f"{name} {'{} to {}'.format(*test) if isinstance(test, tuple) else test}" for name, test in segment.items()
-        )
-        yield Planted(f"{table}: {where}; {change}", stable, changed, scores.tolist(), inside, set(segment), onset)
+        yield _planted(table, rows, scores, segment, change, onset, np.random.default_rng([0, number]))
+
+
+def random_streams(data: Path, count: int = 40) -> Iterator[Planted]:
+    """Streams whose labels flip in a random segment of 2 to 20% of the rows. They end 6,000 rows after the onset."""
+    tables = ("flights", 0), ("cards", 0), ("flights", 50_000), ("cards", 60_000), ("clicks", 20_000), ("access", 0)
+    for number in range(count):
+        (table, first), random = tables[number % len(tables)], np.random.default_rng([1, number])
+        rows, scores = _scored(stream_path(data / "business", table), first)
+        onset = int(random.integers(6000, 24_000))
+        rows, scores = rows[: onset + 6000], scores[: onset + 6000]
+        while True:
+            names = random.choice(list(rows[0]), random.integers(1, 3), replace=False).tolist()
+            segment = {name: _random_test([row[name] for row in rows], random) for name in names}
+            inside = _inside(rows, segment)
+            if 0.02 < inside.mean() < 0.2 and inside[onset - 1000 : onset].sum() > 10 and inside[onset:].sum() > 150:
+                break
+        yield _planted(table, rows, scores, segment, "flip", onset, random)
+
+
+def _random_test(values: list[Any], random: np.random.Generator) -> Any:
+    if isinstance(value := values[random.integers(len(values))], str):
+        return value
+    low = random.uniform(0, 0.8)
+    return tuple(np.quantile(values, [low, min(low + random.uniform(0.1, 0.5), 1)]).tolist())
+
+
+def _planted(
+    table: str,
+    rows: list[Features],
+    scores: np.ndarray,
+    segment: dict[str, Any],
+    change: str,
+    onset: int,
+    random: np.random.Generator,
+) -> Planted:
+    inside, draws = _inside(rows, segment), random.random(len(rows))
+    since = np.where(inside & (np.arange(len(rows)) >= onset), _CHANGES[change](scores), scores)
+    stable, changed = (Stream(table, rows, np.where(draws < p, POSITIVE, "no").tolist()) for p in (scores, since))
+    tests = (test if isinstance(test, str) else "{:g} to {:g}".format(*test) for test in segment.values())
+    where = ", ".join(map("{} {}".format, segment, tests))
+    return Planted(f"{table}: {where}; {change}", stable, changed, scores.tolist(), inside, set(segment), onset)
+
+
+def _inside(rows: list[Features], segment: dict[str, Any]) -> np.ndarray:
+    return np.array([all(_meets(row[name], test) for name, test in segment.items()) for row in rows])
 
 
 def _meets(value: Any, test: str | tuple[float, float]) -> bool:

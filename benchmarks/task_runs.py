@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from benchmarks.data import Run, Stream
 from benchmarks.planted import POSITIVE
 from driftwake.batches import InputBatch
+from driftwake.learning.config import LearnerConfig
 from driftwake.pipeline.config import DecisionConfig, TaskConfig
 from driftwake.pipeline.task import Task, compile_kernels
 from driftwake.records import Feature, Label
@@ -14,11 +15,10 @@ LABEL_DELAY = 100
 _BATCH_ROWS = 1000
 
 
-def run_task(stream: Stream, scores: list[float] | None = None) -> Run:
+def run_task(stream: Stream, scores: list[float] | None = None, learner: LearnerConfig | None = None) -> Run:
     """A run with default settings. `scores` are the user's own model's, for the class `POSITIVE`."""
-    config = (
-        TaskConfig(decision=DecisionConfig(positive_class=POSITIVE), score_field="score") if scores else TaskConfig()
-    )
+    decision = DecisionConfig(positive_class=POSITIVE if scores else None)
+    config = TaskConfig(learner or LearnerConfig(), decision=decision, score_field="score" if scores else None)
     compile_kernels(config.learner, config.flags)
     task, run = Task(config, 0, 1, durable=False), Run(stream.labels)
     for start in range(0, len(stream) + LABEL_DELAY, _BATCH_ROWS):

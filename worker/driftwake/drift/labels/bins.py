@@ -72,14 +72,15 @@ def _category_bins(index: int, values: NDArray[np.float64], texts: dict[float, s
 
 
 def _number_bins(index: int, values: NDArray[np.float64], trained: int) -> FeatureBins | None:
-    """None for a counter or a time, in which every segment would be new. One that rises in a few steps is kept."""
+    """None for a counter or a time, in which every segment would be new. One that may be an hour is never novel."""
     present = np.flatnonzero(~np.isnan(values))
     ordered = np.sort(values[present])
     edges = np.unique(ordered)
     if len(edges) > _QUANTILES:
         edges = np.unique(ordered[np.arange(_QUANTILES) * len(ordered) // _QUANTILES])
-    if len(values) >= _TREND_ROWS and len(edges) > 2 and _is_trend(edges, values, present):
-        return FeatureBins(index, edges=edges[1:].tolist()) if len(edges) <= _QUANTILES // 2 else None
+    if len(edges) > 2 and _is_trend(edges, values, present):
+        may_cycle = len(values) < _TREND_ROWS or len(edges) <= _QUANTILES // 2
+        return FeatureBins(index, edges=edges[1:].tolist()) if may_cycle else None
     known = values[present[present < trained]]
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
     margin = _RANGE_MARGIN * (high - low)

@@ -32,6 +32,8 @@ _TOLERANCE_IF_NEW = 1.5
 """And where a feature has taken values that the segment never had before."""
 _LEAST_BEFORE = 20
 _LEAST_BIAS = 4.0
+_ROW_COST = 0.05
+"""A segment pays this share of its mean evidence for each row, and so leaves out those that have not changed."""
 _LARGEST = float(np.finfo(float).max)
 
 
@@ -131,12 +133,12 @@ def narrow(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int)
     for _ in range(3):
         onset = baseline.row_of(change.onset)
         since = slice(onset, end)
-        box, part = new_box(), weights[since]
+        former = members(window, change.segment, since)
+        box, part = new_box(), weights[since] - _ROW_COST * max(change.evidence, 0) / max(former.sum(), 1)
         score, _ = search(baseline.grid(since), part, part - part.mean(), np.full(len(part), part.var()), box)
         segment = sharpened(window, to_segment(box, baseline.reference.bins, window), since, part)
         segment = _bounded_in_spell(baseline, segment, since, part)
         inside = members(window, segment, slice(end))
-        former = members(window, change.segment, since)
         if score <= 0 or 2 * (part * (former & inside[since])).clip(0).sum() < (part * former).clip(0).sum() / 2:
             return  # The search has gone off to another change.
         suffixes = (weights * inside)[::-1].cumsum()
