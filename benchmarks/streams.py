@@ -8,6 +8,7 @@ from math import exp
 import numpy as np
 
 from benchmarks.data import Stream
+from driftwake.records import Features
 
 CENTRES = np.array([[0.0, 0.0], [6.0, 0.0], [0.0, 6.0], [6.0, 6.0]])
 CLASSES = np.array([0, 1, 1, 0])
@@ -187,6 +188,14 @@ def skewed(random: np.random.Generator, change: str, at: int = 4000, after: int 
         for row, shop, channel in zip(drift.stream.rows, shops, channels, strict=True)
     ]
     return drift
+
+
+def without(stream: Stream, stops: Callable[[Features], bool], at: int) -> Drift:
+    """The stream without the rows that `stops` picks, from row `at` on."""
+    affected = np.array(list(map(stops, stream.rows)), bool)
+    kept = np.flatnonzero(~affected | (np.arange(len(stream)) < at)).tolist()
+    rows, labels = [stream.rows[row] for row in kept], [stream.labels[row] for row in kept]
+    return Drift(Stream(stream.name, rows, labels), at, affected[kept])
 
 
 def rare_class_moves(random: np.random.Generator, at: int = 30_000, after: int = 10_000) -> Drift:

@@ -1,4 +1,4 @@
-"""A task restored from the first release's state raises the flags and events that the release raised.
+"""A task restored from the first release's state raises the release's `below_alpha` flags, and finds its changes.
 
 Each state was stored during an episode, as a snapshot and a journal, with examples in the detector's reorder buffer
 and features waiting for their labels. Those named `model-dropped` then went through `reset --model-only`.
@@ -12,7 +12,7 @@ from driftwake.pipeline.task import Task
 from driftwake.state.manifest import drop_model
 from driftwake.state.migrations import FORMAT_VERSION
 from tests.compatibility.fixtures import recorded_inputs
-from tests.compatibility.released import assert_same, assert_same_events, assert_same_probabilities, load
+from tests.compatibility.released import assert_same, assert_same_drift, assert_same_probabilities, load
 from tests.pipeline.streams import drain, feed, store
 from tests.simulation.streams import task_config
 
@@ -33,10 +33,13 @@ def later_inputs(then):
 
 
 def assert_goes_on_as_released(task, outputs, then):
-    assert_same([flag for output in outputs for flag in output.flags], then["flags"], "flags")
+    flags = [pair for output in outputs for pair in output.flags]
     events = [event for output in outputs for event in output.events]
-    assert_same_events(events, then["events"], then["settings"]["learner"])
-    assert_same(task.status().counts, then["final_counts"], "counts")
+    assert_same_drift([flag for _, flag in flags], events, [flag for _, flag in then["flags"]], then["events"])
+    keys = [key for key, flag in flags if flag.level == "below_alpha"]
+    assert keys == [key for key, flag in then["flags"] if flag["level"] == "below_alpha"]
+    counts = {name: count for name, count in then["final_counts"].items() if name != "flags_confirmed"}
+    assert_same(task.status().counts, counts, "counts")
 
     predictions = [prediction for output in outputs for _, prediction in output.predictions]
     assert [prediction.model_version for prediction in predictions] == then["model_versions"]

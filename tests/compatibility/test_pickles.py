@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from tests.compatibility.released import assert_same, assert_same_events, assert_same_probabilities, load
+from tests.compatibility.released import assert_same, assert_same_drift, assert_same_probabilities, load
 
 pytestmark = pytest.mark.parametrize("learner", ["blend", "diwe", "diwe-paper", "dela"])
 
@@ -33,5 +33,4 @@ def test_partial_fit_raises_the_released_flags_and_events(learner, pickled_again
     if pickled_again:
         estimator = pickle.loads(pickle.dumps(estimator))
     estimator.partial_fit(then["rows"], then["labels"])
-    assert_same(estimator.flags_, then["flags"], "flags_")
-    assert_same_events(estimator.events_, then["events"], learner)
+    assert_same_drift(estimator.flags_, estimator.events_, then["flags"], then["events"])

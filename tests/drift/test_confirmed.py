@@ -15,6 +15,7 @@ from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import DriftDetector
 from driftwake.drift.thresholds import CONFIRMED, NEVER, PHIS, UNFLAGGED, compute_thresholds, log_p_value
 from tests.drift.detecting import detect, examples, flagged_rows, flags_of, sorted_examples
+from tests.drift.regions import detect_regions
 
 random = np.random.default_rng
 
@@ -33,7 +34,7 @@ def test_every_learner_gets_the_same_flags_and_an_episode(learner):
 @pytest.mark.parametrize("change", ["move", "swap"])
 def test_a_change_of_clusters_is_confirmed_soon_and_spares_the_others(change):
     drifts = [clusters(random(seed), change, at=2500, after=1000) for seed in range(5)]
-    found = [measure(drift, run_detector(DriftDetector(FlagConfig()), drift.stream)) for drift in drifts]
+    found = [measure(drift, detect_regions(examples(drift.stream))) for drift in drifts]
     assert np.mean([one.affected for one in found]) >= 0.95
     assert np.median([one.wait for one in found]) <= 80
     assert np.mean([one.others for one in found]) <= 0.03
@@ -80,10 +81,16 @@ def test_alpha_sets_the_rate_of_false_flags():
     assert strict <= 0.001 < 0.02 < loose <= 0.2
 
 
-def test_labels_in_sorted_batches_are_no_drift_unless_reordering_is_off():
-    batch = sorted_examples(gaussian(random(0), 6000, 2))
-    assert len(flagged_rows(detect(batch))) <= 0.01 * 6000
-    assert len(flagged_rows(detect(batch, flag_reorder_limit=0))) > 0.2 * 6000
+def test_labels_in_sorted_batches_are_no_drift():
+    assert len(flagged_rows(detect(sorted_examples(gaussian(random(0), 6000, 2))))) <= 0.01 * 6000
+
+
+def test_labels_sorted_by_a_feature_hide_a_move_along_it_unless_they_are_reordered():
+    drift = clusters(random(0), "move", at=2000, after=600)
+    reordered, unordered = (
+        measure(drift, detect_regions(sorted_examples(drift.stream), flag_reorder_limit=limit)) for limit in (200, 0)
+    )
+    assert reordered.affected > 0.95 > 0.2 > unordered.affected
 
 
 def test_features_that_never_get_a_label_delay_no_flag():
@@ -111,6 +118,8 @@ def test_a_flag_comes_once_and_describes_its_instance_and_its_trigger():
         assert (key, flag.label) == (batch.keys[instance], batch.labels[instance])
         assert flag.feature_timestamp == batch.feature_timestamps[instance]
         assert flag.timestamp == batch.timestamps[trigger]
+        if flag.cause == "label_changed":
+            continue
         assert flag.silence <= batch.orders[trigger] - batch.orders[instance]
         assert flag.weight == pytest.approx((1 - flag.phi) ** flag.silence)
         assert flag.weight < flag.alpha == 0.01

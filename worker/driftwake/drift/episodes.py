@@ -1,23 +1,22 @@
-"""Drift episodes: the events that say when many instances are confirmed together, and when that ends."""
+"""One episode of the region test: the silences that it explains, and the events that report its start and its end."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field, structs
-from numpy.typing import NDArray
 
-from driftwake.drift.explain import describe_region, summarize_region
 from driftwake.drift.instances import InstanceRef
-from driftwake.drift.thresholds import PHIS, STRONGLY_CONFIRMED, UNFLAGGED
+from driftwake.drift.regions.changes import Change
+from driftwake.drift.segments import Segment
 from driftwake.drift.windows import Windows
-from driftwake.learning.learner import Column
 from driftwake.records import DriftEvent, RegionFeature
 
 _EXAMPLE_IDS = 5
-_DESCRIBED_CLASSES = 2
 _BASELINE_EXAMPLES = 500
 """Accuracy before an episode covers the time of so many examples of its leading class."""
+_CHANCE_HITS = 7.0
+"""A region may miss so many expected arrivals by chance, just before a change empties it."""
 
 
 class Trigger(NamedTuple):
@@ -27,8 +26,31 @@ class Trigger(NamedTuple):
     timestamp: int
 
 
+class Period(Struct, array_like=True):
+    """When a change was under way, as stream indices: from its estimated onset until it was found."""
+
+    onset: int
+    found_at: int
+
+    def explains(self, onset: int, rate: float) -> bool:
+        """Whether a region that would get `rate` of all arrivals, and emptied at `onset`, did so with this change."""
+        return onset <= self.found_at and (self.onset - onset) * rate <= _CHANCE_HITS
+
+
+class Flag(Struct, array_like=True):
+    """A confirmed flag that no episode explains yet."""
+
+    stream_index: int
+    label: int
+    raised_at: int
+    """The stream index of its trigger."""
+    timestamp: int
+    counted_in: int
+    """The episode that was open, and that counts it unless a later one explains it; or 0."""
+
+
 class Episode(Struct):
-    """An open episode, as it is stored."""
+    """An open episode, as it is stored. Format 1 had only the first four fields."""
 
     started: DriftEvent
     description: str = field(name="what")
@@ -36,99 +58,82 @@ class Episode(Struct):
     """The predictions scored before its onset."""
     correct_before: int = field(name="right")
     """Those of them that were correct."""
+    onset: int = 0
+    """The stream index at which its change began."""
+    onset_order: int = -1
+    segments: list[Segment] = []
+    latest_features: list[RegionFeature] = []
+    """Those of the region that a gradual change has reached."""
+    flags: dict[int, int] = {}
+    """Its confirmed flags, by class."""
+    last_timestamp: int = 0
+    lead: int = 0
+    """The class with the most flags at the start."""
+    lead_arrivals: int = 0
+    """The arrivals of that class, when an instance last counted towards the episode."""
+    seen: int = 0
+    """All arrivals at that time."""
+
+    def count(self, label: int, timestamp: int) -> None:
+        self.flags[label] = self.flags.get(label, 0) + 1
+        self.last_timestamp = timestamp
+
+    def prolong(self, windows: Windows) -> None:
+        self.lead_arrivals, self.seen = int(windows.arrivals[self.lead]), int(windows.totals["seen"])
+
+    def event(self, windows: Windows, classes: list[str], trigger: Trigger) -> DriftEvent:
+        """The `started` event, with its counts, accuracy and summary brought up to date."""
+        totals, before = windows.totals, self.started.accuracy_before
+        counts = {classes[label]: count for label, count in sorted(self.flags.items()) if count}
+        since = _ratio(int(totals["correct"]) - self.correct_before, int(totals["scored"]) - self.scored_before)
+        accuracy = f"; accuracy was {before:.0%} before and {since:.0%} since" if None not in (before, since) else ""
+        return structs.replace(
+            self.started,
+            summary=f"{self.description} ({sum(counts.values()):,} instances confirmed{accuracy})",
+            last_timestamp=self.last_timestamp,
+            count=sum(counts.values()),
+            classes=counts,
+            accuracy_since=since,
+            trigger_id=trigger.id,
+            timestamp=trigger.timestamp,
+        )
 
 
-def start_episode(
+def new_episode(
     windows: Windows,
-    columns: list[Column],
-    classes: list[str],
     refs: Mapping[int, InstanceRef],
-    number: int,
-    partition: int,
-    trigger: Trigger,
+    change: Change,
+    onset: int,
+    flags: list[Flag],
+    started: DriftEvent,
 ) -> Episode:
-    """Open episode `number`: estimate its onset, count the flags since then, and describe the drifted regions.
-
-    It also sets each class's `episode_flags` to that count. `refs` is by stream index.
-    """
-    instances = windows.instances
-    lead = int(windows.episode_scores.argmax())
-    slots = windows.slots_by_age(lead)
-    onset = _estimate_onset(windows, lead, slots)
-    baseline, at_onset = instances[lead, slots[max(onset - _BASELINE_EXAMPLES, 0)]], instances[lead, slots[onset]]
+    """An episode of a change that began at the stream index `onset`. `started` gives its number and its trigger."""
+    lead = int(np.bincount([flag.label for flag in flags] or [windows.classes["size"].argmax()]).argmax())
+    filled = windows.instances[windows.filled]
+    at_onset = filled[np.abs(filled["arrival_index"] - onset).argmin()]
+    of_lead = windows.instances[lead, windows.slots_by_age(lead)]
+    baseline = of_lead[max(int(np.searchsorted(of_lead["arrival_index"], onset)) - _BASELINE_EXAMPLES, 0)]
     scored, correct = int(at_onset["scored_before"]), int(at_onset["correct_before"])
-    flagged = (instances["stage"] > UNFLAGGED) & (instances["flag_index"] >= at_onset["arrival_index"])
-    windows.classes["episode_flags"] = counts = flagged.sum(axis=1)
-
-    features: list[RegionFeature] = []
-    phrases = []
-    for label in np.argsort(-counts, kind="stable")[:_DESCRIBED_CLASSES].tolist():
-        if windows.classes["absent"][label] and counts[label]:
-            phrases.append(f"the class {classes[label]!r} stopped arriving")
-        elif 4 * counts[label] >= counts.max() > 0:
-            filled = windows.slots_by_age(label)
-            values = windows.values[label][:, filled]
-            later = instances["arrival_index"][label, filled] > at_onset["arrival_index"]
-            sides = values[:, flagged[label, filled]], values[:, ~later], values[:, later]
-            found = describe_region(*sides, columns, classes[label])
-            features += found
-            phrases.append(summarize_region(found, classes[label]))
-
-    timestamps = instances["flag_timestamp"][flagged].tolist() or [trigger.timestamp]
-    newest = np.sort(instances["arrival_index"][flagged])[-_EXAMPLE_IDS:].tolist()
-    event = DriftEvent(
-        kind="started",
-        partition=partition,
-        episode=number,
-        summary="",
+    timestamps = [flag.timestamp for flag in flags] or [started.timestamp]
+    started = structs.replace(
+        started,
         first_timestamp=min(timestamps),
-        last_timestamp=max(timestamps),
-        count=0,
-        classes={},
-        example_ids=[refs[index].id for index in newest],
-        accuracy_before=_ratio(correct - baseline["correct_before"], scored - baseline["scored_before"]),
-        accuracy_since=None,
-        features=features,
-        trigger_id="",
-        timestamp=0,
+        example_ids=[refs[index].id for index in sorted(flag.stream_index for flag in flags)[-_EXAMPLE_IDS:]],
+        accuracy_before=_ratio(correct - int(baseline["correct_before"]), scored - int(baseline["scored_before"])),
+        features=change.features,
+        cause=change.cause,
+        label=change.label,
+        rate_before=change.rate_before,
+        rate_since=change.rate_since,
     )
-    episode = Episode(event, "; ".join(phrases) or summarize_region([], classes[lead]), scored, correct)
-    episode.started = event_so_far(episode, windows, classes, trigger)
+    order = refs[int(at_onset["arrival_index"])].order
+    episode = Episode(started, change.description, scored, correct, onset, order, change.segments, lead=lead)
+    for flag in flags:
+        episode.count(flag.label, flag.timestamp)
+    episode.last_timestamp = max(timestamps)
+    episode.prolong(windows)
     return episode
 
 
-def event_so_far(episode: Episode, windows: Windows, classes: list[str], trigger: Trigger) -> DriftEvent:
-    """The episode's `started` event, with its counts, accuracy and summary brought up to date."""
-    totals, flags = windows.totals, windows.classes["episode_flags"].tolist()
-    counts = {name: count for name, count in zip(classes, flags, strict=True) if count}
-    before = episode.started.accuracy_before
-    since = _ratio(totals["correct"] - episode.correct_before, totals["scored"] - episode.scored_before)
-    accuracy = "" if before is None or since is None else f"; accuracy was {before:.0%} before and {since:.0%} since"
-    return structs.replace(
-        episode.started,
-        summary=f"{episode.description} ({sum(counts.values()):,} instances confirmed{accuracy})",
-        last_timestamp=int(totals["last_flag_timestamp"]),
-        count=sum(counts.values()),
-        classes=counts,
-        accuracy_since=since,
-        trigger_id=trigger.id,
-        timestamp=trigger.timestamp,
-    )
-
-
-def _estimate_onset(windows: Windows, label: int, slots: NDArray[np.int64]) -> int:
-    """The change point: the index in `slots` at which the silence began, by the instances that were flagged last."""
-    instances = windows.instances[label, slots]
-    strong = np.flatnonzero(instances["stage"] == STRONGLY_CONFIRMED)
-    if windows.classes["absent"][label] or not len(strong):
-        return len(slots) - 1
-    latest = strong[np.argsort(windows.totals["seen"] - instances["flag_index"][strong], kind="stable")[:20]]
-    silences = windows.silences[label][:, slots[latest]]
-    # A small ball is often silent for long by chance, so each instance is represented by its least likely silence.
-    least_likely = (silences * np.log1p(-PHIS)[:, None]).argmin(axis=0)
-    silence = int(np.median(silences[least_likely, np.arange(len(latest))]))
-    return min(max(len(slots) - 1 - silence, 0), len(slots) - 1)
-
-
 def _ratio(part: int, whole: int) -> float | None:
-    return float(part / whole) if whole > 0 else None
+    return part / whole if whole > 0 else None

@@ -61,6 +61,11 @@ def describe_region(
     return [_feature(columns[index], label, separations[index], ranges, index) for index in chosen[:_MAX_FEATURES]]
 
 
+def describe_values(values: NDArray[np.float32], column: Column, label: str) -> RegionFeature:
+    """The feature for values of one numeric column that none of the later arrivals has."""
+    return _feature(column, label, 1.0, _ranges(values[None], [column], 0.05), 0)
+
+
 def _ranges(values: NDArray[np.float32], columns: list[Column], tail: float) -> _Ranges:
     ordered = np.sort(values, axis=1)
     last = np.maximum(np.count_nonzero(~np.isnan(values), axis=1) - 1, 0)
@@ -125,16 +130,14 @@ def _feature(column: Column, label: str, separation: float, ranges: _Ranges, ind
     return RegionFeature(column.name, label, separation, None, *bounds)
 
 
-def summarize_region(features: list[RegionFeature], label: str) -> str:
+def name_region(features: list[RegionFeature]) -> str:
     """The features of a drifted region as a phrase, for an episode's summary.
 
     >>> amount = RegionFeature("amount", "fraud", 0.9, low=851.2, typical=900.3, high=948.8)
-    >>> summarize_region([amount, RegionFeature("shop", "fraud", 0.6, category="A")], "fraud")
-    "amount near 900 (851 to 949) and shop = A stopped being 'fraud'"
+    >>> name_region([amount, RegionFeature("shop", "fraud", 0.6, category="A")])
+    'amount near 900 (851 to 949) and shop = A'
     """
-    if not features:
-        return f"a region that no single feature sets apart stopped being {label!r}"
-    return f"{' and '.join(map(_phrase, features))} stopped being {label!r}"
+    return " and ".join(map(_phrase, features)) or "a region that no single feature sets apart"
 
 
 def _phrase(feature: RegionFeature) -> str:

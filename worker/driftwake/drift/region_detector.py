@@ -1,34 +1,50 @@
-"""The detector behind `confirmed` flags, and the episodes that they form."""
+"""The detector of regions, categories and classes that have stopped arriving: its flags and its episodes."""
 
 from itertools import chain, repeat
+from math import log
 
 import numpy as np
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from driftwake.batches import gather
 from driftwake.drift.config import FlagConfig
-from driftwake.drift.episodes import Episode, Trigger, event_so_far, start_episode
+from driftwake.drift.episodes import Episode, Trigger
 from driftwake.drift.findings import Finding
 from driftwake.drift.flags import STOPPED_ARRIVING, RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
 from driftwake.drift.region_kernels import Arrivals, new_workspace, update
+from driftwake.drift.regions.changes import View
+from driftwake.drift.regions.emptied import confirm_emptied
+from driftwake.drift.regions.gaps import fix_bins
+from driftwake.drift.regions.metric import adopt_log_scales, new_metric
+from driftwake.drift.regions.stops import confirm_stops
+from driftwake.drift.regions.storage import empty_state, grown, load_state, stored_arrays
+from driftwake.drift.regions.tracker import Context, EpisodeTracker, Report
 from driftwake.drift.reorder import BufferedExample, ReorderBuffer
-from driftwake.drift.thresholds import compute_thresholds
-from driftwake.drift.windows import Windows, load_windows, new_windows, resized, silence_limits, stored_arrays
+from driftwake.drift.thresholds import CONFIRMED, EPISODE_P_FACTOR, compute_thresholds
+from driftwake.drift.windows import silence_limits
 from driftwake.learning.learner import Column
-from driftwake.learning.scaling import check_scales, grow_scales, new_scales
-from driftwake.learning.snapshot import StoredArray, read_arrays, store_arrays
+from driftwake.learning.scaling import new_scales
+from driftwake.learning.snapshot import StoredArray, store_arrays
 from driftwake.records import DriftEvent
+
+_EPISODE_INTERVAL = 64
+"""Open episodes are brought up to date after every so many examples."""
+_SURVEY_INTERVAL = 4096
+"""Columns get their bins and log scales after 64, 128, … examples, and from this number on after every so many."""
+_SAMPLE = 512
+_LEAST_LOG_P = -700.0
 
 
 class RegionState(Struct):
-    """The region detector as it is stored. `refs` is by stream index."""
+    """The region detector as it is stored. `refs` is by stream index. Format 1 had `episode` and no `tracker`."""
 
     arrays: dict[str, StoredArray]
     refs: dict[int, InstanceRef] = field(name="identities")
     reorder: ReorderBuffer
-    episode: Episode | None
+    episode: Episode | None = None
+    tracker: EpisodeTracker | None = None
 
 
 class RegionDetector:
@@ -38,27 +54,36 @@ class RegionDetector:
     """
 
     def __init__(self, config: FlagConfig, partition: int) -> None:
-        self.episodes = 0
         self._config = config
         self._partition = partition
-        self._windows = new_windows(0, 0, config.flag_window)
-        self._scales = new_scales()
+        self._state = empty_state(0, config.flag_window, new_scales())
         self._refs: dict[int, InstanceRef] = {}
         self._reorder = ReorderBuffer()
-        self._episode: Episode | None = None
+        self._tracker = EpisodeTracker()
+
+    @property
+    def episodes(self) -> int:
+        """The number of the latest episode."""
+        return self._tracker.count
+
+    @episodes.setter
+    def episodes(self, count: int) -> None:
+        self._tracker.count = count
 
     def grow(self, columns: list[Column], classes: list[str]) -> None:
         """Make room for new columns and classes."""
         self._columns, self._classes = columns, classes
         self._class_numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
         self._fill_values = np.array([np.nan if column.category is None else 0.0 for column in columns])
-        self._scales = grow_scales(self._scales, columns)
-        self._set_windows(resized(self._windows, len(classes), self._fill_values, self._config.flag_window))
+        self._state = grown(self._state, columns, len(classes), self._fill_values, self._config.flag_window)
+        self._derive()
 
-    def _set_windows(self, windows: Windows) -> None:
-        self._windows = windows
+    def _derive(self) -> None:
+        """Rebuild all that is not stored."""
+        windows = self._state.windows
         self._thresholds = compute_thresholds(windows.length, self._config.flag_alpha)
-        self._workspace = new_workspace(silence_limits(windows, self._thresholds), len(self._columns))
+        self._workspace = new_workspace(silence_limits(windows, self._thresholds))
+        self._metric = new_metric(windows, self._columns)
 
     def update(
         self,
@@ -68,6 +93,23 @@ class RegionDetector:
         refs: list[InstanceRef],
     ) -> tuple[list[RaisedFlags], list[Finding]]:
         """Take in examples × columns. `labels` are class numbers."""
+        arrivals, triggers = self._in_feature_order(rows, labels, examples, refs)
+        raised, findings, step = [], [], 0
+        while step < len(triggers):
+            stop = min(step + self._until_next_check(), len(triggers))
+            step = update(self._state, self._thresholds, self._metric, self._workspace, arrivals, step, stop)
+            row = int(triggers[step - 1])
+            silences, reports = self._after_arrival(Trigger(examples.ids[row], examples.timestamps[row]))
+            raised += [self._flags(part, row) for part in silences if len(part)]
+            for episode, event in reports:
+                onset, order = episode.onset_order, examples.orders[row]
+                findings.append(Finding(row, event.episode, event, episode.segments, onset, order))
+        return raised, findings
+
+    def _in_feature_order(
+        self, rows: NDArray[np.float64], labels: NDArray[np.int32], examples: ObservedBatch, refs: list[InstanceRef]
+    ) -> tuple[Arrivals, NDArray[np.intp]]:
+        """The examples that are due, and for each the row of the batch that made it so."""
         predicted = np.fromiter(map(self._class_numbers.get, examples.likeliest, repeat(-1)), np.int32, len(examples))
         triggers = np.arange(len(examples))
         widths = np.full(len(rows), rows.shape[1])
@@ -83,22 +125,10 @@ class RegionDetector:
             predicted = np.array([buffered.predicted for buffered in released], np.int32)
             refs = [buffered.ref for buffered in released]
         timestamps = np.array(examples.timestamps, np.int64)[triggers]
-        arrivals = Arrivals(rows, labels, predicted, widths, timestamps)
-        if len(self._refs) > 2 * len(self._workspace.flags):
+        if len(self._refs) > 2 * self._state.windows.instances.size:
             self._prune_refs()
-        self._refs.update(enumerate(refs, int(self._windows.totals["seen"])))
-
-        raised, events, step = [], [], 0
-        while step < len(rows):
-            step = update(self._windows, self._scales, self._thresholds, self._workspace, arrivals, step)
-            if self._workspace.n_flags[0]:
-                raised.append(self._raised_flags(triggers))
-            if bool(self._windows.totals["episode_open"]) != (self._episode is not None):
-                row = triggers[step - 1]
-                event = self._toggle_episode(Trigger(examples.ids[row], examples.timestamps[row]))
-                event = structs.replace(event, cause="stopped_arriving")
-                events.append(Finding(row, event.episode, event, [], examples.orders[row], examples.orders[row]))
-        return raised, events
+        self._refs.update(enumerate(refs, self._seen))
+        return Arrivals(rows, labels, predicted, widths, timestamps), triggers
 
     def _reorder_batch(
         self,
@@ -114,27 +144,52 @@ class RegionDetector:
         released = list(map(self._reorder.push, *pushed))
         return np.arange(len(released)).repeat(list(map(len, released))), list(chain.from_iterable(released))
 
-    def _raised_flags(self, triggers: NDArray[np.intp]) -> RaisedFlags:
-        found = self._workspace.flags[: self._workspace.n_flags[0]]
-        refs = gather(found["stream_index"].tolist())(self._refs)
-        numbers = [found[name].copy() for name in ("weight", "phi", "silence", "p_value")]
-        numbers.append(np.full(len(refs), STOPPED_ARRIVING))
-        return RaisedFlags(refs, triggers[found["step"]], *numbers)
+    @property
+    def _seen(self) -> int:
+        return int(self._state.windows.totals["seen"])
 
-    def _toggle_episode(self, trigger: Trigger) -> DriftEvent:
-        """End the open episode, or else start one."""
-        if self._episode is not None:
-            event, self._episode = event_so_far(self._episode, self._windows, self._classes, trigger), None
-            return structs.replace(event, kind="ended")
-        self.episodes += 1
-        self._episode = start_episode(
-            self._windows, self._columns, self._classes, self._refs, self.episodes, self._partition, trigger
-        )
-        return self._episode.started
+    def _until_next_check(self) -> int:
+        """The examples until the columns or the open episodes are due to be looked at."""
+        interval = _EPISODE_INTERVAL if self._tracker.open else _survey_interval(self._seen)
+        return interval - self._seen % interval
+
+    def _after_arrival(self, trigger: Trigger) -> tuple[list[NDArray[np.void]], list[Report]]:
+        """Act on what the kernel found at its last arrival. Returns the silences that raise flags, and the events."""
+        state, seen = self._state, self._seen
+        view = View(state.windows, self._metric, self._columns, self._classes)
+        context = Context(view, self._refs, self._partition, trigger)
+        silences, reports = [], []
+        if n_silences := self._workspace.n_silences[0]:
+            found = self._workspace.silences[:n_silences]
+            silences.append(found[found["stage"] == CONFIRMED])
+            reports += self._tracker.add_silences(context, found)
+        for stop in confirm_stops(state, self._columns, trigger.timestamp):
+            silences.append(stop.silences)
+            reports += self._tracker.add_stop(context, stop)
+        if seen % _EPISODE_INTERVAL == 0:
+            for episode in self._tracker.open:
+                silences += confirm_emptied(
+                    view, episode, log(self._config.flag_alpha * EPISODE_P_FACTOR), trigger.timestamp
+                )
+            reports += self._tracker.end_quiet(context)
+        if len(silences) > bool(n_silences):
+            self._workspace.limits[:] = silence_limits(state.windows, self._thresholds)
+        if seen % _survey_interval(seen) == 0:
+            sample = state.windows.latest(_SAMPLE)
+            fix_bins(state.gaps, state.scales, sample, seen)
+            if adopt_log_scales(state.windows, state.scales, self._columns, sample):
+                self._derive()
+        return silences, reports
+
+    def _flags(self, silences: NDArray[np.void], row: int) -> RaisedFlags:
+        refs = gather(silences["stream_index"].tolist())(self._refs)
+        phis, lengths = silences["phi"].copy(), silences["length"].copy()
+        p_values, causes = np.exp(silences["log_p"].clip(_LEAST_LOG_P)), np.full(len(refs), STOPPED_ARRIVING)
+        return RaisedFlags(refs, np.full(len(refs), row), (1 - phis) ** lengths, phis, lengths, p_values, causes)
 
     def open_episodes(self) -> list[DriftEvent]:
         """The `started` events of the episodes that are open."""
-        return [self._episode.started] if self._episode else []
+        return [episode.started for episode in self._tracker.open]
 
     def monitored(self) -> list[InstanceRef]:
         """The instances that it may yet flag, and perhaps some more."""
@@ -142,7 +197,7 @@ class RegionDetector:
         return [*self._refs.values(), *(buffered.ref for buffered in self._reorder.heap)]
 
     def _stream_indices(self) -> list[int]:
-        windows = self._windows
+        windows = self._state.windows
         arrived = windows.instances["arrival_index"]
         indices = [arrived[label, windows.slots_by_age(label)] for label in range(len(arrived))]
         return sorted(np.concatenate(indices).tolist())
@@ -154,20 +209,27 @@ class RegionDetector:
     def state(self) -> RegionState:
         """The state to store."""
         self._prune_refs()
-        arrays = store_arrays(stored_arrays(self._windows) | {"scales": self._scales})
-        return RegionState(arrays, self._refs, self._reorder, self._episode)
+        return RegionState(store_arrays(stored_arrays(self._state)), self._refs, self._reorder, tracker=self._tracker)
 
     def load(self, state: RegionState) -> None:
         """Restore a state, resizing its windows if the settings changed. Raises ValueError if it is damaged."""
-        arrays = read_arrays(state.arrays, like=stored_arrays(self._windows) | {"scales": self._scales})
-        self._scales = check_scales(arrays["scales"], like=self._scales)
-        windows = load_windows(arrays, len(self._classes), len(self._columns))
-        if windows.length != self._windows.length:
-            windows = resized(windows, len(self._classes), self._fill_values, self._config.flag_window)
-        self._set_windows(windows)
-        self._refs, self._reorder, self._episode = state.refs, state.reorder, state.episode
+        length, self._state = self._state.windows.length, load_state(state.arrays, like=self._state)
+        if self._state.windows.length == length:
+            self._derive()
+        else:
+            self.grow(self._columns, self._classes)
+        self._refs, self._reorder, self._tracker = state.refs, state.reorder, state.tracker or self._tracker
+        if state.episode:
+            self._tracker.adopt(state.episode, self._state.windows)
+        if not self._tracker.fits(len(self._classes)):
+            raise ValueError("an episode names a class that does not exist")
         self._prune_refs()
         row_sizes = range(0, self._fill_values.nbytes + 1, 8)
         for buffered in self._reorder.heap:
             if not 0 <= buffered.label < len(self._classes) or len(buffered.row) not in row_sizes:
                 raise ValueError("an example that waits in the reorder buffer is damaged")
+
+
+def _survey_interval(seen: int) -> int:
+    """The greatest power of two up to `seen`, within bounds."""
+    return min(max(1 << seen.bit_length() >> 1, _EPISODE_INTERVAL), _SURVEY_INTERVAL)

@@ -1,7 +1,8 @@
 """The compiled region test behind `confirmed` flags.
 
 Each arriving example hits or misses the nearest-neighbour balls of the instances of its class, and then gets balls of
-its own. `thresholds.py` derives how many misses in a row are significant.
+its own. `thresholds.py` derives how many misses in a row are significant if arrivals are independent. A silence that
+long is then compared with the ball's own past, which may delay it.
 """
 
 from typing import NamedTuple
@@ -9,52 +10,46 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.thresholds import (
-    CONFIRMED,
-    MIN_BALL_SIZE,
-    N_BALLS,
-    NEVER,
-    PHIS,
-    STRONGLY_CONFIRMED,
-    UNFLAGGED,
-    Thresholds,
-    log_p_value,
+from driftwake.drift.regions import absences
+from driftwake.drift.regions.gaps import Gaps, update_gaps
+from driftwake.drift.regions.metric import (
+    CURRENT,
+    PROBE,
+    STORED,
+    Metric,
+    measure_arrival,
+    measure_instance,
+    set_arrival,
+    store_arrival,
+    update_multipliers,
+    uses_serial_number,
 )
+from driftwake.drift.regions.recurring import Remembered, remember, visit
+from driftwake.drift.regions.serial import compare
+from driftwake.drift.thresholds import CONFIRMED, N_BALLS, NEVER, PHIS, UNFLAGGED, Thresholds, log_p_value
 from driftwake.drift.windows import Windows
-from driftwake.learning.distances import (
-    BLOCK,
-    DOUBLING,
-    INFINITE_RADIUS,
-    INITIAL_RADIUS,
-    find_radius,
-    is_complete,
-    padded_length,
-    quantize,
-    squared_diff,
-    squared_diff_with_missing,
-)
-from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.scaling import FACTOR, Scales, observe
+from driftwake.learning.distances import BLOCK, DOUBLING, INFINITE_RADIUS, INITIAL_RADIUS, find_radius
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.scaling import Scales, observe
 
-FLAG = np.dtype(
+SILENCE = np.dtype(
     [
-        ("step", np.int64),  # the index among the arrivals of the example that triggered it
-        ("stream_index", np.int64),  # of the flagged instance
-        ("silence", np.int64),
-        ("weight", np.float64),
+        ("stream_index", np.int64),  # of the instance
+        ("label", np.int64),
+        ("stage", np.int64),  # the one that it has reached
+        ("length", np.int64),
         ("phi", np.float64),
-        ("p_value", np.float64),
+        ("log_p", np.float64),
+        ("onset", np.int64),  # the stream index from which the region has had few arrivals
+        ("rate", np.float64),  # the share of all arrivals that it would have had since
     ]
 )
-EPISODE_START, EPISODE_END = 10.0, 0.5
-"""The sum of the classes' episode scores at which an episode starts, and below which it ends."""
-_OWN_CLASS_DECAY, _OTHER_CLASS_DECAY = 1 - 1 / 50, 1 - 1 / 2000
-"""What an arrival multiplies an episode score by. The first also applies to a class that has stopped arriving."""
-_NORMAL_QUARTILE = 0.4506
-"""A quarter of all pairs of standard normal values are closer than this."""
-_MAX_SCALE_MULTIPLIER, _SCALE_PAIRS, _SCALE_LEARNING_RATE = 2.0, 4, 0.01
+"""A silence that has taken an instance to its next stage."""
 _RANK_TOLERANCE = 32
 """A ball may hold one instance in so many more than its rank, which is safe and shortens the search for its radius."""
+_MAX_SHARE = 0.9
+_LEAST_MISSED = 6.0
+"""A silent ball must also have missed so many hits at its rate among all arrivals. Its limit is about twice that."""
 
 
 class Arrivals(NamedTuple):
@@ -71,126 +66,70 @@ class Arrivals(NamedTuple):
     """For the flags that each triggers, in milliseconds."""
 
 
+class Detector(NamedTuple):
+    """The state that the kernels change in place."""
+
+    windows: Windows
+    scales: Scales
+    remembered: Remembered
+    gaps: Gaps
+
+
 class Workspace(NamedTuple):
     """Scratch and output arrays, since the kernels allocate nothing. None of it is stored."""
 
     limits: NDArray[np.int16]
     """Classes × balls × slots: the silence that takes each instance to its next stage."""
-    current_factors: NDArray[np.float32]
-    """The scale of each column for the arrival's own balls."""
-    distances: NDArray[np.float32]
-    """2 × slots: the arrival's squared distance to each instance, by that instance's scales and by the current ones."""
-    quantized: NDArray[np.int16]
-    """The same, quantized."""
-    flags: NDArray[np.void]
-    """Room for the flags of one call of `update`, of FLAG."""
-    n_flags: NDArray[np.int64]
+    absences: NDArray[np.void]
+    """One ABSENCE for each ball of the instance that is being tested."""
+    silences: NDArray[np.void]
+    """Room for those of one arrival, of SILENCE."""
+    n_silences: NDArray[np.int64]
     """One element: how many of them are filled."""
 
 
-def new_workspace(limits: NDArray[np.int16], columns: int) -> Workspace:
+def new_workspace(limits: NDArray[np.int16]) -> Workspace:
     """A workspace for the windows whose silence limits these are."""
-    classes, _, length = limits.shape
-    shape = 2, padded_length(length)
-    return Workspace(
-        limits,
-        np.zeros(columns, np.float32),
-        np.zeros(shape, np.float32),
-        np.zeros(shape, np.int16),
-        np.zeros((classes + 1) * length, FLAG),
-        np.zeros(1, np.int64),
-    )
+    room = 2 * limits.shape[2]
+    return Workspace(limits, np.zeros(N_BALLS, absences.ABSENCE), np.zeros(room, SILENCE), np.zeros(1, np.int64))
 
 
 @noalloc_kernel
 def update(
-    windows: Windows, scales: Scales, thresholds: Thresholds, work: Workspace, arrivals: Arrivals, first: int
+    state: Detector, thresholds: Thresholds, metric: Metric, work: Workspace, arrivals: Arrivals, first: int, stop: int
 ) -> int:
-    """Test and insert arrivals from index `first` on, and return the index of the next one.
+    """Test and insert the arrivals from index `first` up to `stop`, and return the index of the next one.
 
-    Stops early when an episode starts or ends, or when `work.flags` may overflow. Each call refills those flags.
+    It returns early after an arrival that fills `work.silences`, or at which `update_gaps` has found a stop.
     """
-    totals, scores = windows.totals, windows.episode_scores
-    work.n_flags[0] = 0
-    for step in range(first, len(arrivals.labels)):
-        label, row, timestamp = int(np.int64(arrivals.labels[step])), arrivals.rows[step], arrivals.timestamps[step]
-        _compute_distances(windows, scales, work, label, row)
-        size = windows.classes[label]["size"]
-        for ball in range(N_BALLS - 1, -1, -1):
+    windows, scales, totals = state.windows, state.scales, state.windows.totals
+    work.n_silences[0] = 0
+    for step in range(first, stop):
+        label, row = int(np.int64(arrivals.labels[step])), arrivals.rows[step]
+        any_serial = set_arrival(windows, scales, metric, label, row)
+        measure_arrival(windows, scales, metric, label, row)
+        size, at_limit = windows.classes[label]["size"], 0
+        for ball in range(N_BALLS):
             radii, silences = windows.radii[label, ball], windows.silences[label, ball]
-            if _count_misses(radii, silences, work.limits[label, ball], work.quantized[0], size):
-                _test_regions(windows, thresholds, work, label, ball, step, timestamp)
-        _update_scale(windows, work.current_factors, label, row)
-        _insert(windows, thresholds, work, label, row, arrivals.widths[step])
-        observe(scales, row)
+            at_limit |= _count_misses(radii, silences, work.limits[label, ball], metric.quantized[STORED], size) << ball
+        compare(windows, label, row)
+        update_multipliers(windows, scales, metric, label)
+        windows.arrivals[label] += 1
+        required = visit(state.remembered, metric, label, row, windows.arrivals[label])
+        slot = _insert(windows, thresholds, metric, label, arrivals.widths[step])
+        store_arrival(windows, scales, metric, label, slot, row)
+        _set_first_limits(windows, thresholds, work, label, slot, required, any_serial)
+        observe(scales, metric.point)
+        stopped = update_gaps(state.gaps, scales, windows.signs, label, row, totals["seen"], thresholds.absence_log_p)
+        for ball in range(N_BALLS - 1, -1, -1):
+            if at_limit >> ball & 1:
+                _test_balls(state, thresholds, metric, work, label, ball, arrivals.timestamps[step])
         totals["seen"] += 1
         totals["scored"] += arrivals.predicted[step] >= 0
         totals["correct"] += arrivals.predicted[step] == label
-
-        total_score = 0.0
-        for other in range(len(scores)):
-            _test_class_absence(windows, thresholds, work, other, step, timestamp)
-            scores[other] *= (
-                _OWN_CLASS_DECAY if other == label or windows.classes[other]["absent"] else _OTHER_CLASS_DECAY
-            )
-            scores[other] *= scores[other] > 1e-6
-            total_score += scores[other]
-        if total_score < EPISODE_END if totals["episode_open"] else total_score >= EPISODE_START:
-            totals["episode_open"] = 1 - totals["episode_open"]
+        if stopped or work.n_silences[0]:
             return step + 1
-        if work.n_flags[0] > windows.instances.shape[1]:
-            return step + 1
-    return len(arrivals.labels)
-
-
-@noalloc_kernel
-def _established_columns(windows: Windows, label: int) -> int:
-    """The columns that nearly all of a class's window had. By a newer one, arrivals would differ from the window."""
-    window, instances = windows.classes[label], windows.instances[label]
-    slot = (window["next_slot"] - window["size"] + window["size"] // 50) % len(instances)
-    columns: int = instances[slot]["n_columns"]
-    return columns
-
-
-@noalloc_kernel
-def _compute_distances(windows: Windows, scales: Scales, work: Workspace, label: int, row: NDArray[np.float64]) -> None:
-    """Fill `work.current_factors` and `work.quantized` for an arrival."""
-    size, by_stored, by_current = windows.classes[label]["size"], work.distances[0], work.distances[1]
-    established = _established_columns(windows, label)
-    for column in range(len(row)):
-        values, factors, centre = windows.values[label, column], windows.factors[label, column], np.float32(row[column])
-        multiplier = windows.scale_multipliers[label, column]
-        current = np.float32(scales[FACTOR, column] * multiplier if column < established else 0)
-        work.current_factors[column] = current
-        if is_complete(scales, column, centre, windows.totals["seen"]):
-            for slot in range(size):
-                value = values[slot]
-                by_stored[slot] += squared_diff(value, centre, factors[slot])
-                by_current[slot] += squared_diff(value, centre, current)
-        else:
-            for slot in range(size):
-                value = values[slot]
-                by_stored[slot] += squared_diff_with_missing(value, centre, factors[slot])
-                by_current[slot] += squared_diff_with_missing(value, centre, current)
-    quantize(by_stored, size, work.quantized[0])
-    quantize(by_current, size, work.quantized[1])
-
-
-@noalloc_kernel
-def _update_scale(windows: Windows, factors: NDArray[np.float32], label: int, row: NDArray[np.float64]) -> None:
-    """Move each column's scale towards Rousseeuw and Croux's Qn in the class: the first quartile of pair differences.
-
-    The deviation of a column with clusters is the distance between them, and by that scale noise would blur them.
-    """
-    window, values, multipliers = windows.classes[label], windows.values[label], windows.scale_multipliers[label]
-    size = window["size"]
-    for pair in range(_SCALE_PAIRS if size > MIN_BALL_SIZE else 0):
-        slot = (window["next_slot"] + (2 * pair + 1) * size // (2 * _SCALE_PAIRS)) % size
-        for column in range(len(row)):
-            diff = abs(values[column, slot] - np.float32(row[column])) * factors[column]
-            if diff > 0:
-                change = 1 + _SCALE_LEARNING_RATE * ((diff < _NORMAL_QUARTILE) - 0.25)
-                multipliers[column] = min(max(multipliers[column] * change, 1.0), _MAX_SCALE_MULTIPLIER)
+    return stop
 
 
 @noalloc_kernel
@@ -213,27 +152,71 @@ def _count_misses(
 
 
 @noalloc_kernel
-def _test_regions(
-    windows: Windows, thresholds: Thresholds, work: Workspace, label: int, ball: int, step: int, timestamp: int
+def _insert(windows: Windows, thresholds: Thresholds, metric: Metric, label: int, width: int) -> int:
+    """Give the arrival a slot, which is that of the oldest instance if the window is full, and size its balls."""
+    window, length, quantized = windows.classes[label], windows.instances.shape[1], metric.quantized[CURRENT]
+    size, slot = window["size"], window["next_slot"]
+    radius, guess = INFINITE_RADIUS - 1, INITIAL_RADIUS
+    for ball in range(N_BALLS - 1, -1, -1):
+        rank = thresholds.ranks[size, ball]
+        if rank:
+            larger = radius
+            radius = find_radius(quantized, size, rank, rank + 1 + rank // _RANK_TOLERANCE, larger, guess)
+            guess = radius - (DOUBLING // 4 if ball == N_BALLS - 1 else (larger - radius) * 5 // 4 + 1)
+        windows.radii[label, ball, slot] = radius if rank else INFINITE_RADIUS
+        windows.silences[label, ball, slot] = 0
+    instance, totals = windows.instances[label, slot], windows.totals
+    instance["arrival_index"], instance["sample_size"], instance["n_columns"] = totals["seen"], size, width
+    instance["scored_before"], instance["correct_before"] = totals["scored"], totals["correct"]
+    instance["stage"], instance["flag_index"], instance["flag_timestamp"] = UNFLAGGED, 0, 0
+    window["size"], window["next_slot"] = min(size + 1, length), (slot + 1) % length
+    return int(slot)
+
+
+@inline_kernel
+def _set_first_limits(
+    windows: Windows, thresholds: Thresholds, work: Workspace, label: int, slot: int, required: float, any_serial: bool
 ) -> None:
-    """Take each instance whose silence in this ball has reached its limit to its next stage."""
+    """Delay a new instance's balls to the silence `required`.
+
+    Where one column follows the clock, the others mostly do a little, so there it takes the evidence of an episode.
+    """
+    size = windows.instances[label, slot]["sample_size"]
+    for ball in range(N_BALLS):
+        usual = thresholds.limits[UNFLAGGED, size, ball]
+        least = thresholds.limits[CONFIRMED, size, ball] if any_serial else usual
+        work.limits[label, ball, slot] = max(least, required) if required < NEVER else NEVER
+        windows.delays[label, ball, slot] = work.limits[label, ball, slot] - usual
+
+
+@noalloc_kernel
+def _test_balls(
+    state: Detector, thresholds: Thresholds, metric: Metric, work: Workspace, label: int, ball: int, timestamp: int
+) -> None:
+    """Test each instance of a class whose silence in this ball has reached its limit."""
+    windows = state.windows
     size, silences, limits = windows.classes[label]["size"], windows.silences[label, ball], work.limits[label, ball]
     for start in range(0, size, BLOCK):
         if start + BLOCK <= size and not _any_at_limit(silences, limits, start):
             continue
-        for slot in range(np.uint64(start), np.uint64(min(start + BLOCK, size))):
+        for slot in range(start, min(start + BLOCK, size)):
             if silences[slot] < limits[slot]:
                 continue
-            instance = windows.instances[label, slot]
-            sample_size, silence = min(instance["sample_size"], len(limits)), int(np.int64(silences[slot]))
-            if instance["stage"] == CONFIRMED:
-                windows.episode_scores[label] += 1
+            if uses_serial_number(windows, state.scales, label, slot, int(np.int64(silences[slot]))):
+                windows.delays[label, :, slot] = work.limits[label, :, slot] = NEVER
+                continue
+            _scan_past(windows, thresholds, metric, work, label, slot, ball)
+            _refresh_limits(windows, thresholds, work, label, slot)
+            if silences[slot] < limits[slot] or windows.instances[label, slot]["stage"] == CONFIRMED:
+                remember(state.remembered, windows, metric, label, slot, ball, work.absences[ball])
+            if silences[slot] < limits[slot]:
+                continue
+            if _is_crowded_out(windows, metric, label, slot, ball):
+                longer = np.int64(windows.delays[label, ball, slot]) + silences[slot] // 2
+                windows.delays[label, ball, slot] = min(longer, NEVER)
             else:
-                log_p = log_p_value(sample_size, thresholds.ranks[sample_size, ball], silence)
-                _add_flag(windows, work, label, instance, step, timestamp, silence, PHIS[ball], log_p)
-            instance["stage"] += 1
-            for other in range(N_BALLS):
-                work.limits[label, other, slot] = thresholds.limits[instance["stage"], sample_size, other]
+                _advance(windows, thresholds, work, label, slot, ball, timestamp)
+            _refresh_limits(windows, thresholds, work, label, slot)
 
 
 @noalloc_kernel
@@ -247,79 +230,76 @@ def _any_at_limit(silences: NDArray[np.int16], limits: NDArray[np.int16], start:
 
 
 @noalloc_kernel
-def _test_class_absence(
-    windows: Windows, thresholds: Thresholds, work: Workspace, label: int, step: int, timestamp: int
+def _scan_past(
+    windows: Windows, thresholds: Thresholds, metric: Metric, work: Workspace, label: int, slot: int, smallest: int
 ) -> None:
-    """Confirm a whole class if it has stopped arriving.
+    """Look for absences that ended in the window, in an instance's balls from the `smallest` up, and delay them.
 
-    Only arrivals of a class test its balls, so the class as a whole is one more ball, among all arrivals.
+    A ball was absent whenever a larger one was, even if it is too small to show that.
     """
-    window, instances = windows.classes[label], windows.instances[label]
-    size = window["size"]
-    if size <= MIN_BALL_SIZE or window["absent"]:
-        return
-    newest = instances[(window["next_slot"] - 1) % len(instances)]["arrival_index"]
-    oldest = instances[(window["next_slot"] - size) % len(instances)]["arrival_index"]
-    span, silence = newest - oldest, windows.totals["seen"] - 1 - newest
-    if silence * size < 2 * span:
-        return
-    log_p = log_p_value(span, size - 1, silence)
-    if log_p >= thresholds.absence_log_p:
-        return
-    window["absent"] = 1
-    for slot in range(size):
-        instance = instances[slot]
-        if instance["stage"] < CONFIRMED:
-            _add_flag(windows, work, label, instance, step, timestamp, silence, (size - 1) / (span + 1), log_p)
-        windows.episode_scores[label] += instance["stage"] < STRONGLY_CONFIRMED
-        instance["stage"] = STRONGLY_CONFIRMED
-        for ball in range(N_BALLS):
-            work.limits[label, ball, slot] = NEVER
-
-
-@noalloc_kernel
-def _add_flag(
-    windows: Windows,
-    work: Workspace,
-    label: int,
-    instance: np.void,
-    step: int,
-    timestamp: int,
-    silence: int,
-    phi: float,
-    log_p: float,
-) -> None:
-    instance["flag_index"], instance["flag_timestamp"] = windows.totals["seen"], timestamp
-    windows.classes[label]["episode_flags"] += 1
-    windows.totals["last_flag_timestamp"] = timestamp
-    flag = work.flags[work.n_flags[0]]
-    flag["step"], flag["stream_index"], flag["silence"] = step, instance["arrival_index"], silence
-    flag["weight"], flag["phi"], flag["p_value"] = (1 - phi) ** float(silence), phi, np.exp(log_p)
-    work.n_flags[0] += 1
-
-
-@noalloc_kernel
-def _insert(
-    windows: Windows, thresholds: Thresholds, work: Workspace, label: int, row: NDArray[np.float64], width: int
-) -> None:
-    """Put the arrival into its class's window, over the oldest instance if that is full, and size its balls."""
-    window, length = windows.classes[label], windows.instances.shape[1]
-    size, slot = window["size"], window["next_slot"]
-    radius, guess = INFINITE_RADIUS - 1, INITIAL_RADIUS
+    window, length, now = windows.classes[label], windows.instances.shape[1], windows.arrivals[label]
+    size, sample_size = window["size"], min(windows.instances[label, slot]["sample_size"], length)
+    measure_instance(windows, metric, label, slot, label)
+    quantized, required = metric.quantized[PROBE], 0.0
     for ball in range(N_BALLS - 1, -1, -1):
-        rank = thresholds.ranks[size, ball]
-        if rank:
-            larger = radius
-            radius = find_radius(work.quantized[1], size, rank, rank + 1 + rank // _RANK_TOLERANCE, larger, guess)
-            guess = radius - (DOUBLING // 4 if ball == N_BALLS - 1 else (larger - radius) * 5 // 4 + 1)
-        windows.radii[label, ball, slot] = radius if rank else INFINITE_RADIUS
-        windows.silences[label, ball, slot] = 0
-        work.limits[label, ball, slot] = thresholds.limits[UNFLAGGED, size, ball]
-    for column in range(len(row)):
-        windows.values[label, column, slot] = row[column]
-        windows.factors[label, column, slot] = work.current_factors[column]
-    instance, totals = windows.instances[label, slot], windows.totals
-    instance["arrival_index"], instance["sample_size"], instance["n_columns"] = totals["seen"], size, width
-    instance["scored_before"], instance["correct_before"] = totals["scored"], totals["correct"]
-    instance["stage"], instance["flag_index"], instance["flag_timestamp"] = UNFLAGGED, 0, 0
-    window["size"], window["next_slot"], window["absent"] = min(size + 1, length), (slot + 1) % length, 0
+        if ball >= smallest:
+            absence, radius, hits = work.absences[ball], windows.radii[label, ball, slot], 0
+            for other in range(size):
+                hits += quantized[other] <= radius
+            share = min(max(PHIS[ball], hits / size), _MAX_SHARE)
+            absences.watch(absence, share, length, now - size)
+            other = window["next_slot"] % size
+            for time in range(now - size + 1, now + 1):
+                absences.observe(absence, quantized[other] <= radius, time)
+                other = other + 1 if other + 1 < size else 0
+            required = max(required, absences.required_silence(absence["longest"], now))
+        delay = min(required, NEVER) - thresholds.limits[UNFLAGGED, sample_size, ball]
+        windows.delays[label, ball, slot] = max(windows.delays[label, ball, slot], delay)
+
+
+@noalloc_kernel
+def _is_crowded_out(windows: Windows, metric: Metric, label: int, slot: int, ball: int) -> bool:
+    """Whether a ball is silent only because its class now comes far more often elsewhere, after `_scan_past`.
+
+    Then the silence is short among all arrivals, at the rate that the ball had among them.
+    """
+    window, instances, silence = windows.classes[label], windows.instances[label], windows.silences[label, ball, slot]
+    size, hits = window["size"], 0
+    if silence >= size:
+        return False
+    for other in range(size):
+        hits += metric.quantized[PROBE, other] <= windows.radii[label, ball, slot]
+    first = instances[window["next_slot"] % size]["arrival_index"]
+    last = instances[(window["next_slot"] - 1 - silence) % size]["arrival_index"]
+    missed = (windows.totals["seen"] - last) * hits / max(last - first, 1)
+    return bool(missed < _LEAST_MISSED)
+
+
+@inline_kernel
+def _refresh_limits(windows: Windows, thresholds: Thresholds, work: Workspace, label: int, slot: int) -> None:
+    instance = windows.instances[label, slot]
+    usual = thresholds.limits[instance["stage"], min(instance["sample_size"], windows.instances.shape[1])]
+    for ball in range(N_BALLS):
+        work.limits[label, ball, slot] = min(np.int64(usual[ball]) + windows.delays[label, ball, slot], NEVER)
+
+
+@noalloc_kernel
+def _advance(
+    windows: Windows, thresholds: Thresholds, work: Workspace, label: int, slot: int, ball: int, timestamp: int
+) -> None:
+    """Take an instance to its next stage, and report the silence. `work.absences` is that of its balls."""
+    window, instances, seen = windows.classes[label], windows.instances[label], windows.totals["seen"]
+    instance, length = instances[slot], windows.silences[label, ball, slot]
+    if instance["stage"] == UNFLAGGED:
+        instance["flag_index"], instance["flag_timestamp"] = seen, timestamp
+    instance["stage"] += 1
+    sample_size = min(instance["sample_size"], len(instances))
+    absent = min(max(windows.arrivals[label] - int(work.absences[ball]["start"]), 1), window["size"])
+    onset = instances[(window["next_slot"] - absent) % len(instances)]["arrival_index"]
+
+    found = work.silences[work.n_silences[0]]
+    work.n_silences[0] += 1
+    found["stream_index"], found["label"], found["stage"] = instance["arrival_index"], label, instance["stage"]
+    found["length"], found["phi"] = length, PHIS[ball]
+    found["log_p"] = log_p_value(float(sample_size), float(thresholds.ranks[sample_size, ball]), float(length))
+    found["onset"], found["rate"] = onset, PHIS[ball] * absent / max(seen + 1 - onset, 1)

@@ -35,7 +35,7 @@ class Thresholds(NamedTuple):
     limits: NDArray[np.int16]
     """Stages × n × balls: the silence that takes an instance to its next stage."""
     absence_log_p: float
-    """The log p-value below which a class has stopped arriving."""
+    """The log p-value below which a class or a category has stopped arriving."""
 
 
 @lru_cache(maxsize=32)
@@ -66,7 +66,7 @@ def compute_thresholds(window: int, alpha: float) -> Thresholds:
 
 
 @noalloc_kernel
-def log_p_value(size: int, rank: int, silence: int) -> float:
+def log_p_value(size: float, rank: float, silence: float) -> float:
     """The log-probability of `silence` misses in a row, for a ball that holds `rank` of `size` examples."""
     outside = size + 1.0 - rank
     return lgamma(outside + silence) - lgamma(outside) - lgamma(size + 1.0 + silence) + lgamma(size + 1.0)

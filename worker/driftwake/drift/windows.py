@@ -1,13 +1,11 @@
 """The region detector's state: for each class, a sliding window of its latest instances, kept as a ring buffer."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 from numpy.typing import NDArray
 
-from driftwake.drift.thresholds import N_BALLS, NEVER, STRONGLY_CONFIRMED, Thresholds
-from driftwake.learning.learner import Arrays
+from driftwake.drift.thresholds import N_BALLS, NEVER, Thresholds
 
 # A snapshot holds these three as plain integers, so the order of their fields is part of its format.
 INSTANCE = np.dtype(
@@ -26,8 +24,8 @@ CLASS = np.dtype(
     [
         ("size", np.int64),  # the instances in its window
         ("next_slot", np.int64),
-        ("absent", np.int64),  # 1 once it has stopped arriving
-        ("episode_flags", np.int64),  # its flags in the open episode
+        ("absent", np.int64),  # only in format 1
+        ("episode_flags", np.int64),  # only in format 1: its flags in the open episode
     ]
 )
 TOTALS = np.dtype(
@@ -35,7 +33,7 @@ TOTALS = np.dtype(
         ("seen", np.int64),  # the examples so far, which is the stream index of the next
         ("scored", np.int64),  # those that had a prediction
         ("correct", np.int64),
-        ("episode_open", np.int64),  # 0 or 1
+        ("episode_open", np.int64),  # only in format 1
         ("last_flag_timestamp", np.int64),
     ]
 )
@@ -51,19 +49,25 @@ class Windows(NamedTuple):
     values: NDArray[np.float32]
     """Classes × columns × slots: the features."""
     factors: NDArray[np.float32]
-    """The same shape: each column's scale when the instance arrived, which its balls keep. 0 if they ignore it."""
+    """The same shape: each column's scale when the instance arrived, which its balls keep. See regions/metric.py."""
     radii: NDArray[np.int16]
     """Classes × balls × slots, as quantized squared distances."""
     silences: NDArray[np.int16]
     """The same shape: the examples of the class that have missed the ball since the last hit."""
+    delays: NDArray[np.int16]
+    """The same shape: how much longer than for independent arrivals a silence must be."""
     instances: NDArray[np.void]
     """Classes × slots, of INSTANCE."""
     classes: NDArray[np.void]
     """One CLASS for each."""
     scale_multipliers: NDArray[np.float64]
     """Classes × columns: what multiplies a column's standard scale in new balls."""
-    episode_scores: NDArray[np.float64]
-    """For each class, an exponentially decaying count of instances that were strongly confirmed."""
+    arrivals: NDArray[np.int64]
+    """The examples of each class so far."""
+    signs: NDArray[np.float64]
+    """(1 + classes) × columns × 4: the counts of the tests for serial dependence."""
+    log_units: NDArray[np.float64]
+    """For each column, the unit of its log scale, or 0 if it has none."""
     totals: np.void
     """One record of TOTALS."""
 
@@ -71,6 +75,18 @@ class Windows(NamedTuple):
     def length(self) -> int:
         """The slots of each class."""
         return int(self.instances.shape[1])
+
+    @property
+    def filled(self) -> NDArray[np.bool_]:
+        """Classes × slots: which hold an instance."""
+        filled: NDArray[np.bool_] = np.arange(self.length) < self.classes["size"][:, None]
+        return filled
+
+    def latest(self, count: int) -> NDArray[np.float32]:
+        """The features of the latest instances of all classes, as instances × columns."""
+        labels, slots = self.filled.nonzero()
+        latest = self.instances["arrival_index"][labels, slots].argsort()[-count:]
+        return self.values[labels[latest], :, slots[latest]]
 
     def slots_by_age(self, label: int) -> NDArray[np.int64]:
         """The filled slots of a class, oldest first."""
@@ -85,10 +101,13 @@ def new_windows(classes: int, columns: int, length: int) -> Windows:
         np.zeros((classes, columns, length), np.float32),
         np.zeros((classes, N_BALLS, length), np.int16),
         np.zeros((classes, N_BALLS, length), np.int16),
+        np.zeros((classes, N_BALLS, length), np.int16),
         np.zeros((classes, length), INSTANCE),
         np.zeros(classes, CLASS),
         np.ones((classes, columns)),
-        np.zeros(classes),
+        np.zeros(classes, np.int64),
+        np.zeros((1 + classes, columns, 4)),
+        np.zeros(columns),
         np.zeros(1, TOTALS)[0],
     )
 
@@ -100,18 +119,21 @@ def resized(old: Windows, classes: int, fill_values: NDArray[np.float64], window
     """
     budget = min(_MAX_FULL_WINDOWS * window, _MAX_VALUES // max(len(fill_values), 1))
     new = new_windows(classes, len(fill_values), min(window, max(budget // classes, _MIN_LENGTH)))
-    old_classes, old_columns = old.scale_multipliers.shape
     new.values[:] = fill_values[:, None]
-    new.classes[:old_classes], new.episode_scores[:old_classes] = old.classes, old.episode_scores
-    new.scale_multipliers[:old_classes, :old_columns] = old.scale_multipliers
-    for label in range(old_classes):
+    for name in "classes", "scale_multipliers", "arrivals", "signs", "log_units":
+        copy_into(getattr(new, name), getattr(old, name))
+    for label in range(len(old.classes)):
         slots = old.slots_by_age(label)[-new.length :]
-        for name in "values", "factors", "radii", "silences":
-            kept = getattr(old, name)[label][:, slots]
-            getattr(new, name)[label, : len(kept), : len(slots)] = kept
+        for name in "values", "factors", "radii", "silences", "delays":
+            copy_into(getattr(new, name)[label], getattr(old, name)[label][:, slots])
         new.instances[label, : len(slots)] = old.instances[label, slots]
         new.classes["size"][label], new.classes["next_slot"][label] = len(slots), len(slots) % new.length
     return new._replace(totals=np.array([old.totals])[0])
+
+
+def copy_into(larger: NDArray[Any], smaller: NDArray[Any]) -> None:
+    """Copy an array to the start of each axis of another."""
+    larger[tuple(map(slice, smaller.shape))] = smaller
 
 
 def silence_limits(windows: Windows, thresholds: Thresholds) -> NDArray[np.int16]:
@@ -120,48 +142,5 @@ def silence_limits(windows: Windows, thresholds: Thresholds) -> NDArray[np.int16
     A ball that was built in a longer window than there is now is tested as one of this window.
     """
     sizes = np.minimum(windows.instances["sample_size"], windows.length)
-    return np.ascontiguousarray(thresholds.limits[windows.instances["stage"], sizes].transpose(0, 2, 1))
-
-
-def stored_arrays(windows: Windows) -> Arrays:
-    """The windows as plain arrays, under the keys and in the order of the snapshot format."""
-    return {
-        "values": windows.values,
-        "factors": windows.factors,
-        "radii": windows.radii,
-        "silences": windows.silences,
-        "facts": structured_to_unstructured(windows.instances).transpose(0, 2, 1),
-        "classes": structured_to_unstructured(windows.classes),
-        "focus": windows.scale_multipliers,
-        "heat": windows.episode_scores,
-        "totals": np.array(windows.totals.item(), np.int64),
-    }
-
-
-def load_windows(stored: Arrays, classes: int, columns: int) -> Windows:
-    """The inverse of `stored_arrays`. Raises ValueError for state that is unsafe for kernels, which check no index."""
-    shape = stored["values"].shape
-    if any(stored[name].shape != like.shape for name, like in stored_arrays(new_windows(*shape)).items()):
-        raise ValueError("the arrays of the drift detector differ in size")
-    windows = Windows(
-        values=stored["values"],
-        factors=stored["factors"],
-        radii=stored["radii"],
-        silences=stored["silences"],
-        instances=unstructured_to_structured(stored["facts"].transpose(0, 2, 1).copy(), INSTANCE),
-        classes=unstructured_to_structured(stored["classes"], CLASS),
-        scale_multipliers=stored["focus"],
-        episode_scores=stored["heat"],
-        totals=stored["totals"].view(TOTALS)[0],
-    )
-    size, next_slot, stage = windows.classes["size"], windows.classes["next_slot"], windows.instances["stage"]
-    valid = (
-        shape[:2] == (classes, columns)
-        and ((next_slot >= 0) & (next_slot < windows.length) & ((size == next_slot) | (size == windows.length))).all()
-        and ((stage >= 0) & (stage <= STRONGLY_CONFIRMED) & (windows.instances["sample_size"] >= 0)).all()
-        and ((windows.silences >= 0) & (windows.silences < NEVER)).all()
-        and not np.isinf(windows.values).any()
-    )
-    if not valid:
-        raise ValueError("the drift detector contradicts itself")
-    return windows
+    limits = thresholds.limits[windows.instances["stage"], sizes].transpose(0, 2, 1)
+    return np.ascontiguousarray(np.minimum(limits.astype(np.int32) + windows.delays, NEVER), np.int16)

@@ -29,7 +29,7 @@ def numeric_warnings(
         low, high = np.quantile(values, [0.05, 0.95], method="nearest").tolist()
         if rises >= _MIN_RISES and not falls:
             warnings.append(
-                f"column {name!r} only rises, as an id or a time does, so nearly every row will be flagged as drift; "
+                f"column {name!r} only rises, as an id or a time does, so what is learned from it will not last; "
                 "give it to --id, --time or --exclude"
             )
         elif abs(float(values[0]) - low) > _OUTLIER_SPREADS * (high - low) > 0:

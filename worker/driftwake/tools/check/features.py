@@ -79,7 +79,7 @@ def check_features(sample: Sample, selection: Selection) -> Iterator[Finding]:
         yield warning(
             "rising",
             f"These only rise, as a time or a counter does: {_list_names(rising)}. "
-            "They will keep raising drift flags, unless you exclude them.",
+            "What is learned from them will not last, so exclude them.",
         )
     if leaks := _leaks(sample):
         yield warning(

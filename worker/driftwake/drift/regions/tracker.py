@@ -1,0 +1,205 @@
+"""Groups the silences of the region test into episodes, one for each change, by when they began."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, structs
+from numpy.typing import NDArray
+
+from driftwake.drift.episodes import Episode, Flag, Period, Trigger, new_episode
+from driftwake.drift.instances import InstanceRef
+from driftwake.drift.regions.changes import Change, View, describe_silences, describe_stop
+from driftwake.drift.regions.stops import Stop
+from driftwake.drift.thresholds import CONFIRMED
+from driftwake.drift.windows import Windows
+from driftwake.records import DriftEvent, RegionFeature
+
+_START_SCORE = 10.0
+"""An episode starts at this decaying count of strongly confirmed instances that no episode explains."""
+_OWN_CLASS_DECAY, _OTHER_CLASS_DECAY = 1 - 1 / 50, 1 - 1 / 2000
+"""What an arrival multiplies an instance's part in that count by."""
+_NEGLIGIBLE = 0.01
+_QUIET_OF_CLASS, _QUIET_OF_ALL = 300, 2000
+"""An episode ends after so many arrivals, of its leading class or of any, in which no instance counted towards it."""
+_MAX_OPEN, _MAX_ENDED, _MAX_FLAGS = 16, 16, 2000
+
+
+class Evidence(Struct, array_like=True):
+    """A strongly confirmed instance that no episode explains."""
+
+    label: int
+    onset: int
+    class_arrivals: int
+    """Those of its class so far, when it was."""
+    seen: int
+
+    def weight(self, class_arrivals: list[int], seen: int) -> float:
+        own = max(class_arrivals[self.label] - self.class_arrivals, 0)
+        return _OWN_CLASS_DECAY**own * _OTHER_CLASS_DECAY ** max(seen - self.seen - own, 0)
+
+
+class Context(NamedTuple):
+    """What an event needs to know of the detector and of the latest arrival."""
+
+    view: View
+    refs: Mapping[int, InstanceRef]
+    partition: int
+    trigger: Trigger
+
+
+Report = tuple[Episode, DriftEvent]
+
+
+class EpisodeTracker(Struct):
+    """The open episodes, and the flags and evidence that none of them explains."""
+
+    count: int = 0
+    open: list[Episode] = []
+    explained: list[tuple[int, Period]] = []
+    """The latest changes, with their episodes. Small regions are confirmed late, even after their episode has ended."""
+    flags: list[Flag] = []
+    evidence: list[Evidence] = []
+
+    def add_silences(self, context: Context, silences: NDArray[np.void]) -> list[Report]:
+        """Take in the silences of one arrival, which may start an episode."""
+        windows, known = context.view.windows, len(self.evidence)
+        self._attribute(windows, silences, context.trigger.timestamp)
+        if len(self.evidence) == known:
+            return []
+        arrivals, seen = windows.arrivals.tolist(), int(windows.totals["seen"])
+        weights = [one.weight(arrivals, seen) for one in self.evidence]
+        if sum(weights) < _START_SCORE:
+            self.evidence = [one for one, weight in zip(self.evidence, weights, strict=True) if weight > _NEGLIGIBLE]
+            return []
+        onsets = sorted(one.onset for one, weight in zip(self.evidence, weights, strict=True) if weight > 0.1)
+        # A region's last arrival comes before the change, so the later onsets are the nearer ones.
+        onset, self.evidence = onsets[3 * len(onsets) // 4] if onsets else seen - 1, []
+        flags = self._claim_flags(windows, onset)
+        flagged = np.isin(windows.instances["arrival_index"], [flag.stream_index for flag in flags])
+        flagged &= windows.instances["stage"] >= CONFIRMED
+        if not flagged.any():
+            return []
+        return self._start(context, describe_silences(context.view, flagged, onset), onset, flags)
+
+    def add_stop(self, context: Context, stop: Stop) -> list[Report]:
+        """Take in a class or a category that has stopped. It starts an episode, unless one explains it."""
+        windows = context.view.windows
+        self._attribute(windows, stop.silences, context.trigger.timestamp)
+        if number := self._explaining(stop.onset, stop.share):
+            if episode := self._open(number):
+                episode.prolong(windows)
+            return []
+        self.evidence = [one for one in self.evidence if one.onset > stop.onset]
+        return self._start(
+            context, describe_stop(context.view, stop), stop.onset, self._claim_flags(windows, stop.onset)
+        )
+
+    def end_quiet(self, context: Context) -> list[Report]:
+        """End the episodes whose flags have subsided."""
+        windows = context.view.windows
+        arrivals, seen = windows.arrivals.tolist(), int(windows.totals["seen"])
+        quiet = [
+            one
+            for one in self.open
+            if arrivals[one.lead] - one.lead_arrivals >= _QUIET_OF_CLASS or seen - one.seen >= _QUIET_OF_ALL
+        ]
+        return [self._end(context, one) for one in quiet]
+
+    def adopt(self, episode: Episode, windows: Windows) -> None:
+        """Take over the open episode of format 1, whose counts were in the windows."""
+        flags = windows.classes["episode_flags"]
+        episode.flags = {label: count for label, count in enumerate(flags.tolist()) if count}
+        episode.lead, episode.last_timestamp = int(flags.argmax()), int(windows.totals["last_flag_timestamp"])
+        episode.started = structs.replace(episode.started, cause="stopped_arriving")
+        episode.prolong(windows)
+        self.open, self.explained = [episode], [(episode.started.episode, Period(0, episode.seen))]
+
+    def fits(self, classes: int) -> bool:
+        """Whether all its class numbers exist."""
+        labels = [one.label for one in self.flags] + [one.label for one in self.evidence]
+        labels += [label for one in self.open for label in (one.lead, *one.flags)]
+        return all(0 <= label < classes for label in labels)
+
+    def _attribute(self, windows: Windows, silences: NDArray[np.void], timestamp: int) -> None:
+        seen = int(windows.totals["seen"])
+        for index, label, stage, onset, rate in silences[["stream_index", "label", "stage", "onset", "rate"]].tolist():
+            number = self._explaining(onset, rate)
+            episode = self._open(number)
+            if stage == CONFIRMED:
+                if counting := episode or (self.open[-1] if self.open else None):
+                    counting.count(label, timestamp)
+                if not number:
+                    self.flags.append(
+                        Flag(index, label, seen - 1, timestamp, counting.started.episode if counting else 0)
+                    )
+            elif episode:
+                episode.prolong(windows)
+            elif not number:
+                self.evidence.append(Evidence(label, onset, int(windows.arrivals[label]), seen))
+        if len(silences) < _MAX_FLAGS:
+            del self.flags[: -_MAX_FLAGS - len(silences)]
+
+    def _explaining(self, onset: int, rate: float) -> int:
+        """The episode that explains a silence, or 0."""
+        return next((number for number, period in self.explained if period.explains(onset, rate)), 0)
+
+    def _open(self, number: int) -> Episode | None:
+        return next((one for one in self.open if one.started.episode == number), None)
+
+    def _claim_flags(self, windows: Windows, onset: int) -> list[Flag]:
+        """Take the unexplained flags since an onset, whose instances are still in the windows, from other episodes."""
+        held = set(windows.instances["arrival_index"][windows.instances["stage"] >= CONFIRMED].tolist())
+        claimed, self.flags = [one for one in self.flags if one.raised_at >= onset and one.stream_index in held], []
+        for flag in claimed:
+            if episode := self._open(flag.counted_in):
+                episode.flags[flag.label] -= 1
+        return claimed
+
+    def _start(self, context: Context, change: Change, onset: int, flags: list[Flag]) -> list[Report]:
+        """Start an episode, unless the change goes on from an open one, as a gradual change does."""
+        view, trigger = context.view, context.trigger
+        period = Period(onset, int(view.windows.totals["seen"]))
+        if episode := next((one for one in self.open if _continues(one, change, onset, len(flags))), None):
+            episode.latest_features = change.features or episode.latest_features
+            self._explain(episode, period)
+            for flag in flags:
+                episode.count(flag.label, max(flag.timestamp, episode.last_timestamp))
+            episode.prolong(view.windows)
+            return []
+        reports = [self._end(context, self.open[0])] if len(self.open) == _MAX_OPEN else []
+        self.count += 1
+        blank = DriftEvent("started", context.partition, self.count, "", 0, 0, 0, {}, [], None, None, [], *trigger)
+        episode = new_episode(view.windows, context.refs, change, onset, flags, blank)
+        episode.started = episode.event(view.windows, view.classes, trigger)
+        self.open.append(episode)
+        self._explain(episode, period)
+        return [*reports, (episode, episode.started)]
+
+    def _explain(self, episode: Episode, period: Period) -> None:
+        self.explained = [*self.explained, (episode.started.episode, period)][-_MAX_OPEN - _MAX_ENDED :]
+
+    def _end(self, context: Context, episode: Episode) -> Report:
+        self.open.remove(episode)
+        event = episode.event(context.view.windows, context.view.classes, context.trigger)
+        return episode, structs.replace(event, kind="ended")
+
+
+def _continues(episode: Episode, change: Change, onset: int, new_flags: int) -> bool:
+    """Whether a change is more of an episode's: it adjoins that, began with it, or adds next to nothing to it."""
+    if _adjoin(episode.started.features, change.features) or _adjoin(episode.latest_features, change.features):
+        return True
+    return change.was_thinning(episode.onset, onset) or (bool(change.arrivals) and new_flags < _START_SCORE)
+
+
+def _adjoin(first: list[RegionFeature], second: list[RegionFeature]) -> bool:
+    """Whether two descriptions have a class and features in common, and lie close in all of those."""
+    shared = [(one, other) for one in first for other in second if (one.name, one.label) == (other.name, other.label)]
+    return bool(shared) and all(_are_close(*pair) for pair in shared)
+
+
+def _are_close(one: RegionFeature, other: RegionFeature) -> bool:
+    if one.low is None or one.high is None or other.low is None or other.high is None:
+        return one.category == other.category
+    distance = max(one.low - other.high, other.low - one.high)
+    return distance <= max(one.high - one.low, other.high - other.low) / 2
