@@ -43,7 +43,7 @@ def test_a_change_of_clusters_is_confirmed_soon_and_spares_the_others(change):
 
 def test_a_class_of_one_percent_is_monitored_as_closely_as_any():
     drift = rare_class_moves(random(0), at=22_000, after=6000)
-    found = measure(drift, run_detector(DriftDetector(FlagConfig(below_alpha_flags=False)), drift.stream), rare=True)
+    found = measure(drift, detect_regions(examples(drift.stream)), rare=True)
     assert found.affected >= 0.9
     assert found.named == {"x0"}
 

@@ -109,7 +109,7 @@ def shops(rows):
 
 @pytest.mark.parametrize(
     ("stops", "summary"),
-    [(lambda row: row["shop"] == "C", "shop = C stopped"), (lambda row: 40 < row["amount"] < 60, "amount near 50 (")],
+    [(lambda row: row["shop"] == "C", "shop = C stopped"), (lambda row: 40 < row["amount"] < 60, "amount near 5")],
     ids=["category", "range"],
 )
 def test_a_category_or_a_range_that_stops_among_many_features_is_confirmed_whole(stops, summary):

@@ -17,6 +17,8 @@ _BASELINE_EXAMPLES = 500
 """Accuracy before an episode covers the time of so many examples of its leading class."""
 _CHANCE_HITS = 7.0
 """A region may miss so many expected arrivals by chance, just before a change empties it."""
+_SAME_TIME = 100
+"""Regions that empty within so many arrivals of each other do so with one change."""
 
 
 class Trigger(NamedTuple):
@@ -34,7 +36,10 @@ class Period(Struct, array_like=True):
 
     def explains(self, onset: int, rate: float) -> bool:
         """Whether a region that would get `rate` of all arrivals, and emptied at `onset`, did so with this change."""
-        return onset <= self.found_at and (self.onset - onset) * rate <= _CHANCE_HITS
+        if onset <= self.onset:
+            return (self.onset - onset) * rate <= _CHANCE_HITS
+        late = onset - self.onset
+        return onset <= self.found_at and (late <= _SAME_TIME or late * rate <= _CHANCE_HITS)
 
 
 class Flag(Struct, array_like=True):
@@ -45,6 +50,9 @@ class Flag(Struct, array_like=True):
     raised_at: int
     """The stream index of its trigger."""
     timestamp: int
+    onset: int
+    rate: float
+    """These two are those of its silence."""
     counted_in: int
     """The episode that was open, and that counts it unless a later one explains it; or 0."""
 

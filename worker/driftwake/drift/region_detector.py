@@ -13,7 +13,7 @@ from driftwake.drift.episodes import Episode, Trigger
 from driftwake.drift.findings import Finding
 from driftwake.drift.flags import STOPPED_ARRIVING, RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
-from driftwake.drift.region_kernels import Arrivals, new_workspace, update
+from driftwake.drift.region_kernels import SILENCE, Arrivals, new_workspace, update
 from driftwake.drift.regions.changes import View
 from driftwake.drift.regions.emptied import confirm_emptied
 from driftwake.drift.regions.gaps import fix_bins
@@ -94,17 +94,18 @@ class RegionDetector:
     ) -> tuple[list[RaisedFlags], list[Finding]]:
         """Take in examples × columns. `labels` are class numbers."""
         arrivals, triggers = self._in_feature_order(rows, labels, examples, refs)
-        raised, findings, step = [], [], 0
+        first, silences, findings, step = self._seen, [], [], 0
         while step < len(triggers):
             stop = min(step + self._until_next_check(), len(triggers))
             step = update(self._state, self._thresholds, self._metric, self._workspace, arrivals, step, stop)
             row = int(triggers[step - 1])
-            silences, reports = self._after_arrival(Trigger(examples.ids[row], examples.timestamps[row]))
-            raised += [self._flags(part, row) for part in silences if len(part)]
+            found, reports = self._after_arrival(Trigger(examples.ids[row], examples.timestamps[row]))
+            silences += found
             for episode, event in reports:
                 onset, order = episode.onset_order, examples.orders[row]
                 findings.append(Finding(row, event.episode, event, episode.segments, onset, order))
-        return raised, findings
+        joined = np.frombuffer(b"".join(map(np.ndarray.tobytes, silences)), SILENCE)
+        return self._flags(joined, triggers, first), findings
 
     def _in_feature_order(
         self, rows: NDArray[np.float64], labels: NDArray[np.int32], examples: ObservedBatch, refs: list[InstanceRef]
@@ -154,16 +155,15 @@ class RegionDetector:
         return interval - self._seen % interval
 
     def _after_arrival(self, trigger: Trigger) -> tuple[list[NDArray[np.void]], list[Report]]:
-        """Act on what the kernel found at its last arrival. Returns the silences that raise flags, and the events."""
+        """Act on what the kernel found up to its last arrival. Returns the silences and the events."""
         state, seen = self._state, self._seen
         view = View(state.windows, self._metric, self._columns, self._classes)
         context = Context(view, self._refs, self._partition, trigger)
         silences, reports = [], []
         if n_silences := self._workspace.n_silences[0]:
-            found = self._workspace.silences[:n_silences]
-            silences.append(found[found["stage"] == CONFIRMED])
-            reports += self._tracker.add_silences(context, found)
-        for stop in confirm_stops(state, self._columns, trigger.timestamp):
+            silences.append(self._workspace.silences[:n_silences].copy())
+            reports += self._tracker.add_silences(context, silences[0])
+        for stop in confirm_stops(state, self._columns, trigger.timestamp) if self._workspace.stopped[0] else ():
             silences.append(stop.silences)
             reports += self._tracker.add_stop(context, stop)
         if seen % _EPISODE_INTERVAL == 0:
@@ -181,11 +181,14 @@ class RegionDetector:
                 self._derive()
         return silences, reports
 
-    def _flags(self, silences: NDArray[np.void], row: int) -> RaisedFlags:
-        refs = gather(silences["stream_index"].tolist())(self._refs)
+    def _flags(self, silences: NDArray[np.void], triggers: NDArray[np.intp], first: int) -> list[RaisedFlags]:
+        """The flags among the silences of a batch, whose first arrival has the stream index `first`."""
+        if not len(silences) or not len(silences := silences[silences["stage"] == CONFIRMED]):
+            return []
+        refs, rows = gather(silences["stream_index"].tolist())(self._refs), triggers[silences["raised_at"] - first]
         phis, lengths = silences["phi"].copy(), silences["length"].copy()
         p_values, causes = np.exp(silences["log_p"].clip(_LEAST_LOG_P)), np.full(len(refs), STOPPED_ARRIVING)
-        return RaisedFlags(refs, np.full(len(refs), row), (1 - phis) ** lengths, phis, lengths, p_values, causes)
+        return [RaisedFlags(refs, rows, (1 - phis) ** lengths, phis, lengths, p_values, causes)]
 
     def open_episodes(self) -> list[DriftEvent]:
         """The `started` events of the episodes that are open."""

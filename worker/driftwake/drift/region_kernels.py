@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from driftwake.drift.regions import absences
 from driftwake.drift.regions.gaps import Gaps, update_gaps
+from driftwake.drift.regions.jit import inlined_kernel, inner_kernel
 from driftwake.drift.regions.metric import (
     CURRENT,
     PROBE,
@@ -29,11 +30,13 @@ from driftwake.drift.regions.serial import compare
 from driftwake.drift.thresholds import CONFIRMED, N_BALLS, NEVER, PHIS, UNFLAGGED, Thresholds, log_p_value
 from driftwake.drift.windows import Windows
 from driftwake.learning.distances import BLOCK, DOUBLING, INFINITE_RADIUS, INITIAL_RADIUS, find_radius
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.scaling import Scales, observe
 
 SILENCE = np.dtype(
     [
+        ("raised_at", np.int64),  # the stream index of the arrival that completed it
+        ("timestamp", np.int64),  # of that arrival
         ("stream_index", np.int64),  # of the instance
         ("label", np.int64),
         ("stage", np.int64),  # the one that it has reached
@@ -48,8 +51,8 @@ SILENCE = np.dtype(
 _RANK_TOLERANCE = 32
 """A ball may hold one instance in so many more than its rank, which is safe and shortens the search for its radius."""
 _MAX_SHARE = 0.9
-_LEAST_MISSED = 6.0
-"""A silent ball must also have missed so many hits at its rate among all arrivals. Its limit is about twice that."""
+_LEAST_MISSED = 0.8
+"""A ball must have missed this share of the hits that its limit stands for, also at its rate among all arrivals."""
 
 
 class Arrivals(NamedTuple):
@@ -82,16 +85,21 @@ class Workspace(NamedTuple):
     """Classes × balls × slots: the silence that takes each instance to its next stage."""
     absences: NDArray[np.void]
     """One ABSENCE for each ball of the instance that is being tested."""
+    ages: NDArray[np.int64]
+    """The hits of one of those balls, as positions in the window from its oldest instance."""
     silences: NDArray[np.void]
-    """Room for those of one arrival, of SILENCE."""
+    """Room for those of one call of `update`, of SILENCE."""
     n_silences: NDArray[np.int64]
     """One element: how many of them are filled."""
+    stopped: NDArray[np.bool_]
+    """One element: whether `update_gaps` found a stop at the last arrival."""
 
 
 def new_workspace(limits: NDArray[np.int16]) -> Workspace:
     """A workspace for the windows whose silence limits these are."""
-    room = 2 * limits.shape[2]
-    return Workspace(limits, np.zeros(N_BALLS, absences.ABSENCE), np.zeros(room, SILENCE), np.zeros(1, np.int64))
+    length = limits.shape[2]
+    scratch = np.zeros(N_BALLS, absences.ABSENCE), np.zeros(length, np.int64)
+    return Workspace(limits, *scratch, np.zeros(3 * length, SILENCE), np.zeros(1, np.int64), np.zeros(1, np.bool_))
 
 
 @noalloc_kernel
@@ -100,7 +108,7 @@ def update(
 ) -> int:
     """Test and insert the arrivals from index `first` up to `stop`, and return the index of the next one.
 
-    It returns early after an arrival that fills `work.silences`, or at which `update_gaps` has found a stop.
+    It returns early after an arrival that may start an episode, or when `work.silences` may overflow.
     """
     windows, scales, totals = state.windows, state.scales, state.windows.totals
     work.n_silences[0] = 0
@@ -120,19 +128,22 @@ def update(
         store_arrival(windows, scales, metric, label, slot, row)
         _set_first_limits(windows, thresholds, work, label, slot, required, any_serial)
         observe(scales, metric.point)
-        stopped = update_gaps(state.gaps, scales, windows.signs, label, row, totals["seen"], thresholds.absence_log_p)
+        pause = update_gaps(state.gaps, scales, windows.signs, label, row, totals["seen"], thresholds.absence_log_p)
+        work.stopped[0], earlier = pause, work.n_silences[0]
         for ball in range(N_BALLS - 1, -1, -1):
             if at_limit >> ball & 1:
                 _test_balls(state, thresholds, metric, work, label, ball, arrivals.timestamps[step])
         totals["seen"] += 1
         totals["scored"] += arrivals.predicted[step] >= 0
         totals["correct"] += arrivals.predicted[step] == label
-        if stopped or work.n_silences[0]:
+        for index in range(earlier, work.n_silences[0]):
+            pause |= work.silences[index]["stage"] > CONFIRMED
+        if pause or work.n_silences[0] > work.limits.shape[2]:
             return step + 1
     return stop
 
 
-@noalloc_kernel
+@inner_kernel
 def _count_misses(
     radii: NDArray[np.int16],
     silences: NDArray[np.int16],
@@ -151,7 +162,7 @@ def _count_misses(
     return bool(max_excess >= 0)
 
 
-@noalloc_kernel
+@inner_kernel
 def _insert(windows: Windows, thresholds: Thresholds, metric: Metric, label: int, width: int) -> int:
     """Give the arrival a slot, which is that of the oldest instance if the window is full, and size its balls."""
     window, length, quantized = windows.classes[label], windows.instances.shape[1], metric.quantized[CURRENT]
@@ -173,7 +184,7 @@ def _insert(windows: Windows, thresholds: Thresholds, metric: Metric, label: int
     return int(slot)
 
 
-@inline_kernel
+@inlined_kernel
 def _set_first_limits(
     windows: Windows, thresholds: Thresholds, work: Workspace, label: int, slot: int, required: float, any_serial: bool
 ) -> None:
@@ -189,7 +200,7 @@ def _set_first_limits(
         windows.delays[label, ball, slot] = work.limits[label, ball, slot] - usual
 
 
-@noalloc_kernel
+@inner_kernel
 def _test_balls(
     state: Detector, thresholds: Thresholds, metric: Metric, work: Workspace, label: int, ball: int, timestamp: int
 ) -> None:
@@ -200,26 +211,43 @@ def _test_balls(
         if start + BLOCK <= size and not _any_at_limit(silences, limits, start):
             continue
         for slot in range(start, min(start + BLOCK, size)):
-            if silences[slot] < limits[slot]:
-                continue
-            if uses_serial_number(windows, state.scales, label, slot, int(np.int64(silences[slot]))):
-                windows.delays[label, :, slot] = work.limits[label, :, slot] = NEVER
-                continue
-            _scan_past(windows, thresholds, metric, work, label, slot, ball)
-            _refresh_limits(windows, thresholds, work, label, slot)
-            if silences[slot] < limits[slot] or windows.instances[label, slot]["stage"] == CONFIRMED:
-                remember(state.remembered, windows, metric, label, slot, ball, work.absences[ball])
-            if silences[slot] < limits[slot]:
-                continue
-            if _is_crowded_out(windows, metric, label, slot, ball):
-                longer = np.int64(windows.delays[label, ball, slot]) + silences[slot] // 2
-                windows.delays[label, ball, slot] = min(longer, NEVER)
-            else:
-                _advance(windows, thresholds, work, label, slot, ball, timestamp)
-            _refresh_limits(windows, thresholds, work, label, slot)
+            if silences[slot] >= limits[slot]:
+                _test_ball(state, thresholds, metric, work, label, slot, ball, timestamp)
+                _refresh_limits(windows, thresholds, work, label, slot)
 
 
-@noalloc_kernel
+@inlined_kernel
+def _test_ball(
+    state: Detector,
+    thresholds: Thresholds,
+    metric: Metric,
+    work: Workspace,
+    label: int,
+    slot: int,
+    ball: int,
+    timestamp: int,
+) -> None:
+    """Take an instance to its next stage for a silence at its limit, or else delay that limit."""
+    windows, silence = state.windows, int(np.int64(state.windows.silences[label, ball, slot]))
+    if uses_serial_number(windows, state.scales, label, slot, silence):
+        windows.delays[label, :, slot] = NEVER
+        return
+    usual = np.int64(work.limits[label, ball, slot]) - windows.delays[label, ball, slot]
+    hits = _scan_past(windows, thresholds, metric, work, label, slot, ball)
+    delayed = silence < usual + windows.delays[label, ball, slot]
+    if delayed or windows.instances[label, slot]["stage"] == CONFIRMED:
+        remember(state.remembered, windows, metric, label, slot, ball, work.absences[ball])
+    if delayed:
+        return
+    shortfall = _LEAST_MISSED * PHIS[ball] * usual / _missed_hits(windows, label, silence, hits)
+    if shortfall > 1:
+        windows.delays[label, ball, slot] = min(silence * min(shortfall, 2) + 1 - usual, NEVER)
+        return
+    absent = absences.current_length(work.absences[ball], work.ages[:hits], windows.classes[label]["size"])
+    _advance(windows, thresholds, work, label, slot, ball, absent, timestamp)
+
+
+@inner_kernel
 def _any_at_limit(silences: NDArray[np.int16], limits: NDArray[np.int16], start: int) -> bool:
     """Whether a silence in the block from `start` has reached its limit."""
     found = False
@@ -229,53 +257,63 @@ def _any_at_limit(silences: NDArray[np.int16], limits: NDArray[np.int16], start:
     return found
 
 
-@noalloc_kernel
+@inner_kernel
 def _scan_past(
     windows: Windows, thresholds: Thresholds, metric: Metric, work: Workspace, label: int, slot: int, smallest: int
-) -> None:
+) -> int:
     """Look for absences that ended in the window, in an instance's balls from the `smallest` up, and delay them.
 
-    A ball was absent whenever a larger one was, even if it is too small to show that.
+    A ball was absent whenever a larger one was, even if it is too small to show that. Returns the hits of the
+    smallest, which are left in `work.ages`.
     """
     window, length, now = windows.classes[label], windows.instances.shape[1], windows.arrivals[label]
     size, sample_size = window["size"], min(windows.instances[label, slot]["sample_size"], length)
     measure_instance(windows, metric, label, slot, label)
     quantized, required = metric.quantized[PROBE], 0.0
-    for ball in range(N_BALLS - 1, -1, -1):
+    largest = N_BALLS - 1 if windows.instances[label, slot]["stage"] == UNFLAGGED else smallest
+    n_hits, oldest = size, window["next_slot"] % size
+    for age in range(size):
+        work.ages[age] = age
+    for ball in range(largest, -1, -1):
         if ball >= smallest:
-            absence, radius, hits = work.absences[ball], windows.radii[label, ball, slot], 0
-            for other in range(size):
-                hits += quantized[other] <= radius
-            share = min(max(PHIS[ball], hits / size), _MAX_SHARE)
-            absences.watch(absence, share, length, now - size)
-            other = window["next_slot"] % size
-            for time in range(now - size + 1, now + 1):
-                absences.observe(absence, quantized[other] <= radius, time)
-                other = other + 1 if other + 1 < size else 0
+            n_hits = _keep_hits(work.ages, n_hits, quantized[:size], oldest, windows.radii[label, ball, slot])
+            absence = work.absences[ball]
+            absences.watch(absence, min(max(PHIS[ball], n_hits / size), _MAX_SHARE), length, now - size)
+            absences.observe_all(absence, work.ages[:n_hits], now - size, now)
             required = max(required, absences.required_silence(absence["longest"], now))
         delay = min(required, NEVER) - thresholds.limits[UNFLAGGED, sample_size, ball]
         windows.delays[label, ball, slot] = max(windows.delays[label, ball, slot], delay)
+    return int(n_hits)
 
 
-@noalloc_kernel
-def _is_crowded_out(windows: Windows, metric: Metric, label: int, slot: int, ball: int) -> bool:
-    """Whether a ball is silent only because its class now comes far more often elsewhere, after `_scan_past`.
+@inlined_kernel
+def _keep_hits(ages: NDArray[np.int64], count: int, quantized: NDArray[np.int16], oldest: int, radius: int) -> int:
+    """Keep those of the first `count` ages, from the slot `oldest`, that lie in a ball. Returns how many."""
+    kept = 0
+    for index in range(count):
+        age = ages[index]
+        slot = oldest + age
+        ages[kept] = age
+        kept += quantized[np.uint64(slot - len(quantized) if slot >= len(quantized) else slot)] <= radius
+    return kept
 
-    Then the silence is short among all arrivals, at the rate that the ball had among them.
+
+@inner_kernel
+def _missed_hits(windows: Windows, label: int, silence: int, hits: int) -> float:
+    """The hits that a ball with `hits` in the window has missed in its silence, at its rate among all arrivals.
+
+    They are few if the ball is silent only because its class now comes far more often elsewhere.
     """
-    window, instances, silence = windows.classes[label], windows.instances[label], windows.silences[label, ball, slot]
-    size, hits = window["size"], 0
+    window, instances = windows.classes[label], windows.instances[label]
+    size = window["size"]
     if silence >= size:
-        return False
-    for other in range(size):
-        hits += metric.quantized[PROBE, other] <= windows.radii[label, ball, slot]
+        return np.inf
     first = instances[window["next_slot"] % size]["arrival_index"]
     last = instances[(window["next_slot"] - 1 - silence) % size]["arrival_index"]
-    missed = (windows.totals["seen"] - last) * hits / max(last - first, 1)
-    return bool(missed < _LEAST_MISSED)
+    return float((windows.totals["seen"] - last) * hits / max(last - first, 1))
 
 
-@inline_kernel
+@inlined_kernel
 def _refresh_limits(windows: Windows, thresholds: Thresholds, work: Workspace, label: int, slot: int) -> None:
     instance = windows.instances[label, slot]
     usual = thresholds.limits[instance["stage"], min(instance["sample_size"], windows.instances.shape[1])]
@@ -283,23 +321,31 @@ def _refresh_limits(windows: Windows, thresholds: Thresholds, work: Workspace, l
         work.limits[label, ball, slot] = min(np.int64(usual[ball]) + windows.delays[label, ball, slot], NEVER)
 
 
-@noalloc_kernel
+@inner_kernel
 def _advance(
-    windows: Windows, thresholds: Thresholds, work: Workspace, label: int, slot: int, ball: int, timestamp: int
+    windows: Windows,
+    thresholds: Thresholds,
+    work: Workspace,
+    label: int,
+    slot: int,
+    ball: int,
+    absent: int,
+    timestamp: int,
 ) -> None:
-    """Take an instance to its next stage, and report the silence. `work.absences` is that of its balls."""
+    """Take an instance to its next stage, and report the silence. Its region has been `absent` for so many arrivals."""
     window, instances, seen = windows.classes[label], windows.instances[label], windows.totals["seen"]
     instance, length = instances[slot], windows.silences[label, ball, slot]
     if instance["stage"] == UNFLAGGED:
         instance["flag_index"], instance["flag_timestamp"] = seen, timestamp
     instance["stage"] += 1
     sample_size = min(instance["sample_size"], len(instances))
-    absent = min(max(windows.arrivals[label] - int(work.absences[ball]["start"]), 1), window["size"])
+    absent = max(absent, 1)
     onset = instances[(window["next_slot"] - absent) % len(instances)]["arrival_index"]
 
     found = work.silences[work.n_silences[0]]
     work.n_silences[0] += 1
     found["stream_index"], found["label"], found["stage"] = instance["arrival_index"], label, instance["stage"]
+    found["raised_at"], found["timestamp"] = seen, timestamp
     found["length"], found["phi"] = length, PHIS[ball]
     found["log_p"] = log_p_value(float(sample_size), float(thresholds.ranks[sample_size, ball]), float(length))
     found["onset"], found["rate"] = onset, PHIS[ball] * absent / max(seen + 1 - onset, 1)

@@ -7,8 +7,9 @@ counts only once it is several times as long.
 from math import log, log1p
 
 import numpy as np
+from numpy.typing import NDArray
 
-from driftwake.learning.jit import inline_kernel
+from driftwake.drift.regions.jit import inlined_kernel
 
 ABSENCE = np.dtype(
     [
@@ -37,7 +38,7 @@ CHANCE_MARGIN = 5.0
 """The log of how unlikely a gap must be, as the longest of many, to show that arrivals are not independent."""
 
 
-@inline_kernel
+@inlined_kernel
 def required_silence(longest: float, age: float) -> float:
     """The silence that is evidence where gaps of `longest` have ended, in a stream that was watched for `age`.
 
@@ -46,7 +47,7 @@ def required_silence(longest: float, age: float) -> float:
     return longest * (_EARLY_MARGIN if age < MEMORY * longest else _MARGIN)
 
 
-@inline_kernel
+@inlined_kernel
 def watch(absence: np.void, share: float, window: int, now: float) -> None:
     """Start a CUSUM for a region that usually gets `share` of the arrivals."""
     absence["share"], absence["miss_score"] = share, log1p(-share * _ABSENT_RATE) - log1p(-share)
@@ -55,20 +56,44 @@ def watch(absence: np.void, share: float, window: int, now: float) -> None:
     absence["start"] = absence["peak_at"] = absence["longest_end"] = now
 
 
-@inline_kernel
-def observe(absence: np.void, hit: bool, now: float) -> None:
-    """Take in one arrival. `now` counts it."""
-    score = absence["score"] = absence["score"] + (_HIT_SCORE if hit else absence["miss_score"])
+@inlined_kernel
+def observe(absence: np.void, misses: int, hit: np.bool_, now: float) -> None:
+    """Take in a run of misses, and then perhaps a hit. `now` counts them."""
+    score = absence["score"] + misses * absence["miss_score"]
     if score > absence["peak"]:
-        absence["peak"], absence["peak_at"] = score, now
+        absence["peak"], absence["peak_at"] = score, now - hit
+    absence["score"] = score + hit * _HIT_SCORE
     if absence["peak"] >= absence["significant"]:
-        absence["recovery"] = max(absence["recovery"] + hit - _THIN_RATE * absence["share"], 0)
+        thin = _THIN_RATE * absence["share"]
+        absence["recovery"] = max(absence["recovery"] - misses * thin, 0) + hit * (1 - thin)
         if absence["recovery"] < _RECOVERY:
             return
         length = absence["peak_at"] - absence["start"]
         if 2 * length > absence["longest"]:
             absence["longest"], absence["longest_end"] = max(absence["longest"], length), now
-    elif score > 0:
+    elif absence["score"] > 0:
         return
     absence["score"] = absence["peak"] = absence["recovery"] = 0
     absence["start"] = absence["peak_at"] = now
+
+
+@inlined_kernel
+def observe_all(absence: np.void, hits: NDArray[np.int64], start: int, now: int) -> None:
+    """Take in all the arrivals after the time `start`. `hits` are positions among them, from 0."""
+    last = -1
+    for position in hits:
+        observe(absence, position - last - 1, np.bool_(True), float(start + position + 1))
+        last = position
+    observe(absence, now - start - last - 1, np.bool_(False), float(now))
+
+
+@inlined_kernel
+def current_length(absence: np.void, hits: NDArray[np.int64], count: int) -> int:
+    """The likeliest length of the absence at the end of `count` arrivals, which may span a few stray `hits`."""
+    length, best = count, count * absence["miss_score"] + len(hits) * (_HIT_SCORE - absence["miss_score"])
+    for index in range(len(hits)):
+        later, strays = count - 1 - hits[index], len(hits) - 1 - index
+        score = (later - strays) * absence["miss_score"] + strays * _HIT_SCORE
+        if score >= best:
+            length, best = later, score
+    return length

@@ -103,7 +103,7 @@ def _describe_class(view: View, label: int, flagged: NDArray[np.bool_], onset: i
     sides = values[:, flagged[slots]], values[:, ~later], values[:, later]
     features = describe_region(*sides, [view.columns[index] for index in used], name)
     segments = [segment_of(features)] if features else []
-    inside = in_segment(view, segments[0]) if segments else _in_balls(view, label, flagged)
+    inside = in_segment(windows.values, view.columns, segments[0]) if segments else _in_balls(view, label, flagged)
 
     arrivals = tuple(windows.instances["arrival_index"][label, slots[inside[label, slots]]].tolist())
     before, since, rows_since = _rates(windows, inside, onset)
@@ -127,15 +127,18 @@ def segment_of(features: list[RegionFeature]) -> Segment:
     return conditions
 
 
-def in_segment(view: View, segment: Segment) -> NDArray[np.bool_]:
-    """Which instances, classes × slots, lie in a segment."""
-    indices = {(column.name, column.category): index for index, column in enumerate(view.columns)}
-    inside = np.ones(view.windows.instances.shape, np.bool_)
+def in_segment(values: NDArray[np.float32], columns: list[Column], segment: Segment) -> NDArray[np.bool_]:
+    """Which instances lie in a segment. The last two axes of `values` are columns and slots."""
+    inside = np.ones(values.shape[:-2] + values.shape[-1:], np.bool_)
     for one in segment:
-        index = indices[one.name, one.categories[0] if one.categories else None]
-        values = view.windows.values[:, index].astype(np.float64) + view.columns[index].origin
-        slack = 1e-5 * abs(one.high - view.columns[index].origin)  # the bounds were rounded
-        inside &= values == 1 if one.categories else (values >= one.low - slack) & (values <= one.high + slack)
+        category = one.categories[0] if one.categories else None
+        index = next(at for at, column in enumerate(columns) if column.name == one.name and column.category == category)
+        if category is None:
+            low, high = one.low - columns[index].origin, one.high - columns[index].origin
+            rounding = 1e-5 * abs(high)
+            inside &= (values[..., index, :] >= low - rounding) & (values[..., index, :] <= high + rounding)
+        else:
+            inside &= values[..., index, :] == 1
     return inside
 
 

@@ -23,17 +23,19 @@ def confirm_emptied(view: View, episode: Episode, log_level: float, timestamp: i
     for label, name in enumerate(view.classes):
         if not (features := [one for one in episode.started.features if one.label == name]):
             continue
-        members, slots = in_segment(view, segment_of(features)), windows.slots_by_age(label)
-        inside, earlier = members[label, slots], windows.instances["arrival_index"][label, slots] < episode.onset
+        slots = windows.slots_by_age(label)
+        inside = in_segment(windows.values[label], view.columns, segment_of(features))[slots]
+        earlier = windows.instances["arrival_index"][label, slots] < episode.onset
         size, rank = int(earlier.sum()), int(inside[earlier].sum())
         if not rank or inside[~earlier].sum() > _MAX_RATE * (len(slots) - size) * rank / size:
             continue
         length = int(inside[::-1].argmax())
         if (log_p := log_p_value(float(size), float(rank), float(length))) >= log_level:
             continue
-        members[:] = False
+        members = np.zeros(windows.instances.shape, np.bool_)
         members[label, slots] = inside & earlier
         silences = confirm(windows, members, length, rank / (size + 1), log_p, timestamp)
         for _ in silences:
             episode.count(label, timestamp)
-        yield silences
+        if len(silences):
+            yield silences

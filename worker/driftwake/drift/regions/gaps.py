@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.regions.absences import CHANCE_MARGIN, MEMORY, required_silence
+from driftwake.drift.regions.jit import inlined_kernel, inner_kernel
 from driftwake.drift.regions.serial import POOLED, is_serial
 from driftwake.drift.thresholds import MIN_BALL_SIZE, log_p_value
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.scaling import IS_CATEGORY, Scales
 
 GAPS = np.dtype(
@@ -65,7 +65,7 @@ def fix_bins(gaps: Gaps, scales: Scales, sample: NDArray[np.float32], seen: int)
             gaps.columns["next"][column] = seen
 
 
-@noalloc_kernel
+@inner_kernel
 def update_gaps(
     gaps: Gaps,
     scales: Scales,
@@ -98,7 +98,7 @@ def update_gaps(
     return found
 
 
-@inline_kernel
+@inlined_kernel
 def _hit(one: np.void, index: int) -> None:
     gap = index - one["next"]
     if one["next"]:
@@ -111,7 +111,7 @@ def _hit(one: np.void, index: int) -> None:
         one["longest"], one["longest_end"], one["longest_since"] = one["longest_since"], index, 0
 
 
-@inline_kernel
+@inlined_kernel
 def _test(one: np.void, seen: int, min_share: float, log_level: float) -> bool:
     """Mark it as stopped, and say so, if its silence is too long both for chance and for its own past."""
     silence, hits, span, longest = seen - one["next"], one["hits"], one["span"], one["longest"]

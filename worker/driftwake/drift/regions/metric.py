@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.regions.jit import inlined_kernel, inner_kernel
 from driftwake.drift.regions.serial import has_returned, is_serial, was_serial
 from driftwake.drift.regions.skew import log_scaled, log_unit
 from driftwake.drift.thresholds import MIN_BALL_SIZE
 from driftwake.drift.windows import Windows
 from driftwake.learning.distances import is_complete, padded_length, quantize, squared_diff, squared_diff_with_missing
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import Column
-from driftwake.learning.scaling import FACTOR, IS_CATEGORY, MEAN, VARIANCE, Scales
+from driftwake.learning.scaling import DISTINCT, FACTOR, IS_CATEGORY, MEAN, VARIANCE, Scales
 
 STORED, CURRENT, PROBE = range(3)
 """Distances are from the arrival, by each instance's factors or by its own; or from the centre of one ball."""
@@ -39,6 +40,8 @@ class Metric(NamedTuple):
     """Classes × columns: the factors by which the CURRENT counts were summed."""
     point: NDArray[np.float64]
     """The arrival, with its skewed columns on their log scales."""
+    instance: NDArray[np.float64]
+    """2 × columns: room for an instance, as a row and as such a point."""
     factors: NDArray[np.float32]
     """For the arrival's own balls."""
     distances: NDArray[np.float32]
@@ -58,6 +61,7 @@ def new_metric(windows: Windows, columns: list[Column]) -> Metric:
         np.zeros((classes, 2, length), np.float32),
         np.zeros((classes, width), np.float32),
         np.zeros(width),
+        np.zeros((2, width)),
         np.zeros(width, np.float32),
         np.zeros(shape, np.float32),
         np.zeros(shape, np.int16),
@@ -84,7 +88,7 @@ def _derive(windows: Windows, metric: Metric, is_category: NDArray[np.bool_]) ->
 def adopt_log_scales(windows: Windows, scales: Scales, columns: list[Column], sample: NDArray[np.float32]) -> bool:
     """Move the columns that are skewed in `sample`, examples × columns, to a log scale for good. True if any were."""
     adopted = False
-    for index in np.flatnonzero((scales[IS_CATEGORY] == 0) & (windows.log_units == 0)).tolist():
+    for index in np.flatnonzero((scales[DISTINCT] > 2) & (windows.log_units == 0)).tolist():
         values = sample[:, index].astype(np.float64) + columns[index].origin
         if unit := log_unit(values):
             logs, adopted = np.arcsinh(values / unit), True
@@ -93,7 +97,7 @@ def adopt_log_scales(windows: Windows, scales: Scales, columns: list[Column], sa
     return adopted
 
 
-@noalloc_kernel
+@inner_kernel
 def set_arrival(windows: Windows, scales: Scales, metric: Metric, label: int, row: NDArray[np.float64]) -> bool:
     """Fill `metric.point` and `metric.factors`, and tell whether any column is serially dependent in the class."""
     established, any_serial = _established_columns(windows, label), False
@@ -110,7 +114,7 @@ def set_arrival(windows: Windows, scales: Scales, metric: Metric, label: int, ro
     return any_serial
 
 
-@noalloc_kernel
+@inner_kernel
 def uses_serial_number(windows: Windows, scales: Scales, label: int, slot: int, silence: int) -> bool:
     """Whether an instance's balls measure a numeric column that proves to have been serial before their silence."""
     for column in range(windows.values.shape[1]):
@@ -120,7 +124,7 @@ def uses_serial_number(windows: Windows, scales: Scales, label: int, slot: int, 
     return False
 
 
-@inline_kernel
+@inlined_kernel
 def _established_columns(windows: Windows, label: int) -> int:
     """The columns that nearly all of a class's window had. By a newer one, arrivals would differ from the window."""
     window, instances = windows.classes[label], windows.instances[label]
@@ -129,7 +133,7 @@ def _established_columns(windows: Windows, label: int) -> int:
     return columns
 
 
-@noalloc_kernel
+@inner_kernel
 def measure_arrival(windows: Windows, scales: Scales, metric: Metric, label: int, row: NDArray[np.float64]) -> None:
     """Fill the STORED and CURRENT rows of `metric.quantized`, after `set_arrival`."""
     size, by_stored, by_current = windows.classes[label]["size"], metric.distances[STORED], metric.distances[CURRENT]
@@ -160,7 +164,7 @@ def measure_arrival(windows: Windows, scales: Scales, metric: Metric, label: int
     quantize(by_current, size, metric.quantized[CURRENT])
 
 
-@inline_kernel
+@inlined_kernel
 def _add_categories(windows: Windows, scales: Scales, metric: Metric, label: int, row: NDArray[np.float64]) -> None:
     """Start the distances with the one-hot columns, visiting only the arrival's own.
 
@@ -203,7 +207,7 @@ def measure_instance(windows: Windows, metric: Metric, label: int, slot: int, am
     quantize(distances, size, metric.quantized[PROBE])
 
 
-@noalloc_kernel
+@inner_kernel
 def update_multipliers(windows: Windows, scales: Scales, metric: Metric, label: int) -> None:
     """Move each column's scale towards Rousseeuw and Croux's Qn in the class: the first quartile of pair differences.
 
@@ -224,7 +228,7 @@ def update_multipliers(windows: Windows, scales: Scales, metric: Metric, label: 
                 multipliers[column] = min(max(multipliers[column] * change, 1.0), _MAX_SCALE_MULTIPLIER)
 
 
-@noalloc_kernel
+@inner_kernel
 def store_arrival(
     windows: Windows, scales: Scales, metric: Metric, label: int, slot: int, row: NDArray[np.float64]
 ) -> None:

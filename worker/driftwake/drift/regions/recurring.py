@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.regions.absences import ABSENCE, MEMORY, observe, required_silence
+from driftwake.drift.regions.jit import inlined_kernel, inner_kernel
 from driftwake.drift.regions.metric import PROBE, Metric
 from driftwake.drift.windows import Windows
 from driftwake.learning.distances import quantize, squared_diff_with_missing
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
 
 CAPACITY = 32
 """The balls that are remembered for each class."""
+_LANES = 8
 
 
 class Remembered(NamedTuple):
@@ -42,14 +43,12 @@ def new_remembered(classes: int, columns: int) -> Remembered:
     )
 
 
-@noalloc_kernel
+@inner_kernel
 def visit(remembered: Remembered, metric: Metric, label: int, row: NDArray[np.float64], now: int) -> float:
     """Show an arrival to the balls of its class, and return the silence that those it hits require of it."""
     if not remembered.sizes[label]:
         return 0.0
-    for column in range(len(row)):
-        _add_column(remembered, metric, label, column, np.float32(row[column]), np.float32(metric.point[column]))
-    quantize(metric.distances[PROBE], CAPACITY, metric.quantized[PROBE])
+    _measure(remembered, metric, label, row, metric.point)
     longest, place = 0.0, remembered.sizes[label]
     while place:
         place -= 1
@@ -57,7 +56,7 @@ def visit(remembered: Remembered, metric: Metric, label: int, row: NDArray[np.fl
             remembered.absences[label, place],
             metric.quantized[PROBE, place] <= remembered.radii[label, place],
         )
-        observe(absence, hit, now)
+        observe(absence, 1 - hit, hit, float(now))
         if hit:
             absent = absence["peak"] >= absence["significant"]
             longest = max(longest, absence["longest"], absence["peak_at"] - absence["start"] if absent else 0.0)
@@ -66,7 +65,7 @@ def visit(remembered: Remembered, metric: Metric, label: int, row: NDArray[np.fl
     return required_silence(longest, now)
 
 
-@noalloc_kernel
+@inner_kernel
 def remember(
     remembered: Remembered, windows: Windows, metric: Metric, label: int, slot: int, ball: int, absence: np.void
 ) -> None:
@@ -86,14 +85,13 @@ def remember(
     remembered.radii[label, place], remembered.absences[label, place] = windows.radii[label, ball, slot], absence
 
 
-@inline_kernel
+@inlined_kernel
 def _is_covered(remembered: Remembered, windows: Windows, metric: Metric, label: int, slot: int) -> bool:
-    for column in range(windows.values.shape[1]):
-        value, log_row = windows.values[label, column, slot], metric.log_rows[column]
-        _add_column(
-            remembered, metric, label, column, value, value if log_row < 0 else metric.logs[label, log_row, slot]
-        )
-    quantize(metric.distances[PROBE], CAPACITY, metric.quantized[PROBE])
+    row, point = metric.instance[0], metric.instance[1]
+    for column in range(len(row)):
+        row[column], log_row = windows.values[label, column, slot], metric.log_rows[column]
+        point[column] = row[column] if log_row < 0 else metric.logs[label, log_row, slot]
+    _measure(remembered, metric, label, row, point)
     covered = False
     for place in range(remembered.sizes[label]):
         absence = remembered.absences[label, place]
@@ -102,18 +100,24 @@ def _is_covered(remembered: Remembered, windows: Windows, metric: Metric, label:
     return covered
 
 
-@inline_kernel
-def _add_column(
-    remembered: Remembered, metric: Metric, label: int, column: int, value: np.float32, log: np.float32
+@inner_kernel
+def _measure(
+    remembered: Remembered, metric: Metric, label: int, row: NDArray[np.float64], point: NDArray[np.float64]
 ) -> None:
-    centres, factors = remembered.centres[label, column], remembered.factors[label, column]
-    distances = metric.distances[PROBE]
-    for place in range(len(centres)):
-        factor = factors[place]
-        distances[place] += squared_diff_with_missing(log if factor < 0 else value, centres[place], abs(factor))
+    """Fill the PROBE row of `metric.quantized` with an example's distance to each ball. `point` has its log scales."""
+    centres, factors, distances = remembered.centres[label], remembered.factors[label], metric.distances[PROBE]
+    places = (remembered.sizes[label] + _LANES - 1) // _LANES * _LANES
+    for column in range(len(row)):
+        value, log = np.float32(row[column]), np.float32(point[column])
+        for place in range(places):
+            factor = factors[column, place]
+            distances[place] += squared_diff_with_missing(
+                log if factor < 0 else value, centres[column, place], abs(factor)
+            )
+    quantize(distances, places, metric.quantized[PROBE])
 
 
-@inline_kernel
+@inlined_kernel
 def _stalest(absences: NDArray[np.void]) -> int:
     """The place of the ball that would be forgotten first. One that never came back goes before all that did."""
     stalest, earliest = 0, np.inf
@@ -124,7 +128,7 @@ def _stalest(absences: NDArray[np.void]) -> int:
     return stalest
 
 
-@noalloc_kernel
+@inner_kernel
 def _forget(remembered: Remembered, label: int, place: int) -> None:
     """Free a place, by moving the last ball there."""
     last = remembered.sizes[label] = remembered.sizes[label] - 1

@@ -8,8 +8,8 @@ exchangeable column, either is as likely to be the nearer, and the arrival is as
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.regions.jit import inlined_kernel, inner_kernel
 from driftwake.drift.windows import Windows
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
 
 _PREVIOUS_NEARER, _ARBITRARY_NEARER, _ABOVE, _BELOW = range(4)
 """The last axis of `Windows.signs`."""
@@ -23,7 +23,7 @@ _DEVIATIONS = 3.0
 _GOLDEN_RATIO = 0.6180339887498949
 
 
-@noalloc_kernel
+@inner_kernel
 def compare(windows: Windows, label: int, row: NDArray[np.float64]) -> None:
     """Compare an arrival, column by column, with the previous example of its class and with an arbitrary one."""
     window, values, signs = windows.classes[label], windows.values[label], windows.signs
@@ -36,19 +36,23 @@ def compare(windows: Windows, label: int, row: NDArray[np.float64]) -> None:
         value = np.float32(row[column])
         rise = value - values[column, arbitrary]
         lead = abs(rise) - abs(value - values[column, previous])
-        for counts in signs[POOLED + 1, column], signs[label + 1, column]:
-            _count(counts, _PREVIOUS_NEARER, lead, _HORIZON)
-            _count(counts, _ABOVE, rise, _TREND_HORIZON)
+        _count(signs, POOLED + 1, column, _PREVIOUS_NEARER, lead, _HORIZON)
+        _count(signs, POOLED + 1, column, _ABOVE, rise, _TREND_HORIZON)
+        _count(signs, label + 1, column, _PREVIOUS_NEARER, lead, _HORIZON)
+        _count(signs, label + 1, column, _ABOVE, rise, _TREND_HORIZON)
 
 
-@inline_kernel
-def _count(counts: NDArray[np.float64], positive: int, difference: np.float32, horizon: float) -> None:
-    if abs(difference) > 0:
-        counts[positive] = counts[positive] * (1 - 1 / horizon) + (difference > 0)
-        counts[positive + 1] = counts[positive + 1] * (1 - 1 / horizon) + (difference < 0)
+@inlined_kernel
+def _count(
+    signs: NDArray[np.float64], row: int, column: int, positive: int, difference: np.float32, horizon: float
+) -> None:
+    """Count the sign of a difference, with no branch, since in most columns it cannot be predicted."""
+    decay = 1 - (abs(difference) > 0) * (1 / horizon)
+    signs[row, column, positive] = signs[row, column, positive] * decay + (difference > 0)
+    signs[row, column, positive + 1] = signs[row, column, positive + 1] * decay + (difference < 0)
 
 
-@inline_kernel
+@inlined_kernel
 def is_serial(signs: NDArray[np.float64], label: int, column: int) -> bool:
     """Whether a column's values in a class significantly follow the order of arrival, in runs or in a trend."""
     counts = signs[label + 1, column]
@@ -57,7 +61,7 @@ def is_serial(signs: NDArray[np.float64], label: int, column: int) -> bool:
     return has_trend or _outweighs(counts[_PREVIOUS_NEARER], counts[_ARBITRARY_NEARER], _SERIAL_SHARE)
 
 
-@noalloc_kernel
+@inner_kernel
 def was_serial(windows: Windows, label: int, column: int, ignored: int) -> bool:
     """Whether a class's window leans to runs or to a trend, without its latest `ignored` instances.
 
@@ -75,12 +79,12 @@ def was_serial(windows: Windows, label: int, column: int, ignored: int) -> bool:
     return bool(max(abs(rises), runs) >= (2 * _SERIAL_SHARE - 1) * lag)
 
 
-@inline_kernel
+@inlined_kernel
 def _outweighs(count: float, other: float, share: float) -> bool:
     return count > share * (count + other) and (count - other) ** 2 > _DEVIATIONS**2 * (count + other)
 
 
-@inline_kernel
+@inlined_kernel
 def has_returned(signs: NDArray[np.float64], label: int, column: int) -> bool:
     """Whether a column has gone back towards an earlier value. One that never has may be a slow clock.
 

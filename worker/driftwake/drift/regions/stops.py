@@ -62,6 +62,7 @@ def confirm(
     instances["flag_index"][new], instances["flag_timestamp"][new] = windows.totals["seen"] - 1, timestamp
     silences = np.zeros(new.sum(), SILENCE)
     silences["stream_index"], silences["label"] = instances["arrival_index"][new], new.nonzero()[0]
+    silences["raised_at"], silences["timestamp"] = windows.totals["seen"] - 1, timestamp
     silences["stage"], silences["length"], silences["phi"], silences["log_p"] = CONFIRMED, length, phi, log_p
     return silences[silences["stream_index"].argsort()]
 
@@ -73,8 +74,6 @@ def is_named(column: Column) -> bool:
 
 def _just_stopped(gaps: NDArray[np.void]) -> list[list[int]]:
     found = gaps["stopped"] == JUST_STOPPED
-    if not found.any():
-        return []
     gaps["stopped"][found] = STOPPED
     indices: list[list[int]] = np.argwhere(found).tolist()
     return indices

@@ -19,7 +19,7 @@ _START_SCORE = 10.0
 """An episode starts at this decaying count of strongly confirmed instances that no episode explains."""
 _OWN_CLASS_DECAY, _OTHER_CLASS_DECAY = 1 - 1 / 50, 1 - 1 / 2000
 """What an arrival multiplies an instance's part in that count by."""
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE, _RECENT_EVIDENCE = 0.01, 30
 _QUIET_OF_CLASS, _QUIET_OF_ALL = 300, 2000
 """An episode ends after so many arrivals, of its leading class or of any, in which no instance counted towards it."""
 _MAX_OPEN, _MAX_ENDED, _MAX_FLAGS = 16, 16, 2000
@@ -30,6 +30,7 @@ class Evidence(Struct, array_like=True):
 
     label: int
     onset: int
+    rate: float
     class_arrivals: int
     """Those of its class so far, when it was."""
     seen: int
@@ -62,38 +63,29 @@ class EpisodeTracker(Struct):
     evidence: list[Evidence] = []
 
     def add_silences(self, context: Context, silences: NDArray[np.void]) -> list[Report]:
-        """Take in the silences of one arrival, which may start an episode."""
+        """Take in silences, in order. Those of the last arrival may start an episode."""
         windows, known = context.view.windows, len(self.evidence)
-        self._attribute(windows, silences, context.trigger.timestamp)
-        if len(self.evidence) == known:
+        self._attribute(windows, silences)
+        del self.flags[:-_MAX_FLAGS]
+        if len(self.evidence) == known or (period := self._weigh_evidence(windows)) is None:
             return []
-        arrivals, seen = windows.arrivals.tolist(), int(windows.totals["seen"])
-        weights = [one.weight(arrivals, seen) for one in self.evidence]
-        if sum(weights) < _START_SCORE:
-            self.evidence = [one for one, weight in zip(self.evidence, weights, strict=True) if weight > _NEGLIGIBLE]
-            return []
-        onsets = sorted(one.onset for one, weight in zip(self.evidence, weights, strict=True) if weight > 0.1)
-        # A region's last arrival comes before the change, so the later onsets are the nearer ones.
-        onset, self.evidence = onsets[3 * len(onsets) // 4] if onsets else seen - 1, []
-        flags = self._claim_flags(windows, onset)
-        flagged = np.isin(windows.instances["arrival_index"], [flag.stream_index for flag in flags])
-        flagged &= windows.instances["stage"] >= CONFIRMED
+        flags = self._claim_flags(windows, period)
+        explained = [one.stream_index for one in flags if period.explains(one.onset, one.rate)]
+        flagged = np.isin(windows.instances["arrival_index"], explained) & windows.filled
         if not flagged.any():
             return []
-        return self._start(context, describe_silences(context.view, flagged, onset), onset, flags)
+        return self._start(context, describe_silences(context.view, flagged, period.onset), period, flags)
 
     def add_stop(self, context: Context, stop: Stop) -> list[Report]:
         """Take in a class or a category that has stopped. It starts an episode, unless one explains it."""
         windows = context.view.windows
-        self._attribute(windows, stop.silences, context.trigger.timestamp)
+        self._attribute(windows, stop.silences)
         if number := self._explaining(stop.onset, stop.share):
             if episode := self._open(number):
                 episode.prolong(windows)
             return []
-        self.evidence = [one for one in self.evidence if one.onset > stop.onset]
-        return self._start(
-            context, describe_stop(context.view, stop), stop.onset, self._claim_flags(windows, stop.onset)
-        )
+        period = Period(stop.onset, int(windows.totals["seen"]))
+        return self._start(context, describe_stop(context.view, stop), period, self._claim_flags(windows, period))
 
     def end_quiet(self, context: Context) -> list[Report]:
         """End the episodes whose flags have subsided."""
@@ -121,9 +113,9 @@ class EpisodeTracker(Struct):
         labels += [label for one in self.open for label in (one.lead, *one.flags)]
         return all(0 <= label < classes for label in labels)
 
-    def _attribute(self, windows: Windows, silences: NDArray[np.void], timestamp: int) -> None:
+    def _attribute(self, windows: Windows, silences: NDArray[np.void]) -> None:
         seen = int(windows.totals["seen"])
-        for index, label, stage, onset, rate in silences[["stream_index", "label", "stage", "onset", "rate"]].tolist():
+        for raised_at, timestamp, index, label, stage, _, _, _, onset, rate in silences.tolist():
             number = self._explaining(onset, rate)
             episode = self._open(number)
             if stage == CONFIRMED:
@@ -131,14 +123,29 @@ class EpisodeTracker(Struct):
                     counting.count(label, timestamp)
                 if not number:
                     self.flags.append(
-                        Flag(index, label, seen - 1, timestamp, counting.started.episode if counting else 0)
+                        Flag(
+                            index, label, raised_at, timestamp, onset, rate, counting.started.episode if counting else 0
+                        )
                     )
             elif episode:
                 episode.prolong(windows)
             elif not number:
-                self.evidence.append(Evidence(label, onset, int(windows.arrivals[label]), seen))
-        if len(silences) < _MAX_FLAGS:
-            del self.flags[: -_MAX_FLAGS - len(silences)]
+                self.evidence.append(Evidence(label, onset, rate, int(windows.arrivals[label]), seen))
+
+    def _weigh_evidence(self, windows: Windows) -> Period | None:
+        """The period of a change, if enough of the evidence agrees on its onset. Drops evidence that has decayed."""
+        arrivals, seen = windows.arrivals.tolist(), int(windows.totals["seen"])
+        weighed = [(one, weight) for one in self.evidence if (weight := one.weight(arrivals, seen)) > _NEGLIGIBLE]
+        self.evidence = [one for one, _ in weighed]
+        if sum(weight for _, weight in weighed) < _START_SCORE:
+            return None
+        onsets = sorted(one.onset for one in self.evidence[-_RECENT_EVIDENCE:])
+        # A region's last arrival comes before the change, so the later onsets are the nearer ones.
+        for quartile in 3, 2, 1:
+            period = Period(onsets[quartile * len(onsets) // 4], seen)
+            if sum(weight for one, weight in weighed if period.explains(one.onset, one.rate)) >= _START_SCORE:
+                return period
+        return None
 
     def _explaining(self, onset: int, rate: float) -> int:
         """The episode that explains a silence, or 0."""
@@ -147,19 +154,28 @@ class EpisodeTracker(Struct):
     def _open(self, number: int) -> Episode | None:
         return next((one for one in self.open if one.started.episode == number), None)
 
-    def _claim_flags(self, windows: Windows, onset: int) -> list[Flag]:
-        """Take the unexplained flags since an onset, whose instances are still in the windows, from other episodes."""
-        held = set(windows.instances["arrival_index"][windows.instances["stage"] >= CONFIRMED].tolist())
-        claimed, self.flags = [one for one in self.flags if one.raised_at >= onset and one.stream_index in held], []
+    def _claim_flags(self, windows: Windows, period: Period) -> list[Flag]:
+        """Take the unexplained flags of a period from other episodes, and drop the evidence that it explains.
+
+        Those that belong with the evidence that is left stay, and those of instances that have left the windows go.
+        """
+        self.evidence = [one for one in self.evidence if not period.explains(one.onset, one.rate)]
+        others = [Period(one.onset, period.found_at) for one in self.evidence[-_RECENT_EVIDENCE:]]
+        held = set(windows.instances["arrival_index"][windows.filled].tolist())
+        flags, self.flags = [one for one in self.flags if one.stream_index in held], []
+        claimed: list[Flag] = []
+        for flag in flags:
+            silence = flag.onset, flag.rate
+            is_other = not period.explains(*silence) and any(other.explains(*silence) for other in others)
+            (self.flags if is_other or flag.raised_at < period.onset else claimed).append(flag)
         for flag in claimed:
             if episode := self._open(flag.counted_in):
                 episode.flags[flag.label] -= 1
         return claimed
 
-    def _start(self, context: Context, change: Change, onset: int, flags: list[Flag]) -> list[Report]:
+    def _start(self, context: Context, change: Change, period: Period, flags: list[Flag]) -> list[Report]:
         """Start an episode, unless the change goes on from an open one, as a gradual change does."""
-        view, trigger = context.view, context.trigger
-        period = Period(onset, int(view.windows.totals["seen"]))
+        view, trigger, onset = context.view, context.trigger, period.onset
         if episode := next((one for one in self.open if _continues(one, change, onset, len(flags))), None):
             episode.latest_features = change.features or episode.latest_features
             self._explain(episode, period)
