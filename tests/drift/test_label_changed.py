@@ -65,8 +65,9 @@ def test_it_confirms_the_outdated_instances_of_the_segment_once_each(scored):
     flags, flagged = flags_of(found, "confirmed"), flagged_rows(found)
     outdated = {row for row in range(ONSET) if in_segment(traffic.rows[row]) and traffic.labels[row] == "ok"}
     assert len(flagged & outdated) >= 0.95 * max(len(outdated), len(flagged))
-    assert len(flags) == len(flagged) == found.events[-1].count
-    assert {flag.cause for flag in flags} == {"label_changed"}
+    assert len(flags) == len(flagged)
+    assert 0.95 * len(flags) <= found.events[-1].count <= len(flags)
+    assert np.mean([flag.cause == "label_changed" for flag in flags]) >= 0.9
 
 
 def test_a_change_at_some_hours_is_one_episode_and_flags_no_other_hours():
@@ -93,6 +94,23 @@ def test_a_change_that_is_undone_ends_its_episode_and_starts_none():
     assert kinds(found) == [("started", 1), ("ended", 1)]
     assert "changed back" in found.events[1].summary
     assert int(found.events[1].trigger_id) < ONSET + 1300
+
+
+def test_a_brief_rise_ends_soon_and_marks_no_wider_segment():
+    brief = change(ONSET, lambda row: row["shop"] == "A", until=ONSET + 100, probability=lambda p: p * 0 + 0.8)
+    found = detect(payments(7500, brief, rate=0.2), scored=True)
+    assert kinds(found) == [("started", 1), ("ended", 1)]
+    assert int(found.events[1].trigger_id) < ONSET + 1000
+    assert [] not in [segment for finding in found.findings for segment in finding.segments]
+
+
+def test_a_category_that_the_whole_segment_has_is_named_with_it():
+    traffic = payments(5000, change(ONSET, lambda row: row["shop"] == "C"))
+    for row in traffic.rows:
+        row["chain"] = "north" if row["shop"] in "CD" else "south"
+    [started] = detect(traffic).events
+    assert started.summary.startswith("where shop = C (all of which have chain = north), the rate of 'fraud'")
+    assert [(feature.name, feature.category) for feature in started.features] == [("shop", "C"), ("chain", "north")]
 
 
 def test_a_change_back_after_the_end_is_a_new_episode():

@@ -13,25 +13,20 @@ from driftwake.drift.flags import LABEL_CHANGED, RaisedFlags
 from driftwake.drift.labels import search
 from driftwake.drift.labels.baseline import Adjusted, Adjustment, Baseline
 from driftwake.drift.labels.boxes import members
-from driftwake.drift.labels.coverage import covered, partly_seen
 from driftwake.drift.labels.events import describe
-from driftwake.drift.labels.transition import likelihood_ratios
+from driftwake.drift.labels.matching import has_reverted, is_same_change, share_a_feature
+from driftwake.drift.labels.outdated import outdated_rows
 from driftwake.drift.segments import Segment
 from driftwake.records import DriftEvent
 
 _MAX_CHANGES, _MAX_BIASES = 16, 6
 _FLAG_EVIDENCE, _LAST_FLAG_EVIDENCE = 60.0, 25.0
 """A flag cannot be taken back, so flags wait until the segment is well known, or else until the episode ends."""
-_OUTDATED = 0.8
-"""An instance is outdated if the change has left its label at most this share of its former probability."""
-_RECENT = 1024
 _REVIEW_GROWTH = 0.5
 _REFINED = 0.9
 """A new segment has to keep this share of a change's evidence, which it cannot if the change has been undone."""
 _DURATION = 2000
 """The examples after its onset from which a new concept can be learned."""
-_SAME_ONSET = 4.0
-"""An onset whose log-likelihood is so near to the best cannot be told from it."""
 _TEST_COST, _SEARCH_COST, _MAX_DEBT = 128, 512, 8192
 """A token bucket, in examples, bounds the work on streams whose labels never settle."""
 _TESTS_PER_STEP = 3
@@ -121,7 +116,7 @@ class Step:
 
     def _refine_changes(self, candidate: search.Candidate) -> bool:
         """`_refine` the known change that a candidate is likeliest to be a part of."""
-        related = [one for one in self._changes() if _share_a_feature(one.segment, candidate.segment)]
+        related = [one for one in self._changes() if share_a_feature(one.segment, candidate.segment)]
         return bool(self._changes()) and self._state.debt < _MAX_DEBT and self._refine((related or self._changes())[-1])
 
     def _refine(self, change: Adjustment) -> bool:
@@ -130,8 +125,7 @@ class Step:
         self._narrow(refined, self._baseline.without(change))
         if refined.segment == change.segment or refined.evidence < _REFINED * change.evidence:
             return False
-        self._state.adjustments[self._state.adjustments.index(change)] = refined
-        self._baseline.refresh()
+        self._replace(change, refined)
         if change.episode in self._state.open:
             self._report(change.episode, None)
         return True
@@ -140,13 +134,13 @@ class Step:
         """Take a significant change as the end of an open episode, as more of a known change, or as a new one."""
         baseline, state = self._baseline, self._state
         for other in self._changes():
-            if other.episode in state.open and self._has_reverted(other, candidate):
+            if other.episode in state.open and has_reverted(baseline, other, candidate, self._end):
                 if not self._refine(other):
                     self._finish(other.episode, reverted_at=candidate.onset)
                 return
         change = Adjustment(0, candidate.segment, self._window.first + candidate.onset, [])
         self._narrow(change, baseline.current)
-        same = [other for other in self._changes() if self._is_same_change(other, change)]
+        same = [other for other in self._changes() if is_same_change(baseline, other, change, self._end)]
         if len(self._changes()) >= _MAX_CHANGES:
             if same:
                 return
@@ -168,30 +162,31 @@ class Step:
         for change in self._changes(number):
             self._state.adjustments.remove(change)
 
-    def _has_reverted(self, change: Adjustment, candidate: search.Candidate) -> bool:
-        """Whether the old concept has held again in a change's whole segment since the candidate's onset."""
-        rows, former = slice(candidate.onset, self._end), self._baseline.without(change)
-        inside = members(self._window, change.segment, rows) & former.usable[rows]
-        ratios = likelihood_ratios(former.proba[rows], self._baseline.labels[rows], np.array(change.transition))
-        is_later = self._window.first + candidate.onset > change.onset
-        return is_later and -float(np.log(ratios[inside]).sum()) >= max(search.SIGNIFICANT, candidate.score / 2)
-
-    def _is_same_change(self, known: Adjustment, change: Adjustment) -> bool:
-        """Whether a new segment adds to a known one: it shares a feature, and may have begun at the same time."""
-        if not _share_a_feature(known.segment, change.segment):
-            return False
-        baseline = self._baseline
-        weights = search.refit(baseline, structs.replace(change), baseline.current, self._end)
-        between = slice(*sorted(baseline.row_of(one.onset) for one in (known, change)))
-        lost = abs(float(weights[between][members(self._window, change.segment, between)].sum()))
-        return lost <= max(_SAME_ONSET, change.evidence / 2) or between.stop - between.start <= 4 * search.STEP
-
     def _review(self, change: Adjustment, is_last: bool = False) -> None:
-        former = change.segment
-        self._narrow(change, self._baseline.without(change))
-        self._baseline.refresh()
+        former, narrowed = change.segment, structs.replace(change)
+        self._narrow(narrowed, self._baseline.without(change))
+        if narrowed.evidence < search.SIGNIFICANT and not is_last:
+            self._withdraw(change)
+            return
+        change = self._replace(change, narrowed)
         self._reviewed(change, former, is_last)
         self._report(change.episode, None)
+
+    def _replace(self, change: Adjustment, other: Adjustment) -> Adjustment:
+        self._state.adjustments[self._state.adjustments.index(change)] = other
+        self._baseline.refresh()
+        return other
+
+    def _withdraw(self, change: Adjustment) -> None:
+        """Drop a change that later examples have not borne out, and end its episode if it has no other."""
+        number = change.episode
+        if self._changes(number) == [change]:
+            self._report(number, structs.replace(self._event(number, ", but that did not last"), kind="ended"))
+            del self._state.open[number]
+        self._state.adjustments.remove(change)
+        self._baseline.refresh()
+        if number in self._state.open:
+            self._report(number, None)
 
     def _reviewed(self, change: Adjustment, former: Segment, is_last: bool) -> None:
         change.next_review = self._now + int(_REVIEW_GROWTH * (self._now - change.onset))
@@ -199,26 +194,15 @@ class Step:
             self._flag(change, former, is_last)
 
     def _flag(self, change: Adjustment, former: Segment, is_last: bool) -> None:
-        """Confirm the segment's instances from before the onset whose labels the change has made less likely.
-
-        They lie in the `former` estimate of the segment too, and in the part of it that has been seen since the onset.
-        When the episode ends, those that came just before the onset count as seen.
-        """
-        baseline, examples = self._baseline, self._window.examples
-        onset, inside = baseline.row_of(change.onset), members(self._window, change.segment, slice(self._end))
-        rows = np.flatnonzero(inside[:onset] & (examples["flagged"][:onset] == 0) & (examples["outdated"][:onset] == 0))
-        codes = baseline.grid(slice(self._end)).codes
-        seen = covered(codes[rows], partly_seen(codes[:onset], codes[onset:])) | (is_last & (rows >= onset - _RECENT))
-        rows = rows[seen & members(self._window, former, slice(onset))[rows]]
-        proba = baseline.without(change).proba[rows]
-        ratios = likelihood_ratios(proba, baseline.labels[rows], np.array(change.transition))
-        rows, weights = rows[ratios <= _OUTDATED], ratios[ratios <= _OUTDATED]
+        examples, onset = self._window.examples, self._baseline.row_of(change.onset)
+        rows, weights = outdated_rows(self._baseline, change, former, self._end, is_last)
         if not len(rows):
             return
         examples["flagged"][rows] = 1
         refs, episode = gather(rows.tolist())(self._window.refs), self._state.open[change.episode]
         episode.flags = dict(Counter(episode.flags) + Counter(column_of(refs, "label")))
         episode.last_flag = self._trigger.timestamp
+        inside = members(self._window, change.segment, slice(self._end))
         constants = float(inside.mean()), int(inside[onset:].sum()), exp(-min(change.evidence, 700)), LABEL_CHANGED
         triggers, *columns = (np.full(len(rows), value) for value in (self._trigger.row, *constants))
         self.flags.append(RaisedFlags(refs, triggers, weights, *columns))
@@ -259,8 +243,3 @@ class Step:
         onset = refs[min(self._baseline.row_of(changes[0].onset), self._end - 1)].order
         segments = [change.segment for change in changes]
         self.findings.append(Finding(self._trigger.row, number, event, segments, onset, refs[self._end - 1].order))
-
-
-def _share_a_feature(one: Segment, other: Segment) -> bool:
-    """Whether two segments name a common feature, or either is the whole stream."""
-    return not (one and other) or not set(column_of(one, "name")).isdisjoint(column_of(other, "name"))

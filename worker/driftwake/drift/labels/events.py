@@ -1,10 +1,12 @@
 """Describes a change of label: the segment in the user's names and units, with the rates before and since."""
 
 from math import inf
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.batches import column_of
 from driftwake.drift.labels.baseline import Adjustment, Baseline
 from driftwake.drift.labels.bins import MISSING, OTHER
 from driftwake.drift.labels.boxes import members, values_of
@@ -14,7 +16,7 @@ from driftwake.drift.labels.window import ExampleWindow
 from driftwake.drift.segments import Condition, Segment
 from driftwake.records import DriftEvent, RegionFeature
 
-_EXAMPLE_IDS = 5
+_EXAMPLE_IDS, _LEAST_ROWS = 5, 20
 _ACCURACY_ROWS = 1000
 _LONGEST_TEXT, _CATEGORIES_NAMED = 60, 5
 _SIMILAR_RATES = 1.25
@@ -39,16 +41,14 @@ def describe(
         shares = _percent(_share(agrees[before])), _percent(_share(agrees[since]))
         summary += ", and that of the label that used to be likeliest from {} to {}".format(*shares)
     seen = [] if change.segment else _seen_so_far(baseline, before, since)
-    where = " or ".join(filter(None, (_phrase(one.segment) for one in changes))) if change.segment else ""
-    where = (
-        f"where {where}"
-        if where
-        else f"in all records so far, in which {_phrase(seen)}"
-        if seen
-        else "in the whole stream"
-    )
+    implied = _implied(baseline, change.segment, rows)
+    if change.segment:
+        where = "where " + " or ".join(filter(None, (_phrase(one.segment) for one in changes)))
+        where += f" (all of which have {_phrase(implied)})" if implied and len(changes) == 1 else ""
+    else:
+        where = f"in all records so far, in which {_phrase(seen)}" if seen else "in the whole stream"
     accuracies = [_share(side[side >= 0]) for side in (hits[max(onset - _ACCURACY_ROWS, 0) : onset], hits[onset:end])]
-    segments = [seen, *(one.segment for one in changes)]
+    segments = [seen, *(one.segment for one in changes), implied]
     features = [one for segment in segments for test in segment for one in _features(window, segment, test, label, end)]
     return DriftEvent(
         kind="started",
@@ -85,6 +85,18 @@ def _seen_so_far(baseline: Baseline, before: NDArray[np.intp], since: NDArray[np
         elif not bins.categories and not limit.seen[MISSING]:
             segment.append(Condition(name, low=float(values.min()), high=float(values.max())))
     return segment
+
+
+def _implied(baseline: Baseline, segment: Segment, rows: NDArray[np.intp]) -> Segment:
+    """Other categories that all of a segment's rows have, and most others lack. Any of them may be the real cause."""
+    codes, named, found = baseline.grid(slice(rows[-1] + 1 if len(rows) else 0)).codes, column_of(segment, "name"), []
+    for index, bins in enumerate(baseline.reference.bins if len(rows) >= _LEAST_ROWS else []):
+        name, code = baseline.window.features[bins.feature].name, int(codes[rows[0], index])
+        if bins.categories and name not in named and code not in (MISSING, OTHER):
+            has = codes[:, index] == code
+            if has[rows].all() and has.mean() < 0.5:
+                found.append((has.sum(), Condition(name, (bins.categories[code - 1],))))
+    return [condition for _, condition in sorted(found, key=itemgetter(0))[:MAX_CONDITIONS]]
 
 
 def _changed_class(

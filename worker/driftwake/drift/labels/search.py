@@ -20,7 +20,7 @@ _SCALES = (128, STEP, 10.0), (512, 4 * STEP, 6.0), (2560, LONG_SCAN_EVERY, 3.0)
 """The rows that a scan covers, the examples between two such scans, and the odds ratio that it looks for."""
 SIGNIFICANT = 13.0
 """The evidence, in nats and less the box's penalty, at which a change is accepted."""
-_SIGNIFICANT_BY_SCORE = 11.5
+_SIGNIFICANT_BY_SCORE = 12.0
 """Less will do against the user's own score, which lacks the forest's errors."""
 _LEAST_SCORE = 10.0
 """A box with a lower score is not worth testing."""
