@@ -32,10 +32,13 @@ class Period(Struct, array_like=True):
     """When a change was under way, as stream indices: from its estimated onset until it was found."""
 
     onset: int
+    """-1 if it is not known."""
     found_at: int
 
     def explains(self, onset: int, rate: float) -> bool:
         """Whether a region that would get `rate` of all arrivals, and emptied at `onset`, did so with this change."""
+        if self.onset < 0:
+            return onset <= self.found_at
         if onset <= self.onset:
             return (self.onset - onset) * rate <= _CHANCE_HITS
         late = onset - self.onset

@@ -105,7 +105,7 @@ class EpisodeTracker(Struct):
         episode.lead, episode.last_timestamp = int(flags.argmax()), int(windows.totals["last_flag_timestamp"])
         episode.started = structs.replace(episode.started, cause="stopped_arriving")
         episode.prolong(windows)
-        self.open, self.explained = [episode], [(episode.started.episode, Period(0, episode.seen))]
+        self.open, self.explained = [episode], [(episode.started.episode, Period(-1, episode.seen))]
 
     def fits(self, classes: int) -> bool:
         """Whether all its class numbers exist."""
@@ -203,19 +203,21 @@ class EpisodeTracker(Struct):
 
 def _continues(episode: Episode, change: Change, onset: int, new_flags: int) -> bool:
     """Whether a change is more of an episode's: it adjoins that, began with it, or adds next to nothing to it."""
-    if _adjoin(episode.started.features, change.features) or _adjoin(episode.latest_features, change.features):
+    # A region that slides empties one strip after another. A second change of label next to the first is news.
+    reach = 0.5 if change.cause == episode.started.cause == "stopped_arriving" else 0.0
+    if any(_adjoin(known, change.features, reach) for known in (episode.started.features, episode.latest_features)):
         return True
     return change.was_thinning(episode.onset, onset) or (bool(change.arrivals) and new_flags < _START_SCORE)
 
 
-def _adjoin(first: list[RegionFeature], second: list[RegionFeature]) -> bool:
-    """Whether two descriptions have a class and features in common, and lie close in all of those."""
+def _adjoin(first: list[RegionFeature], second: list[RegionFeature], reach: float) -> bool:
+    """Whether two descriptions have a class and features in common, and lie within `reach` widths in those."""
     shared = [(one, other) for one in first for other in second if (one.name, one.label) == (other.name, other.label)]
-    return bool(shared) and all(_are_close(*pair) for pair in shared)
+    return bool(shared) and all(_are_close(*pair, reach) for pair in shared)
 
 
-def _are_close(one: RegionFeature, other: RegionFeature) -> bool:
+def _are_close(one: RegionFeature, other: RegionFeature, reach: float) -> bool:
     if one.low is None or one.high is None or other.low is None or other.high is None:
         return one.category == other.category
     distance = max(one.low - other.high, other.low - one.high)
-    return distance <= max(one.high - one.low, other.high - other.low) / 2
+    return distance <= reach * max(one.high - one.low, other.high - other.low)
