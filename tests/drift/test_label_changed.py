@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.data import Stream
+from benchmarks.streams import boundary_moves, clusters
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import DriftDetector
 from tests.drift.detecting import concatenated, examples, flagged_rows, flags_of
@@ -111,6 +112,20 @@ def test_a_category_that_the_whole_segment_has_is_named_with_it():
     [started] = detect(traffic).events
     assert started.summary.startswith("where shop = C (all of which have chain = north), the rate of 'fraud'")
     assert [(feature.name, feature.category) for feature in started.features] == [("shop", "C"), ("chain", "north")]
+
+
+def test_a_boundary_that_moves_outdates_the_band_beside_it_and_few_others():
+    drift = boundary_moves(np.random.default_rng(0), at=3000, after=2200)
+    flagged = flagged_rows(DriftDetector(CONFIRMED).update(examples(drift.stream)))
+    is_flagged = np.isin(np.arange(2000, 3000), list(flagged))
+    affected = drift.affected[2000:3000]
+    assert is_flagged[affected].mean() >= 0.9
+    assert is_flagged[~affected].mean() <= 0.12
+
+
+def test_a_gradual_swap_is_one_episode():
+    drift = clusters(np.random.default_rng(1), "swap", ramp=1000)
+    assert kinds(DriftDetector(CONFIRMED).update(examples(drift.stream))) == [("started", 1)]
 
 
 def test_a_change_back_after_the_end_is_a_new_episode():

@@ -14,6 +14,7 @@ _ONSET_SLACK = 250
 """Two estimates of one change's onset may lie so many records apart."""
 _LEARNING = 2500
 """The records in which a model's predictions follow a change that was found."""
+_GRADUAL, _SLOWLY_FOUND = 1000, 500
 _ENDED_KEPT = 8
 """A slower detector may find a change whose episode has ended."""
 
@@ -55,7 +56,8 @@ class EpisodeLog(Struct):
         event = finding.event
         if event is not None and event.kind == "started":
             entry = _entry(source, finding, event, self.count + 1)
-            if not finding.is_fault and any(_explains(other, entry) for other in (*self.open, *self.ended)):
+            is_known = any(_explains(other, entry) for other in (*self.open, *self.ended))
+            if (is_known and not finding.is_fault) or any(_goes_on_in(other, entry) for other in self.open):
                 return None
             self.count += 1
             self.open.append(entry)
@@ -105,7 +107,8 @@ def _entry(source: str, finding: Finding, event: DriftEvent, episode: int) -> _E
 def _explains(earlier: _Entry, later: _Entry) -> bool:
     """Whether two detectors have found one change: it began at about one time, and in the same features.
 
-    A change of label is news even so, unless it was reported as one.
+    A change of label is news even so, unless it was reported as one, or is so slight that it was found much later:
+    that is an error of the reference model, which the other change has brought out.
     """
     if earlier.source == later.source or earlier.found_at < 0:
         return False
@@ -116,4 +119,16 @@ def _explains(earlier: _Entry, later: _Entry) -> bool:
     shared = not set(earlier.names).isdisjoint(later.names)
     if earlier.cause == "label_changed":
         return later.cause != "input_changed" and (shared or not earlier.names or not later.names)
-    return shared and later.cause != "label_changed"
+    return shared and (later.cause != "label_changed" or later.found_at > earlier.found_at + _SLOWLY_FOUND)
+
+
+def _goes_on_in(earlier: _Entry, later: _Entry) -> bool:
+    """Whether another detector has found an open change of label in the same features, as it may if that is gradual."""
+    is_label = earlier.cause == later.cause == "label_changed"
+    is_open_to_it = earlier.source != later.source and earlier.found_at >= 0
+    return (
+        is_label
+        and is_open_to_it
+        and later.onset <= earlier.found_at + _GRADUAL
+        and not set(earlier.names).isdisjoint(later.names)
+    )

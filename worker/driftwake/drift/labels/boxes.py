@@ -10,8 +10,8 @@ from driftwake.drift.labels.scan import Box
 from driftwake.drift.labels.window import ExampleWindow, WindowFeature, category_hash
 from driftwake.drift.segments import Condition, Segment
 
-_NEW_BOUND = 8.0
-"""The evidence, in nats, at which an open end gets a bound."""
+_NEW_BOUND, _KEPT_BOUND = 8.0, 1.5
+"""The evidence, in nats, at which an open end gets a bound, and at which a bound stays."""
 _REACH = 5
 """A bound lies within so many mean gaps of the last value inside it, since nothing is known of a wider gap."""
 
@@ -59,27 +59,41 @@ def members(window: ExampleWindow, segment: Segment, rows: slice) -> NDArray[np.
 
 
 def sharpened(window: ExampleWindow, segment: Segment, rows: slice, weights: NDArray[np.float64]) -> Segment:
-    """The segment with each bound moved from a bin's edge to where the sum of the weights in it is highest."""
-    segment = list(segment)
-    for place, condition in enumerate(segment):
-        if condition.categories or condition.missing:
-            continue
-        values = values_of(window, condition.name, False, rows)
-        others = members(window, segment[:place] + segment[place + 1 :], rows) & ~np.isnan(values) & (weights != 0)
-        distinct, groups = np.unique(values[others], return_inverse=True)
-        if not len(distinct):
-            continue
-        below = np.concatenate([[0], np.bincount(groups, weights[others]).cumsum()])
-        opening = below[:-1] + _NEW_BOUND * (condition.low == -inf) * (np.arange(len(distinct)) > 0)
-        closing = below[1:] - _NEW_BOUND * (condition.high == inf) * (np.arange(len(distinct)) < len(distinct) - 1)
-        last = int((closing - np.minimum.accumulate(opening)).argmax())
-        first = int(opening[: last + 1].argmin())
-        low, high = float(distinct[first]), float(distinct[last])
-        reach = _REACH * (high - low) / (last - first) if last > first else inf
-        low = _round_bound(low, max(distinct[first - 1], low - reach)) if first else condition.low
-        high = _round_bound(high, min(distinct[last + 1], high + reach)) if last + 1 < len(distinct) else condition.high
-        segment[place] = Condition(condition.name, low=low, high=high)
+    """The segment with each bound moved from a bin's edge to where the sum of the weights in it is highest.
+
+    That can make another bound needless, and then it is dropped.
+    """
+    for _ in range(2 if len(segment) > 1 else 1):
+        done: Segment = []
+        for place, condition in enumerate(segment):
+            if condition.categories or condition.missing:
+                done.append(condition)
+                continue
+            values = values_of(window, condition.name, False, rows)
+            others = members(window, done + segment[place + 1 :], rows) & (weights != 0)
+            missing = np.isnan(values)
+            best = _best_interval(condition, values[others & ~missing], weights[others & ~missing])
+            if (best.low, best.high) != (-inf, inf) or weights[others & missing].sum() < -_KEPT_BOUND:
+                done.append(best)
+        segment = done
     return segment
+
+
+def _best_interval(condition: Condition, values: NDArray[np.float64], weights: NDArray[np.float64]) -> Condition:
+    distinct, groups = np.unique(values, return_inverse=True)
+    if not len(distinct):
+        return condition
+    below = np.concatenate([[0], np.bincount(groups, weights).cumsum()])
+    opening, closing = below[:-1].copy(), below[1:].copy()
+    opening[1:] += _NEW_BOUND if condition.low == -inf else _KEPT_BOUND
+    closing[:-1] -= _NEW_BOUND if condition.high == inf else _KEPT_BOUND
+    last = int((closing - np.minimum.accumulate(opening)).argmax())
+    first = int(opening[: last + 1].argmin())
+    low, high = float(distinct[first]), float(distinct[last])
+    reach = _REACH * (high - low) / (last - first) if last > first else inf
+    low = _round_bound(low, max(distinct[first - 1], low - reach)) if first else -inf
+    high = _round_bound(high, min(distinct[last + 1], high + reach)) if last + 1 < len(distinct) else inf
+    return Condition(condition.name, low=low, high=high)
 
 
 def _round_bound(inside: float, outside: float) -> float:

@@ -140,7 +140,11 @@ class Step:
                 return
         change = Adjustment(0, candidate.segment, self._window.first + candidate.onset, [])
         self._narrow(change, baseline.current)
-        same = [other for other in self._changes() if is_same_change(baseline, other, change, self._end)]
+        same = [
+            one
+            for one in self._changes()
+            if is_same_change(baseline, one, change, self._end, one.episode in state.open)
+        ]
         if len(self._changes()) >= _MAX_CHANGES:
             if same:
                 return

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.labels import forest
 from driftwake.drift.labels.baseline import Adjustment, Baseline
 from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.coverage import covered, partly_seen
@@ -11,7 +12,10 @@ from driftwake.drift.segments import Segment
 
 _OUTDATED = 0.8
 """An instance is outdated if the change has left its label at most this share of its former probability."""
-_RECENT = 1024
+_STILL_HOLDS, _MAY_STILL_HOLD = 0.6, 0.25
+"""The examples like it since the change must agree. At the last review they may leave it this share, or the root of
+what the whole segment does if that is more; before that, the second share."""
+_RECENT, _CONFIDENCE_BINS = 1024, 20
 
 
 def outdated_rows(
@@ -27,5 +31,28 @@ def outdated_rows(
     inside = members(window, change.segment + former, slice(onset))
     rows = np.flatnonzero(inside & (before["flagged"] == 0) & (before["outdated"] == 0))
     rows = rows[covered(codes[rows], partly_seen(codes[:onset], codes[onset:])) | (is_last & (rows >= onset - _RECENT))]
-    ratios = likelihood_ratios(baseline.without(change).proba[rows], baseline.labels[rows], np.array(change.transition))
-    return rows[ratios <= _OUTDATED], ratios[ratios <= _OUTDATED]
+    proba = baseline.without(change).proba[:end]
+    ratios = likelihood_ratios(proba[rows], baseline.labels[rows], np.array(change.transition))
+    rows, ratios = rows[ratios <= _OUTDATED], ratios[ratios <= _OUTDATED]
+    if not len(rows):
+        return rows, ratios
+    since = onset + np.flatnonzero(members(window, change.segment, slice(onset, end)))
+    most = np.sqrt(ratios).clip(min=_STILL_HOLDS) if is_last else _MAY_STILL_HOLD
+    outdated = _ratios_by_forest(baseline, proba, since, rows) <= most
+    return rows[outdated], ratios[outdated]
+
+
+def _ratios_by_forest(
+    baseline: Baseline, proba: NDArray[np.float32], since: NDArray[np.intp], rows: NDArray[np.intp]
+) -> NDArray[np.float32]:
+    """The probability of each row's label by a forest of the rows `since`, over that in `proba`.
+
+    A transition matrix treats a whole segment alike, though a boundary that moves changes only a band of it.
+    """
+    grid, labels = baseline.grid(slice(len(proba))), baseline.labels
+    likeliest, confidence = proba.argmax(axis=1), proba.max(axis=1) * _CONFIDENCE_BINS
+    codes = np.ascontiguousarray(np.column_stack([grid.codes, likeliest.astype(np.uint8), confidence.astype(np.uint8)]))
+    trees, now = forest.new_forest(proba.shape[1]), np.empty((len(rows), proba.shape[1]), np.float32)
+    forest.fit(trees, codes, np.append(grid.is_category, [True, False]), labels, since, 0)
+    forest.predict(trees, codes[rows], 0, now)
+    return now[np.arange(len(rows)), labels[rows]] / np.maximum(proba[rows, labels[rows]], np.float32(1e-6))
