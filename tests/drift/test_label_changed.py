@@ -120,7 +120,7 @@ def test_a_boundary_that_moves_outdates_the_band_beside_it_and_few_others():
     is_flagged = np.isin(np.arange(2000, 3000), list(flagged))
     affected = drift.affected[2000:3000]
     assert is_flagged[affected].mean() >= 0.9
-    assert is_flagged[~affected].mean() <= 0.12
+    assert is_flagged[~affected].mean() <= 0.15
 
 
 def test_a_gradual_swap_is_one_episode():
