@@ -44,7 +44,7 @@ def outdated_rows(
 
 def _ratios_by_forest(
     baseline: Baseline, proba: NDArray[np.float32], since: NDArray[np.intp], rows: NDArray[np.intp]
-) -> NDArray[np.float32]:
+) -> NDArray[np.float64]:
     """The probability of each row's label by a forest of the rows `since`, over that in `proba`.
 
     A transition matrix treats a whole segment alike, though a boundary that moves changes only a band of it.
