@@ -4,7 +4,7 @@ import re
 
 EPISODES = [
     r"episode 1 started, label_changed: where .*shop = games.*, the rate of 'fraud' went from .* to 100%",
-    r"episode 2 started, stopped_arriving: .*hour near .* stopped being 'fraud'",
+    r"episode 2 started, stopped_arriving: .*hour near .* stopped arriving as 'fraud'",
     r"episode 3 started, input_changed: amount ",
 ]
 
