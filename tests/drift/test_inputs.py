@@ -127,8 +127,13 @@ def test_stuck_predictions_are_named():
     assert (event.summary, names(event)) == ("the predicted probability of 'yes' is stuck on 0.5", [PREDICTIONS])
 
 
+def test_predictions_that_collapse_to_certainty_are_named():
+    [event] = started(shop(), probabilities=predictions(lambda chance: 1.0))
+    assert event.summary == "the predicted probability of 'yes' is stuck on 1"
+
+
 def test_predictions_that_follow_a_fault_start_no_second_episode():
-    probabilities = predictions(lambda chance: chance / 1000)
+    probabilities = predictions(lambda chance: 0.5 if chance > 0.08 else chance)
     assert list(map(names, started(shop(), probabilities=probabilities))) == [[PREDICTIONS]]
     rows = faulty(shop(), "amount", lambda value: None)
     assert list(map(names, started(rows, probabilities=probabilities))) == [["amount"]]

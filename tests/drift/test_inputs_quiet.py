@@ -69,3 +69,13 @@ def test_a_column_that_a_new_one_crowds_out_is_not_missing(monkeypatch):
     rows = records(**dict(zip("bcdefg", np.random.default_rng(0).random((6, 5000)), strict=True)))
     rows[2400:] = [row | {"a": 1} for row in rows[2400:]]
     assert list(map(names, started(faulty(rows, "b", lambda value: None, start=4000)))) == [["b"]]
+
+
+@pytest.mark.parametrize("positives", [0.5, 0.1, 0, 1])
+@pytest.mark.parametrize("onset", [3000, 16_000])
+@pytest.mark.parametrize("factor", [1e-6, 0])
+def test_a_model_that_grows_confident_raises_nothing(positives, onset, factor):
+    random, size = np.random.default_rng(0), onset + 1400
+    doubt = random.uniform(0.001, 0.02, size) * np.where(np.arange(size) < onset, 1, factor)
+    chances = np.where(random.random(size) < positives, 1 - doubt, doubt).tolist()
+    assert events([{}] * size, probabilities=[{"yes": chance, "no": 1 - chance} for chance in chances]) == []

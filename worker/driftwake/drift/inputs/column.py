@@ -1,6 +1,7 @@
 """The monitor of one column: it learns what is usual, and follows each change from its onset to its end."""
 
 from collections.abc import Collection, Sequence
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -9,7 +10,7 @@ from driftwake.drift.inputs.categories import CategoryBaseline, Novelty
 from driftwake.drift.inputs.deviations import FEWEST_WINDOWS, SHIFTS, Deviation, Kind
 from driftwake.drift.inputs.numbers import NumberBaseline
 from driftwake.drift.inputs.presence import PresenceBaseline
-from driftwake.drift.inputs.summary import ColumnSummary
+from driftwake.drift.inputs.summary import PREDICTIONS, ColumnSummary
 from driftwake.drift.segments import Condition
 
 CONFIRMING_WINDOWS = 3
@@ -27,6 +28,10 @@ _SHIFT_WINDOWS, _SHIFT_TIME = 25, 7 * 86_400_000
 """A shift counts only in a column that has been watched for both, and so has shown its nights and its weekend."""
 _MOST_CHANGES = 32
 """Of one kind."""
+_NEARLY_CERTAIN = 0.01
+"""The distance of a probability from 0 or 1."""
+_SAME_MEAN = 0.1
+"""A model that grows confident moves its mean prediction by less than this from that of the latest usual windows."""
 
 _OF_NUMBERS: frozenset[Kind] = frozenset(
     ("above_range", "below_range", "common_value", "shifted_up", "shifted_down", "varies")
@@ -141,9 +146,19 @@ class ColumnMonitor(Struct):
     def _deviations(self, window: ColumnSummary, novelty: Novelty, now: Position) -> list[Deviation]:
         found = self.presence.deviations(self.name, window)
         if not (found and found[-1].kind == "stuck"):
-            found += self.numbers.deviations(self.name, window)
+            found += self.numbers.deviations(self.name, window, fenced=self.name != PREDICTIONS)
             found += self.categories.deviations(self.name, window, novelty)
+        if self.name == PREDICTIONS:
+            found = [one for one in found if not self._is_confidence(one.condition, window)]
         return [one for one in found if one.kind not in SHIFTS] if found and not self._knows_cycles(now) else found
+
+    def _is_confidence(self, condition: Condition, window: ColumnSummary) -> bool:
+        """Whether the predictions that meet a condition have only come nearer to 0 or 1."""
+        bounds = condition.low, condition.high
+        usual = [number for one in self.usual for number in one.quantiles]
+        if not (usual and window.quantiles and any(min(abs(one), abs(1 - one)) < _NEARLY_CERTAIN for one in bounds)):
+            return False
+        return abs(fmean(window.quantiles) - fmean(usual)) < _SAME_MEAN
 
     def _replaced_categories(self, lasting: Collection[str], now: Position) -> list[Deviation]:
         """The categories that have been renamed or have vanished. `lasting` has the keys of confirmed deviations."""

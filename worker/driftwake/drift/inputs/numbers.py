@@ -39,10 +39,11 @@ class NumberBaseline(Struct, array_like=True):
         self.quantiles.start_period()
         self.mode_share.start_period()
 
-    def deviations(self, name: str, window: ColumnSummary) -> list[Deviation]:
+    def deviations(self, name: str, window: ColumnSummary, fenced: bool) -> list[Deviation]:
+        """A column that is not `fenced` has no number out of range."""
         if not window.quantiles or self.windows < FEWEST_WINDOWS:
             return []
-        found = self._beyond_fences(name, window.quantiles)
+        found = self._beyond_fences(name, window.quantiles) if fenced else []
         if found or self._overlap() < 0:
             return found
         if (constant := self.quantiles.low[0]) == self.quantiles.high[-1]:
