@@ -113,3 +113,32 @@ def test_a_task_names_a_fault_before_any_label_and_marks_its_predictions():
     assert (event.cause, names(event)) == ("input_changed", ["channel"])
     marked = [number for number, prediction in enumerate(driver.predictions) if prediction.episode == event.episode]
     assert marked == [row for row in range(int(event.trigger_id) + 1, 2800) if rows[row]["channel"] == "mobile"] != []
+
+
+def events_around_a_restart(before, after, stuck=None):
+    """`before` and `after` are a `score_field` and a `positive_class`. The `stuck` output breaks before the restart."""
+    rows, stores, found = shop(9000), new_stores(), []
+    sound = [row["risk"] for row in rows]
+    broken = sound[:3000] + [0.5] * 6000
+    scores, chances = (broken if stuck == name else sound for name in ("score", "predictions"))
+    probabilities = [{"yes": chance, "no": 1 - chance} for chance in chances]
+    for (score_field, positive_class), part in (before, slice(0, 4500)), (after, slice(4500, None)):
+        features = batch(rows[part], part.start, scores[part] if score_field else None)
+        found += InputMonitor(0, stores, score_field, positive_class).run(features, probabilities[part], part.start)
+        stores = restored_stores(store({}, stores.flush(compact=True)))
+    return [finding.event for finding in found if finding.event]
+
+
+@pytest.mark.parametrize(("before", "after"), [("s", None), ("s", "t"), (None, "s")])
+def test_another_score_field_is_no_change_of_input(before, after):
+    assert events_around_a_restart((before, "yes"), (after, "yes")) == []
+
+
+@pytest.mark.parametrize(
+    ("stuck", "after"),
+    [("score", (None, "yes")), ("score", ("t", "yes")), ("score", ("s", "no")), ("predictions", ("s", "no"))],
+)
+def test_the_episode_of_an_output_ends_when_a_setting_replaces_it(stuck, after):
+    start, end = events_around_a_restart(("s", "yes"), after, stuck)
+    assert (end.kind, end.trigger_id) == ("ended", "4599")
+    assert end.summary == f"no longer watched, after a change of settings: {start.summary}"

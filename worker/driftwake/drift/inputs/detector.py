@@ -58,6 +58,7 @@ class InputDetector(Struct):
     first_timestamps: list[int] = []
     """Of the latest windows."""
     positive_class: str | None = None
+    outputs: list[str] = []
     columns: dict[str, ColumnMonitor] = {}
     open: list[_Episode] = []
     last_event: int = -_FOLLOWING_WINDOWS
@@ -66,8 +67,9 @@ class InputDetector(Struct):
     def update(self, window: WindowSummary, partition: int, row: int) -> list[Finding]:
         """Take in the next window, which ends at `row` of the caller's batch."""
         now = self._advance(window)
-        self._admit_columns(window, now)
         before = {episode.started.episode: self._changes(episode) for episode in self.open}
+        self._follow_settings(window)
+        self._admit_columns(window, now)
         confirmed = []
         for name, column in self.columns.items():
             summary = window.columns.get(name, _ABSENT)
@@ -77,7 +79,7 @@ class InputDetector(Struct):
         findings = []
         for episode in self.open[:]:
             changes = before[episode.started.episode]
-            if self._changes(episode) != changes:
+            if not changes or self._changes(episode) != changes:
                 findings.append(self._finding(episode, self._end(episode, changes, window), window, row))
         if news:
             episode = self._start(news, window, partition, now)
@@ -100,10 +102,14 @@ class InputDetector(Struct):
                 column.start_period()
         return now
 
+    def _follow_settings(self, window: WindowSummary) -> None:
+        """Drop the columns to which a new `score_field` or `positive_class` has given another meaning."""
+        old, new = set(self.outputs), set(window.outputs)
+        for name in old ^ new if window.positive_class == self.positive_class else old | new:
+            self.columns.pop(name, None)
+        self.outputs, self.positive_class = window.outputs, window.positive_class
+
     def _admit_columns(self, window: WindowSummary, now: Position) -> None:
-        if window.positive_class != self.positive_class:
-            self.positive_class = window.positive_class
-            self.columns.pop(PREDICTIONS, None)
         columns = window.columns
         new = [name for name in columns if name not in self.columns and columns[name].present >= FEWEST_VALUES]
         if not new:
@@ -186,6 +192,8 @@ class InputDetector(Struct):
         self.open.remove(episode)
         self.last_event = self.windows
         outcome = "now taken as usual" if episode.learned else "back to usual"
+        if not any(change.outcome for change in changes):
+            outcome = "no longer watched, after a change of settings"
         return structs.replace(
             episode.started,
             kind="ended",
