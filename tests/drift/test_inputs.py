@@ -36,6 +36,16 @@ def test_a_lasting_fault_gives_one_episode_that_names_it_and_ends_as_the_new_nor
     assert (end.kind, end.episode, end.summary) == ("ended", 1, f"now taken as usual: {start.summary}")
 
 
+@pytest.mark.parametrize(("share", "is_fault"), [(1, True), (0.25, False)])
+@pytest.mark.parametrize(("kind", "factor"), [("skewed", 0.01), ("skewed", 100), ("signed", 100), ("mostly zero", 100)])
+def test_numbers_out_of_range_are_a_fault_if_the_whole_column_has_moved(kind, factor, share, is_fault):
+    random = np.random.default_rng(0)
+    scale = {"skewed": 1, "signed": random.choice([-1, 1], 4400), "mostly zero": random.random(4400) < 0.4}[kind]
+    rows = records(amount=random.lognormal(3, 1.2, 4400) * scale)
+    [finding] = findings(faulty(rows, "amount", lambda value: value * factor, share=share))
+    assert finding.is_fault == is_fault
+
+
 def test_a_fault_is_found_from_row_1400_on():
     [event] = started(faulty(shop()[:2400], "amount", lambda value: value * 100, start=1400, share=0.15))
     assert names(event) == ["amount"]

@@ -28,6 +28,8 @@ _SHIFT_WINDOWS, _SHIFT_TIME = 25, 7 * 86_400_000
 """A shift counts only in a column that has been watched for both, and so has shown its nights and its weekend."""
 _MOST_CHANGES = 32
 """Of one kind."""
+_RESCALED_FACTOR, _RESCALED_SHARE = 5, 0.8
+"""A whole column has moved if this share of its quantiles has grown, or shrunk, by this factor."""
 _NEARLY_CERTAIN = 0.01
 """The distance of a probability from 0 or 1."""
 _SAME_MEAN = 0.1
@@ -142,6 +144,17 @@ class ColumnMonitor(Struct):
     def start_period(self) -> None:
         for baseline in self.presence, self.numbers, self.categories:
             baseline.start_period()
+
+    def is_rescaled(self) -> bool:
+        """Whether the latest window's numbers are, by absolute value, nearly all far larger or smaller than usual."""
+        latest = sorted(map(abs, self.held[-1].summary.quantiles))
+        usual = [sorted(map(abs, window.quantiles)) for window in self.usual if window.quantiles]
+        if not (latest and usual):
+            return False
+        levels = [(size, min(sizes), max(sizes)) for size, *sizes in zip(latest, *usual, strict=True) if min(sizes)]
+        larger = sum(size > _RESCALED_FACTOR * high for size, _, high in levels)
+        smaller = sum(size < low / _RESCALED_FACTOR for size, low, _ in levels)
+        return max(larger, smaller) > _RESCALED_SHARE * len(levels)
 
     def _deviations(self, window: ColumnSummary, novelty: Novelty, now: Position) -> list[Deviation]:
         found = self.presence.deviations(self.name, window)

@@ -211,12 +211,12 @@ class InputDetector(Struct):
                 segments.append([change.deviation.condition])
             elif change.deviation.kind not in SHIFTS and change.rate_since > 0.9:
                 segments.append([])  # A condition can test only features.
-        is_fault = any(map(_is_fault, self._changes(episode)))
+        is_fault = any(_is_fault(change, self.columns[change.name]) for change in self._changes(episode))
         return Finding(row, episode.started.episode, event, segments, episode.onset, window.order, is_fault)
 
 
-def _is_fault(change: Change) -> bool:
+def _is_fault(change: Change, column: ColumnMonitor) -> bool:
     """False for what a change in the population can cause too: a shift, or some records outside the usual range."""
     if change.deviation.kind in ("above_range", "below_range"):
-        return change.rate_since > 0.9
+        return change.rate_since > 0.9 or column.is_rescaled()
     return change.name != PREDICTIONS and change.deviation.kind not in SHIFTS
