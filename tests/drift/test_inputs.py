@@ -78,6 +78,15 @@ def test_a_repaired_fault_ends_and_is_found_again(fault):
     assert again.episode == 2 and phrase in again.summary
 
 
+@pytest.mark.parametrize(
+    ("moving", "kinds"), [(0, ["started", "ended"]), (5000, ["started", "ended"]), (30_000, ["started"])]
+)
+def test_a_lasting_fault_ends_within_the_hour_only_if_time_stands_still(moving, kinds):
+    rows = faulty(records(amount=np.random.default_rng(0).random(30_000)), "amount", lambda value: value * 100)
+    timestamps = [1_700_000_000_000 + min(row, moving) for row in range(len(rows))]
+    assert [event.kind for event in events(rows, timestamps=timestamps)] == kinds
+
+
 def test_an_open_episode_hides_none_in_its_own_column_or_another():
     rows = faulty(shop(8000), "channel", str.upper)
     rows = faulty(rows, "amount", lambda value: value * 100, start=4500, share=0.15)

@@ -24,6 +24,8 @@ _RECOVERY_WINDOWS = _HELD_WINDOWS + 1
 _LASTING_WINDOWS, _LASTING_TIME = 25, 3_600_000
 """A change that has lasted for both is learned over `_LEARNING_WINDOWS` more, and then ends."""
 _LEARNING_WINDOWS = 15
+_STALLED_WINDOWS = 100
+"""Once the stream's time has not advanced for so many windows, a change need not last for `_LASTING_TIME`."""
 _SHIFT_WINDOWS, _SHIFT_TIME = 25, 7 * 86_400_000
 """A shift counts only in a column that has been watched for both, and so has shown its nights and its weekend."""
 _MOST_CHANGES = 32
@@ -47,6 +49,8 @@ class Position(NamedTuple):
     window: int
     elapsed: int
     """Milliseconds since the first window."""
+    stalled: int = 0
+    """The latest windows in a row in which `elapsed` has not grown."""
 
 
 class Change(Struct, array_like=True):
@@ -238,7 +242,8 @@ class ColumnMonitor(Struct):
         elif change.quiet >= _RECOVERY_WINDOWS:
             change.outcome = "recovered"
         elif now.window - change.confirmed.window >= _LASTING_WINDOWS:
-            change.learned = 0 if now.elapsed - change.confirmed.elapsed >= _LASTING_TIME else None
+            lasted = now.elapsed - change.confirmed.elapsed >= _LASTING_TIME or now.stalled >= _STALLED_WINDOWS
+            change.learned = 0 if lasted else None
 
     def _learn(self, held: _Held) -> None:
         """Add a window to each baseline of which it and the open changes have no deviation, but for the new norm."""

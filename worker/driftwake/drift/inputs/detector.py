@@ -53,6 +53,7 @@ class InputDetector(Struct):
     windows: int = 0
     elapsed: int = 0
     """The stream's time since its first window, in milliseconds, without its jumps."""
+    stalled: int = 0
     timestamp: int = NO_TIME
     period: Position = Position(0, 0)
     first_timestamps: list[int] = []
@@ -87,15 +88,16 @@ class InputDetector(Struct):
         return findings
 
     def _advance(self, window: WindowSummary) -> Position:
-        step = window.timestamp - self.timestamp
+        step, earlier = window.timestamp - self.timestamp, self.elapsed
         if window.timestamp < _EARLIEST_TIME:
             self.elapsed += _UNTIMED_WINDOW
         elif step > 0 or step < -_DAY:
             self.elapsed += min(max(step, 0), _DAY) if self.timestamp != NO_TIME else 0
             self.timestamp = window.timestamp
         self.windows += 1
+        self.stalled = self.stalled + 1 if self.elapsed == earlier else 0
         self.first_timestamps = [*self.first_timestamps[1 - CONFIRMING_WINDOWS :], window.first_timestamp]
-        now = Position(self.windows, self.elapsed)
+        now = Position(self.windows, self.elapsed, self.stalled)
         if now.window - self.period.window >= _PERIOD_WINDOWS and now.elapsed - self.period.elapsed >= _PERIOD_TIME:
             self.period = now
             for column in self.columns.values():
