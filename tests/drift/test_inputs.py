@@ -1,5 +1,7 @@
 """`input_changed`: the faults that it names, and the course of its episodes."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -164,3 +166,14 @@ def test_a_users_text_stays_on_one_short_line():
     assert names(event) == [name]
     assert event.summary.startswith("a\\nb {0} %s has the new category '\\x1b[2J\\n<b>")
     assert event.summary.isprintable() and len(event.summary) < 200
+
+
+@pytest.mark.parametrize(("before", "after"), [(70, 0), (150, 0), (40, 40), (150, 150)])
+def test_a_long_category_is_told_from_its_old_name_and_its_segment_holds_its_records(before, after):
+    rows = faulty(shop(), "channel", renamed("app", "mobile"))
+    rows = [{"channel": "x" * before + row["channel"] + "x" * after} for row in rows]
+    [finding] = findings(rows)
+    new, old = re.findall("'(.*?)'", finding.event.summary)
+    assert new != old and (after or ("mobile" in new and "app" in old))
+    [segment], everything = finding.segments, list(range(len(rows)))
+    assert rows_in(segment, rows, everything) == [row for row in everything if "mobile" in rows[row]["channel"]]

@@ -5,9 +5,8 @@ from statistics import median
 
 from driftwake.drift.inputs.column import Change, ColumnMonitor
 from driftwake.drift.inputs.summary import PREDICTIONS, QUANTILES
+from driftwake.drift.segments import abbreviate
 from driftwake.records import RegionFeature
-
-_LONGEST_QUOTE = 60
 
 
 def describe(change: Change, column: ColumnMonitor, positive_class: str | None) -> str:
@@ -67,7 +66,7 @@ def printable(name: str) -> str:
     >>> print(printable("unit\\nprice"))
     unit\\nprice
     """
-    clipped = name if len(name) <= _LONGEST_QUOTE else name[: _LONGEST_QUOTE - 1] + "…"
+    clipped = abbreviate(name)
     return clipped if clipped.isprintable() else repr(clipped)[1:-1]
 
 
@@ -88,7 +87,7 @@ def _median(column: ColumnMonitor) -> float | None:
 
 def _value(value: str | float | None) -> str:
     if isinstance(value, str):
-        return repr(value if len(value) <= _LONGEST_QUOTE else value[: _LONGEST_QUOTE - 1] + "…")
+        return repr(abbreviate(value))
     return _rounded(value, 10)
 
 

@@ -10,7 +10,7 @@ from zlib import crc32
 import numpy as np
 from msgspec import Struct
 
-from driftwake.drift.segments import Condition
+from driftwake.drift.segments import LONGEST_TEXT, Condition, shorten
 from driftwake.records import Features, Value
 
 WINDOW = 200
@@ -24,7 +24,6 @@ PREDICTIONS = "(predictions)"
 """The name under which the model's own predictions are watched."""
 
 _NAMED_CATEGORIES = 40
-_LONGEST_TEXT = 100
 _LARGEST = 1e100
 _GOLDEN_RATIO = np.uint32(0x9E3779B1)
 _LEVELS = (np.arange(QUANTILES) + 0.5) / QUANTILES
@@ -130,7 +129,7 @@ def _add_texts(summary: ColumnSummary, texts: list[str]) -> None:
     if len(texts) < FEWEST_VALUES:
         return
     counts = Counter(texts)
-    if max(map(len, counts)) > _LONGEST_TEXT:
+    if max(map(len, counts)) > LONGEST_TEXT:
         texts = list(map(shorten, texts))
         counts = Counter(texts)
     summary.changes += sum(map(ne, texts, texts[1:]))
@@ -151,8 +150,3 @@ def fingerprints(texts: Iterable[str]) -> bytes:
 def is_among(text: str, hashes: bytes) -> bool:
     """Whether `fingerprints` made these hashes of texts that include this one. A True may be a collision."""
     return bool(hashes) and np.frombuffer(fingerprints([text]), "<u2")[0] in np.frombuffer(hashes, "<u2")
-
-
-def shorten(text: str) -> str:
-    """The text, or if it is long, its start and a hash. Shortening twice changes nothing more."""
-    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 9]}…{crc32(text.encode()):08x}"

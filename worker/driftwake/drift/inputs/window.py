@@ -4,15 +4,8 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from driftwake.drift.inputs.summary import (
-    PREDICTIONS,
-    WINDOW,
-    WindowSummary,
-    feature_columns,
-    shorten,
-    summarize_column,
-)
-from driftwake.drift.segments import Segment, rows_in
+from driftwake.drift.inputs.summary import PREDICTIONS, WINDOW, WindowSummary, feature_columns, summarize_column
+from driftwake.drift.segments import Segment, rows_in, shorten
 from driftwake.records import NO_TIME, Features, Value
 
 EXAMPLE_RECORDS = 40
