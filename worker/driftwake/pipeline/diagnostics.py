@@ -4,13 +4,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from driftwake.config import format_duration
+from driftwake.drift.inputs.summary import MAX_COLUMNS
+from driftwake.drift.labels.window import MAX_FEATURES
 from driftwake.pipeline.baselines import Baselines
 from driftwake.pipeline.circuit_breaker import describe_distinct, labels_all_differ
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.join import JoinStage
 from driftwake.pipeline.output import Notice
+from driftwake.records import Features
 
 _MANY = 100
+_COLUMN_SPAN = 3000
+"""Columns are counted over about so many records, since the detectors forget those that have left."""
 
 
 class Diagnostics:
@@ -24,9 +29,12 @@ class Diagnostics:
         self._classes_compared = 0
         self._store_full_before = self._store_full()
         self._late_before = join.state.counts.labels_after_default
+        self._columns: set[str] = set()
+        self._records_counted = 0
 
-    def notices(self) -> list[Notice]:
-        return [*self._about_classes(), *self._about_the_join()]
+    def notices(self, features: list[Features]) -> list[Notice]:
+        """The warnings after a batch in which these features were predicted."""
+        return [*self._about_classes(), *self._about_the_join(), *self._about_columns(features)]
 
     def _should_warn(self, code: str, count: int, least: int = 1) -> bool:
         if count < max(least, 10 * self._warned_at.get(code, 0)):
@@ -85,6 +93,23 @@ class Diagnostics:
                 "orphan_labels",
                 f"{counts.labels_orphaned} of {counts.labels} labels found no feature. Check that a label has its "
                 "feature's key and id, and comes within label_timeout; `driftwake check` tests the keys.",
+            )
+
+    def _about_columns(self, features: list[Features]) -> Iterator[Notice]:
+        if not self._config.flags.confirmed_flags:
+            return
+        if self._records_counted >= _COLUMN_SPAN:
+            self._columns, self._records_counted = set(), 0
+        self._records_counted += len(features)
+        for record in features:
+            if not self._columns.issuperset(record):
+                self._columns.update(name for name, value in record.items() if value is not None)
+        if self._should_warn("too_many_columns", len(self._columns), min(MAX_FEATURES, MAX_COLUMNS) + 1):
+            yield Notice(
+                "too_many_columns",
+                f"Recent records have {len(self._columns)} features. label_changed watches at most {MAX_FEATURES} and "
+                f"input_changed at most {MAX_COLUMNS}, so a change in another may be missed. Leave out the features "
+                "that matter least with exclude.",
             )
 
     def _store_full(self) -> int:

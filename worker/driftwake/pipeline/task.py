@@ -163,7 +163,7 @@ class Task:
 
         self._advance_offsets()
         self._stores.end_batch()
-        notices = self._diagnostics.notices()
+        notices = self._diagnostics.notices(joined.features.features)
         return Output(joined.work, predictions, flags, events, outcomes, joined.rejections, scored, notices, expected)
 
     def _advance_offsets(self) -> None:
