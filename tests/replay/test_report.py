@@ -89,7 +89,7 @@ def test_the_largest_report_is_under_5_mb(replay, tmp_path):
         small,
         classes=dict.fromkeys(names, ClassScores(10**9, 0.5, 0.5, 0.5, 0.5)),
         confusion=[Confusion(label, said, 10**6) for label in names[:100] for said in names[:100]],
-        episodes=[Episode(0, 1, 0, event, 0, 1)] * MAX_EPISODES,
+        episodes=[Episode(0, 1, 0, event, 0, 1, event.summary)] * MAX_EPISODES,
         windows=[window] * MAX_WINDOWS,
         prediction_windows=small.prediction_windows[:1] * MAX_WINDOWS,
         labelled=1,

@@ -76,3 +76,10 @@ def test_unlabelled_with_a_file_of_labels_is_a_mistake(replay, tmp_path):
     (labels := tmp_path / "labels.csv").write_text("id,label\n1,a\n")
     result = replay("id,x\n1,2\n", "--unlabelled", "--labels", labels)
     assert result.code == 2 and "leave out either" in result.stderr
+
+
+def test_an_episode_that_ended_says_what_changed_and_then_how_it_ended(replay):
+    result = replay(as_csv(unlabelled_rows(3600, broken_at=2600) + unlabelled_rows(2000)), "--unlabelled")
+    change, ending = "amount is missing from 100% of records (0% before)", "At its end: back to usual"
+    assert f"Drift at row 3,199: {change} [input_changed, until row 4,799]\n  {ending}\n" in result.stdout
+    assert f"When it was raised: {change}." in Page(result.report).text and f"{ending}." in Page(result.report).text

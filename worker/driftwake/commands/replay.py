@@ -155,7 +155,9 @@ def _show_episodes(summary: Summary, timed: bool) -> None:
     for episode in sorted(shown, key=lambda episode: episode.raised):
         start, end = (figures.format_time(time, timed) for time in (episode.raised, episode.event.timestamp))
         extent = "still open" if episode.end is None else f"until {end}"
-        say(f"Drift at {start}: {episode.event.summary} [{episode.cause}, {extent}]")
+        say(f"Drift at {start}: {episode.started_summary} [{episode.cause}, {extent}]")
+        if episode.end is not None:
+            say(f"  At its end: {episode.ending}")
     if summary.counts.episodes > len(shown):
         totals = ", ".join(f"{counts.episodes:,} {cause}" for cause, counts in summary.causes.items())
         say(f"Those are the largest episodes. In all: {totals}.")

@@ -61,6 +61,13 @@ class Episode(Struct):
     predictions_at_start: int
     """How many predictions had been made when it was raised."""
     predictions_at_end: int | None
+    started_summary: str
+    """The summary of its `started` event."""
+
+    @property
+    def ending(self) -> str:
+        """The summary of its `ended` event, without a repetition of `started_summary`."""
+        return self.event.summary.removesuffix(f": {self.started_summary}")
 
     @property
     def cause(self) -> Cause:
@@ -200,7 +207,7 @@ class History:
 
     def _add_event(self, event: DriftEvent, examples: int, predictions: int) -> None:
         key = (event.partition, event.episode)
-        episode = Episode(examples, None, event.timestamp, event, predictions, None)
+        episode = Episode(examples, None, event.timestamp, event, predictions, None, event.summary)
         counts = self.causes[episode.cause]
         if event.kind == "started":
             counts.episodes += 1
