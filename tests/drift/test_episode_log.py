@@ -1,6 +1,7 @@
 """The episode log: one numbering for all detectors, and one episode for a change that several of them find."""
 
 import pytest
+from msgspec.structs import replace
 
 from driftwake.drift.episode_log import EpisodeLog
 from driftwake.drift.findings import Finding
@@ -40,6 +41,8 @@ def test_episodes_of_all_detectors_share_one_numbering_and_end_by_it():
         (finding("stopped_arriving", "x"), finding("input_changed", "x"), False),
         (finding("stopped_arriving", "x"), finding("input_changed", "x", is_fault=True), True),
         (finding("input_changed", "x"), finding("stopped_arriving", "x"), False),
+        (finding("input_changed", "x"), finding("stopped_arriving", "x", onset=4000), False),
+        (finding("input_changed", "x"), finding("stopped_arriving", "y"), True),
     ],
 )
 def test_a_second_report_of_one_change_is_dropped_with_its_end(first, second, is_published):
@@ -48,6 +51,7 @@ def test_a_second_report_of_one_change_is_dropped_with_its_end(first, second, is
     end = finding(second.event.cause, "x", kind="ended")
     assert [log.admit("other", one) is not None for one in (second, end)] == [is_published] * 2
     assert [one.episode for one in log.open_episodes()] == [1]
+    assert log.dropped == []
 
 
 def test_a_record_in_two_segments_belongs_to_the_change_of_label():
@@ -57,3 +61,42 @@ def test_a_record_in_two_segments_belongs_to_the_change_of_label():
     narrower = [Condition("shop", ("A",))]
     log.admit("labels", Finding(0, 1, None, [narrower], 1000, 1500))
     assert log.segments() == [(1, narrower), (2, [Condition("amount", missing=True)])]
+
+
+def replayed(*findings):
+    """A detector's own log after its journal, and what it admitted."""
+    log = EpisodeLog()
+    return log, [log.admit(source, one) for source, one in findings]
+
+
+def at(time, one):
+    return one._replace(event=replace(one.event, timestamp=time))
+
+
+def test_a_journal_that_gives_the_same_episodes_again_publishes_nothing():
+    inner, found = replayed(("labels", finding("label_changed", "x")), ("regions", finding("stopped_arriving", "y")))
+    log = EpisodeLog()
+    log.admit("inputs", finding("input_changed", "y"))
+    assert [log.admit("examples", one) is None for one in found] == [False, True]
+    log.admit("inputs", finding("input_changed", "y", kind="ended"))
+    log.ended.clear()
+    assert log.reconcile("examples", inner, found, 0) == []
+
+
+def test_a_journal_that_gives_other_episodes_ends_the_lost_and_starts_the_new_once():
+    log = EpisodeLog()
+    log.admit("examples", at(5, finding("label_changed", "x")))
+    inner, found = replayed(("labels", at(6, finding("label_changed", "y"))))
+    events = log.reconcile("examples", inner, found, 3)
+    assert [(one.kind, one.episode) for one in events] == [("ended", 1), ("started", 2)]
+    assert log.reconcile("examples", inner, found, 3) == []
+    assert log.admit("examples", finding("label_changed", "y", kind="ended")).event.episode == 2
+
+
+@pytest.mark.parametrize(("published", "stored", "expected"), [(1, 0, []), (7, 0, [8]), (7, 1, [])])
+def test_an_episode_keeps_its_number_from_format_1_only_if_it_is_known_to_be_the_last(published, stored, expected):
+    inner, found = replayed(("regions", finding("stopped_arriving", "x")))
+    log = EpisodeLog()
+    log.continue_from("examples", inner, published, stored)
+    assert [one.episode for one in log.reconcile("examples", inner, found, 0)] == expected
+    assert [one.episode for one in log.open_episodes()] == ([1] if published == 1 else expected)

@@ -161,6 +161,26 @@ def test_a_score_that_is_not_calibrated_or_often_missing_raises_nothing():
     assert detect(traffic, scored=True).events == []
 
 
+@pytest.mark.parametrize(
+    "fault", [lambda p: 0.9, lambda p: 0.0, lambda p: 1 - p, lambda p: p**2], ids=["high", "zero", "inverted", "new"]
+)
+def test_a_score_that_changes_while_the_labels_do_not_is_no_change_of_label(fault):
+    traffic = payments(9000)
+    traffic.scores[ONSET:] = map(fault, traffic.scores[ONSET:])
+    found = detect(traffic, scored=True)
+    assert found.events == []
+    assert len(found.flags) < 20
+
+
+def test_scores_of_another_positive_class_are_not_mixed_with_the_stored_ones():
+    traffic = payments(8000, change(7000, in_segment))
+    traffic.scores[ONSET:] = [1 - score for score in traffic.scores[ONSET:]]
+    batch, detector = batch_of(traffic, scored=True), DriftDetector(CONFIRMED, positive_class="fraud")
+    detector.update(batch.slice(0, ONSET))
+    found = DriftDetector.restore(detector.snapshot(), CONFIRMED, positive_class="ok").update(batch.slice(ONSET))
+    assert [int(event.trigger_id) > 7000 for event in found.events] == [True]
+
+
 def test_odd_values_do_not_keep_it_from_finding_a_change():
     traffic = payments(6000, change(ONSET, in_segment))
     odd = [None, float("nan"), float("inf"), 1e308, -1e308, "text", "x" * 1000, 2**63, True]

@@ -1,9 +1,11 @@
 """`episode` on a prediction: the open episode whose segment holds its record."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
 
+from driftwake.drift.config import FlagConfig
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.task import Task
 from driftwake.records import Feature, Label
@@ -71,3 +73,17 @@ def test_no_episode_stays_open_after_the_model_is_reset():
     task = Task.restore(config(), 0, 1, store(entries, drop_model(entries)))
     feed(task, RECORDS[8000:9000])
     assert set(drain(task).predictions.episodes) == {None}
+
+
+def test_open_episodes_end_when_confirmed_flags_are_switched_off_even_after_a_restart_with_no_records():
+    task, off = Task(config(), 0, 1), replace(config(), flags=FlagConfig(confirmed_flags=False))
+    feed(task, RECORDS[:8000])
+    drain(task)
+    entries = store({}, task.changes())
+    store(entries, Task.restore(off, 0, 1, dict(entries)).changes(snapshot=True))
+    task = Task.restore(off, 0, 1, entries)
+    feed(task, RECORDS[8000:8400])
+    output = drain(task, limit=100)
+    assert [(event.kind, event.episode) for event in output.events] == [("ended", 1), ("ended", 2)]
+    assert {event.timestamp for event in output.events} == {RECORDS[8000].timestamp}
+    assert set(output.predictions.episodes) == {None}

@@ -8,15 +8,13 @@ from msgspec import Struct
 from driftwake.batches import column_of
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.episode_log import EpisodeLog
-from driftwake.drift.findings import Finding
+from driftwake.drift.findings import LABELS, REGIONS, Finding
 from driftwake.drift.flags import RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
 from driftwake.drift.labels.detector import LabelDetector, LabelState
 from driftwake.drift.region_detector import RegionDetector, RegionState
 from driftwake.learning.example_encoder import Segment
 
-REGIONS, LABELS = "regions", "labels"
-"""The detectors' names in the episode log."""
 _PRUNE_AFTER = 50_000
 
 

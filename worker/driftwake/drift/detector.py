@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Struct, field
 
 from driftwake.drift.config import FlagConfig
-from driftwake.drift.confirmation import LABELS, REGIONS, Confirmation, MergeState
+from driftwake.drift.confirmation import Confirmation, MergeState
 from driftwake.drift.episode_log import EpisodeLog
-from driftwake.drift.findings import Finding
+from driftwake.drift.findings import LABELS, REGIONS, Finding
 from driftwake.drift.flags import FlagBatch, RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
 from driftwake.drift.region_detector import RegionState
@@ -143,4 +143,5 @@ class DriftDetector:
             if snapshot.log is None:
                 self.log.adopt(REGIONS, self._confirmation.regions.open_episodes())
         else:
-            self.log.forget(REGIONS, LABELS)
+            for source in REGIONS, LABELS:
+                self.log.forget(source, self._partition)

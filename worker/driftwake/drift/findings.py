@@ -5,6 +5,9 @@ from typing import NamedTuple
 from driftwake.drift.segments import Segment
 from driftwake.records import DriftEvent
 
+REGIONS, LABELS = "regions", "labels"
+"""The names in the episode log of the two detectors that need labels."""
+
 
 class Finding(NamedTuple):
     """The start or the end of one detector's episode, or a new estimate of its segments."""

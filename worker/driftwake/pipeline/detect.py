@@ -3,7 +3,7 @@
 from operator import itemgetter
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field, structs
 
 from driftwake.batches import FeatureBatch, PredictionBatch
 from driftwake.drift.detector import DriftDetector
@@ -29,6 +29,13 @@ class DetectCounts(Struct):
     episodes: int = 0
 
 
+class UnsentEvents(Struct):
+    """The starts and ends that a restore under other settings has led to. They go out with the next record."""
+
+    events: list[DriftEvent] = field(default_factory=list)
+
+
+UNSENT = Section("unsent_events", UnsentEvents)
 DETECT = Section("detect", DetectCounts)
 EPISODES = Section("episodes", EpisodeLog, of_model=True)
 _EXAMPLES, _INPUTS = "examples", "inputs"
@@ -60,13 +67,16 @@ class DetectStage:
             if snapshot is None
             else DriftDetector.restore(snapshot, flags, partition, positive_class)
         )
-        self._detector.update(journal)  # What this raises was published the first time.
+        stored = self._detector.log.count
+        found = self._detector.update(journal).findings  # What this raises was published the first time.
         if snapshot is not None and not had_log:
-            self._log.continue_from(_EXAMPLES, self._detector.log, self.counts.episodes)
+            self._log.continue_from(_EXAMPLES, self._detector.log, self.counts.episodes, stored)
+        self._unsent = stores.section(UNSENT)
+        self._unsent.events += self._log.reconcile(_EXAMPLES, self._detector.log, found, partition)
         self._inputs = InputMonitor(partition, stores, config.score_field, positive_class)
         self._has_episodes = flags.confirmed_flags
         if not self._has_episodes:
-            self._log.forget(_EXAMPLES, _INPUTS)
+            self._unsent.events += self._log.forget(_INPUTS, partition)
             self._inputs.clear()
 
     def run(self, joined: JoinResult, likeliest: list[str | None], predictions: PredictionBatch) -> Detected:
@@ -92,6 +102,9 @@ class DetectStage:
             placed += [(finding.row + 1, _INPUTS, finding) for finding in changes]
         placed += [(joined.order.positions[finding.row], _EXAMPLES, finding) for finding in findings]
         events, episodes = self._apply(sorted(placed, key=itemgetter(0)), joined.features)
+        if self._unsent.events and (times := joined.features.timestamps or examples.timestamps):
+            events[:0] = [structs.replace(event, timestamp=times[0]) for event in self._unsent.events]
+            self._unsent.events = []
         confirmed = int(flags.confirmed.sum())
         self.counts.flags_confirmed += confirmed
         self.counts.flags_below_alpha += len(flags) - confirmed

@@ -1,6 +1,6 @@
 """What is expected of each label in the window: the reference model, adjusted for the changes that are known."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.reference import Expected, Reference
-from driftwake.drift.labels.scan import Grid
+from driftwake.drift.labels.scan import DISAGREEMENT, Grid
+from driftwake.drift.labels.statistics import logit
 from driftwake.drift.labels.transition import apply_transition, fit_transition, likelihood_ratios
 from driftwake.drift.labels.window import ExampleWindow
 from driftwake.drift.segments import Segment
@@ -62,6 +63,19 @@ class Baseline:
         """The row of an example in the window, or 0 if it has left."""
         return max(stream_index - self.window.first, 0)
 
+    def score_drop(self, before: NDArray[np.intp], since: NDArray[np.intp], event: int) -> float:
+        """How far the user's score has lowered an event's log-odds between these rows, beyond what features explain."""
+        expected, gaps = self._expected, []
+        for rows in before, since:
+            known = rows[~np.isnan(expected.by_forest[rows])]
+            if not len(known):
+                return 0.0
+            first = np.stack([expected.by_forest[known], expected.proba[known, 0]])
+            is_first = self.current.proba[known, 0] < 0.5 if event == DISAGREEMENT else event == 0
+            by_forest, by_score = logit(np.where(is_first, first, 1 - first).mean(axis=1))
+            gaps.append(float(by_forest - by_score))
+        return gaps[1] - gaps[0]
+
     def new_regime(self) -> int | None:
         """The row from which nearly all records have been novel, if the reference was wrong on them from the first.
 
@@ -81,9 +95,9 @@ class Baseline:
         """Take in the rows that the window has gained."""
         start = len(self.labels)
         added = self.reference.expect(self.window, start)
-        self._expected = Expected._make(map(np.concatenate, zip(self._expected, added, strict=True)))
+        self._expected = _joined(self._expected, added)
         adjusted = self._adjusted(start, len(self.adjustments))
-        self.current: Adjusted = Adjusted._make(map(np.concatenate, zip(self.current, adjusted, strict=True)))
+        self.current: Adjusted = _joined(self.current, adjusted)
 
     def refresh(self) -> None:
         """Apply the adjustments again, after they have changed."""
@@ -109,3 +123,8 @@ class Baseline:
             else:
                 usable[onset:] &= ~inside[onset:]
         return Adjusted(proba, usable)
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """Two named tuples of arrays as one."""
+    return first._make([np.concatenate(pair) for pair in zip(first, second, strict=True)])

@@ -38,6 +38,7 @@ class LabelState(Struct):
     episodes: EpisodesState
     reorder: ReorderBuffer
     waiting: LabelledBatch
+    positive_class: str | None
 
 
 class LabelDetector:
@@ -148,7 +149,9 @@ class LabelDetector:
 
     def state(self) -> LabelState:
         reference = self._baseline.reference.state() if self._baseline else None
-        return LabelState(self._window.state(), reference, self._episodes, self._reorder, self._waiting)
+        return LabelState(
+            self._window.state(), reference, self._episodes, self._reorder, self._waiting, self._positive_class
+        )
 
     def load(self, state: LabelState) -> None:
         """Restore a state. Raises ValueError if it is damaged."""
@@ -162,3 +165,7 @@ class LabelDetector:
             if any(list(map(len, one.transition)) != [size] * size for one in state.episodes.adjustments):
                 raise ValueError("a change of label does not fit the reference model's classes")
             self._baseline = Baseline(window, reference, reference.expect(window, 0), state.episodes.adjustments)
+        if state.positive_class != self._positive_class and np.isfinite(window.examples["score"]).any():
+            window.examples["score"] = np.nan  # They are of another class.
+            if self._baseline:
+                self._fit_reference(None)

@@ -34,6 +34,8 @@ class Expected(NamedTuple):
     """Rows × columns."""
     known: NDArray[np.bool_]
     """False where it abstains: the features are novel, or the user's score is missing."""
+    by_forest: NDArray[np.float64]
+    """The forest's probability of the first class, which tells if the user's score has moved. NaN if novel."""
 
 
 class Learned(NamedTuple):
@@ -67,7 +69,7 @@ class Reference:
         self.is_category = np.array([bool(one.categories) for one in bins], np.bool_)
         self._calibration = calibration
         """The slope and intercept for the log-odds of the user's score. None if the forest is used."""
-        self._forest = forest.new_forest(0 if calibration else len(classes) + 1)
+        self._forest = forest.new_forest(len(classes) + 1)
 
     @property
     def is_score(self) -> bool:
@@ -89,33 +91,39 @@ class Reference:
         """
         trained = len(window) - held_out
         rows, bins = np.flatnonzero(valid[:trained]), fit_bins(window, trained)
-        scores = window.examples["score"]
+        scores, calibration = window.examples["score"], None
         if positive_class is not None and 2 * np.isfinite(scores[trained:]).sum() > held_out:
-            rows = rows[np.isfinite(scores[rows]) & ~changed[rows]]
-            is_positive = np.array([name == positive_class for name in window.classes])[window.examples["label"][rows]]
-            reference = cls(bins, [positive_class], _platt_scaling(logit(scores[rows]), is_positive), [])
-            return reference, reference.expect(window, 0)
-        counts = np.bincount(window.examples["label"])
-        common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_CLASSES)]
-        reference = cls(bins, [window.classes[number] for number in common.tolist()], None, learned)
-        expected = reference._bin(window, 0)
-        codes = reference._with_segments(expected.codes, window, 0)
+            scored, classes = rows[np.isfinite(scores[rows]) & ~changed[rows]], [positive_class]
+            is_positive = np.array([name == positive_class for name in window.classes])[
+                window.examples["label"][scored]
+            ]
+            calibration = _platt_scaling(logit(scores[scored]), is_positive)
+        else:
+            counts = np.bincount(window.examples["label"])
+            common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_CLASSES)]
+            classes = [window.classes[number] for number in common.tolist()]
+        reference = cls(bins, classes, calibration, learned)
+        binned = reference._bin(window, 0)
+        codes = reference._with_segments(binned.codes, window, 0)
         is_category = np.append(reference.is_category, np.zeros(len(learned), np.bool_))
-        forest.fit(reference._forest, codes, is_category, expected.labels, rows, window.first)
-        forest.predict(reference._forest, codes, window.first, expected.proba)
-        return reference, expected
+        forest.fit(reference._forest, codes, is_category, binned.labels, rows, window.first)
+        return reference, reference._predict(binned, window, 0)
 
     def expect(self, window: ExampleWindow, start: int) -> Expected:
         """What it expects of the window's rows from `start` on."""
-        expected = self._bin(window, start)
+        return self._predict(self._bin(window, start), window, start)
+
+    def _predict(self, binned: Expected, window: ExampleWindow, start: int) -> Expected:
+        forest.predict(
+            self._forest, self._with_segments(binned.codes, window, start), window.first + start, binned.proba
+        )
+        binned.by_forest[binned.known] = binned.proba[binned.known, 0]
         if self._calibration is None:
-            codes = self._with_segments(expected.codes, window, start)
-            forest.predict(self._forest, codes, window.first + start, expected.proba)
-            return expected
+            return binned
         scores, (slope, intercept) = window.examples["score"][start:], self._calibration
         positive = expit(slope * logit(np.nan_to_num(scores, nan=0.5)) + intercept)
-        expected.proba[:, 0], expected.proba[:, 1] = positive, 1 - positive
-        return expected._replace(known=np.isfinite(scores))
+        binned.proba[:, 0], binned.proba[:, 1] = positive, 1 - positive
+        return binned._replace(known=np.isfinite(scores))
 
     def _with_segments(self, codes: NDArray[np.uint8], window: ExampleWindow, start: int) -> NDArray[np.uint8]:
         columns = [members(window, one.segment, slice(start, None)) for one in self.learned]
@@ -131,7 +139,7 @@ class Reference:
         columns = {name: column for column, name in enumerate(self.classes)}
         by_number = np.array([columns.get(name, len(columns)) for name in window.classes], np.int16)
         labels = by_number[window.examples["label"][start:]]
-        return Expected(codes, labels, np.empty((size, len(columns) + 1), np.float32), known)
+        return Expected(codes, labels, np.empty((size, len(columns) + 1), np.float32), known, np.full(size, np.nan))
 
     def state(self) -> ReferenceState:
         return ReferenceState(

@@ -30,6 +30,8 @@ _TOLERANCE = 0.6
 """The error in log-odds that the forest may make in a spell of alike examples, such as those of one weekday."""
 _TOLERANCE_IF_NEW = 1.5
 """And where a feature has taken values that the segment never had before."""
+_SCORE_MOVED = 0.5
+"""A user's score whose log-odds move so far from the forest's may be broken, or be that of a new model."""
 _LEAST_BEFORE = 20
 _LEAST_BIAS = 4.0
 _ROW_COST = 0.05
@@ -84,7 +86,7 @@ def test(baseline: Baseline, candidate: Candidate, end: int) -> Verdict:
         # With no past, what the segment shows now is all that is known of it.
         return Verdict(False, _bias(baseline, candidate.segment, rows) if candidate.score >= SIGNIFICANT else None)
     is_score = baseline.reference.is_score
-    tolerance = 0.0 if is_score else _tolerance(baseline, before, since, ~inside & usable, candidate.event)
+    tolerance = _tolerance(baseline, before, since, ~inside & usable, candidate.event)
     found, least = compare(sample, onset, tolerance), _SIGNIFICANT_BY_SCORE if is_score else SIGNIFICANT
     if found.evidence - candidate.penalty >= least and found.effect >= _LEAST_EFFECT and not found.is_burst:
         return Verdict(True, onset=onset)
@@ -100,7 +102,10 @@ def _sample(baseline: Baseline, rows: NDArray[np.intp], event: int) -> Sample:
 def _tolerance(
     baseline: Baseline, before: NDArray[np.intp], since: NDArray[np.intp], outside: NDArray[np.bool_], event: int
 ) -> float:
-    """The error of the forest to allow for. In a spell of alike rows, those `outside` the segment show much of it."""
+    """The error of the reference to allow for. In a spell of alike rows, those `outside` the segment show some."""
+    if baseline.reference.is_score:
+        drop = baseline.score_drop(before, since, event)
+        return drop + _TOLERANCE if drop >= _SCORE_MOVED else 0.0
     codes = baseline.grid(slice(None)).codes
     old, new = codes[before], codes[since]
     if has_new_values(old, new):
