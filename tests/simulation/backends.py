@@ -157,10 +157,15 @@ class RealBackend:
         return tracked
 
 
+class Stalled(AssertionError):
+    """A condition did not come to hold in time."""
+
+
 def repeat(backend, step, until, what="the condition", timeout=90):
     """Calls `step` until the condition holds, by the backend's own clock."""
     deadline = backend.now() + timeout
     while not (result := until()):
-        assert backend.now() < deadline, f"waited {timeout} s for {what}"
+        if backend.now() >= deadline:
+            raise Stalled(f"waited {timeout} s for {what}")
         step()
     return result

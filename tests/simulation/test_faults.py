@@ -1,6 +1,7 @@
 """The real loop under faults that Hypothesis picks. `make soak` runs many more."""
 
 import os
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -12,6 +13,7 @@ from driftwake.pipeline import merge
 from driftwake.runtime import restore, task_factory, worker
 from driftwake.state import journal
 from tests.simulation import streams
+from tests.simulation.backends import Stalled
 from tests.simulation.fault_injection import CALLS, CHANGES, FAULTS, Fault, Scenario, Simulation, Step
 from tests.simulation.oracle import Mismatch
 
@@ -146,7 +148,8 @@ def test_the_simulation_catches_a_planted_fault(plant, monkeypatch):
     @examples(300, derandomize=True, phases=[Phase.generate], report_multiple_bugs=False)
     @given(scenarios("plain", ["diwe"]))
     def holds(scenario):
-        Simulation(scenario).run()
+        with suppress(Stalled):  # A planted fault may also stall the workers. Only wrong output or state counts here.
+            Simulation(scenario).run()
 
     with pytest.raises((Mismatch, StateError)):
         holds()
