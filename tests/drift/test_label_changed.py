@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.data import Stream
-from benchmarks.streams import boundary_moves, clusters
+from benchmarks.streams import boundary_moves, bursts, clusters, daytime_class
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import DriftDetector
 from tests.drift.detecting import concatenated, examples, flagged_rows, flags_of
@@ -153,6 +153,18 @@ def test_two_of_many_classes_that_swap_in_one_region_are_found():
 def test_one_burst_of_a_rare_class_is_no_change(length):
     burst = change(ONSET, lambda row: True, until=ONSET + length, probability=np.ones_like)
     assert detect(payments(6000, burst, rate=0.01)).events == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_class_in_bursts_is_no_change_once_some_have_been_seen(seed):
+    stream = bursts(np.random.default_rng(seed), 15_000)
+    found = DriftDetector(CONFIRMED).update(examples(stream))
+    assert [event for event in found.events if event.kind == "started" and event.rate_before] == []
+    assert len(found.flags) <= 0.02 * len(stream)
+
+
+def test_the_first_evening_without_a_daytime_class_is_no_change():
+    assert DriftDetector(CONFIRMED).update(examples(daytime_class(np.random.default_rng(0), 4000))).events == []
 
 
 def test_a_score_that_is_not_calibrated_or_often_missing_raises_nothing():

@@ -11,6 +11,7 @@ N_BINS = 64
 MISSING, OTHER = 0, N_BINS - 1
 """The bin of a missing value, and that of the categories that have none of their own."""
 _QUANTILES = 32
+_LARGEST = np.finfo(float).max
 _MIN_CATEGORY_COUNT = 4
 _RANGE_MARGIN = 0.25
 """A number is novel when it lies further than this share of the training range outside it."""
@@ -78,13 +79,16 @@ def _number_bins(index: int, values: NDArray[np.float64], trained: int) -> Featu
     edges = np.unique(ordered)
     if len(edges) > _QUANTILES:
         edges = np.unique(ordered[np.arange(_QUANTILES) * len(ordered) // _QUANTILES])
+    inner = edges[1:].tolist()
+    if len(edges) and ordered[-1] < _LARGEST:
+        inner = [float(ordered[0]), *inner, float(np.nextafter(ordered[-1], np.inf))]  # Beyond these is new.
     if len(edges) > 2 and _is_trend(edges, values, present):
         may_cycle = len(values) < _TREND_ROWS or len(edges) <= _QUANTILES // 2
-        return FeatureBins(index, edges=edges[1:].tolist()) if may_cycle else None
+        return FeatureBins(index, edges=inner) if may_cycle else None
     known = values[present[present < trained]]
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
     margin = _RANGE_MARGIN * (high - low)
-    return FeatureBins(index, edges=edges[1:].tolist(), low=low - margin, high=high + margin)
+    return FeatureBins(index, edges=inner, low=low - margin, high=high + margin)
 
 
 def _is_trend(edges: NDArray[np.float64], values: NDArray[np.float64], present: NDArray[np.intp]) -> bool:

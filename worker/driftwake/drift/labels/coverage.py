@@ -15,7 +15,7 @@ _UNSEEN_SHARE = 0.25
 """The share of a segment, beyond what chance explains, that has to lie in bins that were not seen."""
 _LEAST_SURPRISE = 6.0
 """And the examples that those bins should have had."""
-_HARDLY = 0.005
+_HARDLY, _NEW_SHARE = 12, 0.4
 
 
 class PartlySeen(NamedTuple):
@@ -38,10 +38,12 @@ def partly_seen(before: NDArray[np.uint8], since: NDArray[np.uint8]) -> list[Par
     return [PartlySeen(feature, seen[feature]) for feature in sorted(found.tolist(), key=lambda one: -excess[one])]
 
 
-def has_new_values(before: NDArray[np.uint8], since: NDArray[np.uint8]) -> bool:
-    """Whether in some feature most of `since` lies in bins that `before` hardly had."""
-    old, new = _histograms(before) / len(before), _histograms(since) / len(since)
-    return bool((((new - old) * (old < _HARDLY)).sum(axis=1) >= 0.5).any())
+def with_new_values(before: NDArray[np.uint8], since: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Which rows of `since` lie in bins that `before` hardly had, in a feature in which many of them do."""
+    old, new = _histograms(before), _histograms(since)
+    is_new = old < _HARDLY
+    gained = ((new / len(since) - old / len(before)) * is_new).sum(axis=1)
+    return ~covered(since, [PartlySeen(one, ~is_new[one]) for one in np.flatnonzero(gained >= _NEW_SHARE).tolist()])
 
 
 def covered(codes: NDArray[np.uint8], limits: list[PartlySeen]) -> NDArray[np.bool_]:

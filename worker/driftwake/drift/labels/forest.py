@@ -208,7 +208,8 @@ def _best_split(
     best, left, taken, mask = -np.inf, 0, np.uint64(0), np.uint64(0)
     for slot in range(used):
         code = int(order[slot])
-        left, taken = left + int(sizes[code]), taken | (np.uint64(1) << np.uint64(code))
+        left, bit = left + int(sizes[code]), np.uint64(1) << np.uint64(code)
+        taken |= bit if pivot >= 0 else bit | (bit - np.uint64(1))
         likelihood = likelihoods[slot] - n_log_n[left] - n_log_n[total - left]
         if min(left, total - left) >= _MIN_LEAF and likelihood > best:
             best, mask = likelihood, ~taken

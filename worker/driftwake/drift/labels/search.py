@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from driftwake.drift.labels.baseline import Adjusted, Adjustment, Baseline
 from driftwake.drift.labels.boxes import members, sharpened, to_segment
-from driftwake.drift.labels.coverage import has_new_values, partly_seen
+from driftwake.drift.labels.coverage import partly_seen, with_new_values
 from driftwake.drift.labels.scan import MAX_CONDITIONS, event_probabilities, new_box, scan, search
-from driftwake.drift.labels.statistics import Sample, compare, earliest_onset
+from driftwake.drift.labels.statistics import RARE, Sample, burstiness, compare, earliest_onset
 from driftwake.drift.labels.transition import fit_transition, likelihood_ratios
 from driftwake.drift.segments import Condition, Segment
 
@@ -26,10 +26,13 @@ _LEAST_SCORE = 10.0
 """A box with a lower score is not worth testing."""
 _LEAST_EFFECT = 0.7
 """The odds must have about doubled."""
-_TOLERANCE = 0.6
-"""The error in log-odds that the forest may make in a spell of alike examples, such as those of one weekday."""
-_TOLERANCE_IF_NEW = 1.5
-"""And where a feature has taken values that the segment never had before."""
+_LEAST_TOLERANCE, _TOLERANCE = 0.15, 0.6
+"""The forest's likely error in log-odds: anywhere, and in a spell of alike examples, such as those of one weekday."""
+_TOLERANCE_IF_NEW, _MINORITY = 1.5, 0.4
+"""Rows with values that have no past, such as the first evening's, count only in a minority, with this tolerance,
+or for a rare event, with twice that."""
+_YOUNG, _YOUNG_PENALTY = 2048, 4.0
+"""A forest of fewer examples makes larger errors, so a change needs more evidence."""
 _SCORE_MOVED = 0.5
 """A user's score whose log-odds move so far from the forest's may be broken, or be that of a new model."""
 _LEAST_BEFORE = 20
@@ -85,11 +88,23 @@ def test(baseline: Baseline, candidate: Candidate, end: int) -> Verdict:
     if len(before) < _LEAST_BEFORE:
         # With no past, what the segment shows now is all that is known of it.
         return Verdict(False, _bias(baseline, candidate.segment, rows) if candidate.score >= SIGNIFICANT else None)
-    is_score = baseline.reference.is_score
-    tolerance = _tolerance(baseline, before, since, ~inside & usable, candidate.event)
-    found, least = compare(sample, onset, tolerance), _SIGNIFICANT_BY_SCORE if is_score else SIGNIFICANT
+    least, tolerance = _SIGNIFICANT_BY_SCORE, _tolerance(baseline, before, since, ~inside & usable, candidate.event)
+    if not baseline.reference.is_score:
+        least, codes = SIGNIFICANT + _YOUNG_PENALTY * (end < _YOUNG), baseline.grid(slice(end)).codes
+        new = since[with_new_values(codes[:onset], codes[since])]
+        if len(new) and len(since) < _MINORITY * usable[onset:].sum():
+            tolerance = _TOLERANCE_IF_NEW
+        elif len(new) and sample.expected.mean() < RARE:
+            tolerance = 2 * _TOLERANCE_IF_NEW
+        elif len(new) == len(since):
+            return Verdict(False)
+        elif len(new):
+            sample = sample.where(~np.isin(rows, new, kind="table"))
+    found = compare(sample, onset, tolerance)
     if found.evidence - candidate.penalty >= least and found.effect >= _LEAST_EFFECT and not found.is_burst:
-        return Verdict(True, onset=onset)
+        whole = _sample(baseline, np.flatnonzero(usable[:onset]), candidate.event)
+        if found.ratio / burstiness(whole) - candidate.penalty >= least:
+            return Verdict(True, onset=onset)
     return Verdict(False, _bias(baseline, candidate.segment, before) if found.bias >= _LEAST_BIAS else None)
 
 
@@ -108,13 +123,12 @@ def _tolerance(
         return drop + _TOLERANCE if drop >= _SCORE_MOVED else 0.0
     codes = baseline.grid(slice(None)).codes
     old, new = codes[before], codes[since]
-    if has_new_values(old, new):
-        return _TOLERANCE_IF_NEW
     if not partly_seen(old, new):
-        return 0.0
+        return _LEAST_TOLERANCE
     others = np.flatnonzero(outside & np.isin(np.arange(len(outside)) // STEP, since // STEP, kind="table"))
     offset, _ = _sample(baseline, others, event).fit()
-    return min(max(offset, 0.0) + _TOLERANCE * len(since) / (len(since) + len(others)), _TOLERANCE)
+    allowed = max(offset, 0.0) + _TOLERANCE * len(since) / (len(since) + len(others))
+    return min(max(allowed, _LEAST_TOLERANCE), _TOLERANCE)
 
 
 def _bias(baseline: Baseline, segment: Segment, rows: NDArray[np.intp]) -> Adjustment:

@@ -14,7 +14,7 @@ _OFFSET_PRIOR = 0.1
 _MIN_BLOCKS, _SHORTEST_BLOCK = 12, 32
 BURST = 64
 """A rare event within so many rows of the stream may be one burst."""
-_RARE = 0.1
+RARE = 0.1
 _EARLIER_ONSET = 2.0
 
 
@@ -80,8 +80,10 @@ def earliest_onset(sample: Sample, onset: int) -> int:
 class Comparison(NamedTuple):
     """An event in a segment since an onset, against the reference and against the same segment before."""
 
+    ratio: float
+    """The smaller of the two log-likelihood ratios."""
     evidence: float
-    """The smaller of the two log-likelihood ratios, over the dispersion."""
+    """That over the dispersion."""
     effect: float
     """The smaller of the two rises of the log-odds."""
     bias: float
@@ -101,8 +103,8 @@ def compare(sample: Sample, onset: int, tolerance: float) -> Comparison:
     rise = min(new, new - old)
     ratio = min(new_ratio, old_ratio + new_ratio - pooled_ratio) if rise > 0 else 0.0
     evidence = ratio / _dispersion(before, old, int(since.rows[-1] - since.rows[0]))
-    is_burst = since.expected.mean() < _RARE and _is_burst(since, max(old, 0.0))
-    return Comparison(evidence, rise + tolerance, old_ratio if old > 0 else 0.0, bool(is_burst))
+    is_burst = since.expected.mean() < RARE and _is_burst(since, max(old, 0.0))
+    return Comparison(ratio, evidence, rise + tolerance, old_ratio if old > 0 else 0.0, bool(is_burst))
 
 
 def _dispersion(before: Sample, offset: float, span: int) -> float:
@@ -115,6 +117,11 @@ def _dispersion(before: Sample, offset: float, span: int) -> float:
     residuals, variances = np.bincount(blocks, before.outcomes - fitted), np.bincount(blocks, fitted * (1 - fitted))
     ratio = (residuals**2).sum() / (variances.sum() + 1)
     return max(float(ratio / (1 + np.sqrt(2 / np.count_nonzero(variances)))), 1.0)
+
+
+def burstiness(sample: Sample) -> float:
+    """The dispersion of a whole stream's events over short stretches. A segment's own past may have had no burst."""
+    return _dispersion(sample, sample.fit()[0], BURST)
 
 
 def _is_burst(since: Sample, offset: float) -> bool:
