@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.reference import Expected, Reference
 from driftwake.drift.labels.scan import DISAGREEMENT, Grid
-from driftwake.drift.labels.statistics import logit
+from driftwake.drift.labels.statistics import Sample, logit
 from driftwake.drift.labels.transition import apply_transition, fit_transition, likelihood_ratios
 from driftwake.drift.labels.window import ExampleWindow
 from driftwake.drift.segments import Segment
 
+_UNEXPLAINED = 0.3
 _REGIME_ROWS, _REGIME_EVIDENCE = 256, 10.0
 
 
@@ -70,11 +71,29 @@ class Baseline:
             known = rows[~np.isnan(expected.by_forest[rows])]
             if not len(known):
                 return 0.0
-            first = np.stack([expected.by_forest[known], expected.proba[known, 0]])
-            is_first = self.current.proba[known, 0] < 0.5 if event == DISAGREEMENT else event == 0
-            by_forest, by_score = logit(np.where(is_first, first, 1 - first).mean(axis=1))
+            by_forest = logit(self._of_event(expected.by_forest, known, event).mean(keepdims=True))[0]
+            by_score = logit(self._of_event(expected.proba[:, 0], known, event).mean(keepdims=True))[0]
             gaps.append(float(by_forest - by_score))
         return gaps[1] - gaps[0]
+
+    def forest_explains(self, since: Sample, event: int) -> bool:
+        """Whether the forest expected most of an excess over the user's score: then the traffic has changed.
+
+        It cannot say so in the segment of a known change, which it may not have learned.
+        """
+        known = ~np.isnan(self._expected.by_forest[since.rows])
+        for change in self.adjustments:
+            if change.episode:
+                known &= ~members(self.window, change.segment, slice(None))[since.rows]
+        rows, outcomes, expected = since.where(known)
+        excess = outcomes.sum() - expected.sum()
+        left = outcomes.sum() - self._of_event(self._expected.by_forest, rows, event).sum()
+        return 2 * len(rows) > len(known) and bool(left < _UNEXPLAINED * excess)
+
+    def _of_event(self, first: NDArray[Any], rows: NDArray[np.intp], event: int) -> NDArray[Any]:
+        """An event's probability in these rows, from that of the first of two classes."""
+        is_first = self.current.proba[rows, 0] < 0.5 if event == DISAGREEMENT else event == 0
+        return np.where(is_first, first[rows], 1 - first[rows])
 
     def new_regime(self) -> int | None:
         """The row from which nearly all records have been novel, if the reference was wrong on them from the first.

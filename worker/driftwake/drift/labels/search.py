@@ -102,6 +102,8 @@ def test(baseline: Baseline, candidate: Candidate, end: int) -> Verdict:
             sample = sample.where(~np.isin(rows, new, kind="table"))
     found = compare(sample, onset, tolerance)
     if found.evidence - candidate.penalty >= least and found.effect >= _LEAST_EFFECT and not found.is_burst:
+        if baseline.reference.is_score and baseline.forest_explains(sample.where(rows >= onset), candidate.event):
+            return Verdict(False, _bias(baseline, candidate.segment, since))
         whole = _sample(baseline, np.flatnonzero(usable[:onset]), candidate.event)
         if found.ratio / burstiness(whole) - candidate.penalty >= least:
             return Verdict(True, onset=onset)
