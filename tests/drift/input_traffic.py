@@ -6,6 +6,7 @@ import numpy as np
 
 from driftwake.batches import FeatureBatch
 from driftwake.pipeline.input_monitor import InputMonitor
+from driftwake.probabilities import Probabilities
 from tests.pipeline.stages import new_stores
 
 ONSET = 3070
@@ -47,7 +48,9 @@ def batch(rows, first=0, scores=None, timestamps=None):
 
 def findings(rows, scores=None, probabilities=None, timestamps=None):
     monitor = InputMonitor(0, new_stores(), "score" if scores else None, "yes")
-    return monitor.run(batch(rows, 0, scores, timestamps), probabilities or [{}] * len(rows), 0)
+    return monitor.run(
+        batch(rows, 0, scores, timestamps), list(map(Probabilities.of, probabilities or [{}] * len(rows))), 0
+    )
 
 
 def events(rows, **others):

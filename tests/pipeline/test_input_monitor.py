@@ -6,6 +6,7 @@ import pytest
 
 from driftwake.errors import StateError
 from driftwake.pipeline.input_monitor import InputMonitor
+from driftwake.probabilities import NO_PROBABILITIES, Probabilities
 from driftwake.testing import Driver
 from tests.drift.input_traffic import batch, faulty, names, renamed, shop
 from tests.pipeline.stages import new_stores, restored_stores
@@ -32,7 +33,7 @@ def monitor_of(stores):
 def run(monitor, rows, start=0, stop=None):
     """The findings of these rows, with rows counted from the stream's first."""
     rows = rows[start:stop]
-    found = monitor.run(batch(rows, start), [{}] * len(rows), start)
+    found = monitor.run(batch(rows, start), [NO_PROBABILITIES] * len(rows), start)
     return [finding._replace(row=finding.row + start) for finding in found]
 
 
@@ -121,7 +122,7 @@ def events_around_a_restart(before, after, stuck=None):
     sound = [row["risk"] for row in rows]
     broken = sound[:3000] + [0.5] * 6000
     scores, chances = (broken if stuck == name else sound for name in ("score", "predictions"))
-    probabilities = [{"yes": chance, "no": 1 - chance} for chance in chances]
+    probabilities = [Probabilities.of({"yes": chance, "no": 1 - chance}) for chance in chances]
     for (score_field, positive_class), part in (before, slice(0, 4500)), (after, slice(4500, None)):
         features = batch(rows[part], part.start, scores[part] if score_field else None)
         found += InputMonitor(0, stores, score_field, positive_class).run(features, probabilities[part], part.start)

@@ -5,6 +5,7 @@ from driftwake.learning.batches import NOT_IN_BATCH
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join import JoinStage
+from driftwake.probabilities import Probabilities
 from tests.pipeline.stages import new_stores, restored_stores
 from tests.pipeline.streams import feature, label, numbered, store
 
@@ -15,7 +16,7 @@ def join(stage, records, limit=100, score_from=0):
     ids = result.features.ids
     pending = PendingBatch(
         predicted=[f"predicted {id}" for id in ids],
-        probabilities=[{id: 1.0} for id in ids],
+        probabilities=[Probabilities.of({id: 1.0}) for id in ids],
         contexts=[id.encode() for id in ids],
         last_labels=[f"last {id}" for id in ids],
         majorities=[f"majority {id}" for id in ids],

@@ -7,10 +7,13 @@ from driftwake.learning.batches import Estimates
 from driftwake.pipeline.baselines import BaselinePredictions
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.predict import PredictStage
+from driftwake.probabilities import NO_PROBABILITIES, Probabilities
 from driftwake.records import Feature, Prediction
 
 FEATURES = FeatureBatch.of([Feature("a", {}, b"key", 10, 500, {"shop": "A"}), Feature("b", {}, None, 11, 501)])
-ESTIMATES = Estimates([None, "ok"], [{}, {"ok": 0.8, "fraud": 0.2}], [b"", b"context"], [0, 3])
+ESTIMATES = Estimates(
+    [None, "ok"], [NO_PROBABILITIES, Probabilities.of({"ok": 0.8, "fraud": 0.2})], [b"", b"context"], [0, 3]
+)
 BASELINES = BaselinePredictions([None, "fraud"], [None, "ok"])
 
 
@@ -30,3 +33,16 @@ def test_what_waits_for_the_label_is_what_was_published(threshold, decided):
     predictions, pending = predict(positive_class="fraud", threshold=threshold)
     assert pending.predicted == predictions.labels == [None, decided]
     assert (pending.contexts, pending.last_labels, pending.majorities) == (ESTIMATES.contexts, *BASELINES)
+
+
+def test_a_threshold_is_applied_whatever_classes_the_model_had():
+    by_class = [
+        {"fraud": 1.0},
+        {"ok": 0.3, "odd": 0.7},
+        {"odd": 0.2, "fraud": 0.5, "ok": 0.3},
+        {"fraud": 0.6, "ok": 0.4},
+    ]
+    features = FeatureBatch.of([Feature("a", {}, None, 0, 0)] * 4)
+    estimates = Estimates([None] * 4, list(map(Probabilities.of, by_class)), [b""] * 4, [0] * 4)
+    stage = PredictStage(DecisionConfig(positive_class="fraud", threshold=0.6), 0)
+    assert stage.run(features, estimates, BASELINES, [0] * 4)[0].labels == ["fraud", "odd", "ok", "fraud"]

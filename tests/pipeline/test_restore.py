@@ -8,7 +8,7 @@ from driftwake.batches import InputBatch
 from driftwake.errors import StateError
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
-from driftwake.pipeline import pending
+from driftwake.pipeline import name_table
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.status import describe
@@ -68,7 +68,7 @@ def test_a_snapshot_removes_the_journals():
 
 @pytest.mark.parametrize("room_for_names", [0, 20, 10_000])
 def test_waiting_features_come_back_as_they_went_in(room_for_names, monkeypatch):
-    monkeypatch.setattr(pending, "_MOST_NAME_BYTES", room_for_names)
+    monkeypatch.setattr(name_table, "_MOST_NAME_BYTES", room_for_names)
     sent = [
         Feature("é", {"amount": 1.5, "shop": "A", "new": True, "count": 1, "gap": None}, "é".encode(), 0, 50),
         Feature("b", {"shop": "B", "amount": 2}, b"other", 1, 40),

@@ -9,6 +9,7 @@ from driftwake.batches import PredictionBatch
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import DecisionConfig, TaskConfig
 from driftwake.pipeline.output import Output
+from driftwake.probabilities import Probabilities
 from driftwake.records import DriftEvent
 from driftwake.replay.evaluation import Tally
 from driftwake.replay.history import MAX_EPISODES, MAX_WINDOWS, History
@@ -38,6 +39,7 @@ def history_of(scored, step, positive_class=None):
     history = History(TaskConfig(decision=DecisionConfig(positive_class=positive_class)), len(scored), len(scored))
     for start in range(0, len(scored), step):
         batch = ScoredBatch.of(scored[start : start + step])
+        batch.probabilities = list(map(Probabilities.of, batch.probabilities))
         predictions = PredictionBatch(*[[None] * len(batch)] * len(PredictionBatch.__struct_fields__))
         predictions.labels, predictions.timestamps = batch.predicted, batch.timestamps
         history.add({0: Output(predictions=predictions, scored=batch, expected=batch.expected)})

@@ -11,8 +11,9 @@ from operator import attrgetter, itemgetter, setitem
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
+from driftwake.probabilities import Probabilities, as_dicts
 from driftwake.records import (
     Feature,
     Features,
@@ -238,14 +239,21 @@ class RoutedBatch(Struct):
 
 
 class KeyedBatch(Columns, Generic[T]):
-    """The base of a batch of output records: the Kafka keys, then the record's fields in order."""
+    """The base of a batch of output records: the Kafka keys, then the record's fields in order.
+
+    Each has a column `probabilities`.
+    """
 
     record_type: ClassVar[Callable[..., Any]]
     keys: list[bytes | None]
     """The key of each record's feature."""
 
     def records(self) -> list[T]:
-        return list(map(type(self).record_type, *astuple(self)[1:]))
+        return self.records_with(as_dicts(attrgetter("probabilities")(self)))
+
+    def records_with(self, probabilities: Sequence[object]) -> list[T]:
+        """The records with these values as their probabilities, for an encoder that has its own form of them."""
+        return list(map(type(self).record_type, *astuple(replace(self, probabilities=probabilities))[1:]))
 
     def __iter__(self) -> Iterator[tuple[bytes | None, T]]:
         return zip(self.keys, self.records(), strict=True)
@@ -255,7 +263,7 @@ class PredictionBatch(KeyedBatch[Prediction]):
     record_type = Prediction
     ids: list[str]
     labels: list[str | None]
-    probabilities: list[dict[str, float]]
+    probabilities: list[Probabilities]
     partitions: list[int]
     offsets: list[int]
     timestamps: list[int]
@@ -271,7 +279,7 @@ class OutcomeBatch(KeyedBatch[Outcome]):
     statuses: list[OutcomeStatus]
     features: list[Features]
     predictions: list[str | None]
-    probabilities: list[dict[str, float]]
+    probabilities: list[Probabilities]
     labels: list[str | None]
     delays: list[int | None]
     partitions: list[int]

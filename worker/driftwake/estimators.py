@@ -28,6 +28,7 @@ from driftwake.drift.instances import ObservedBatch
 from driftwake.learning.batches import Interleaving, TrainingBatch
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
+from driftwake.probabilities import as_dicts
 from driftwake.records import MAX_CLASSES, DriftEvent, DriftFlag, Features, Value, as_text
 
 __all__ = ["BlendClassifier", "DELAClassifier", "DiwEClassifier"]
@@ -102,7 +103,7 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         for rows in self._batches(self._read(X, reset=False)):
             with self._lock:
                 probabilities = self._model.predict(rows).probabilities
-            shares += [[one.get(label, 0.0) for label in labels] for one in probabilities]
+            shares += [[one.get(label, 0.0) for label in labels] for one in as_dicts(probabilities)]
         # Rounding can leave a share just above 1, which scikit-learn's metrics refuse.
         return np.minimum(shares, 1.0)
 

@@ -1,15 +1,13 @@
 """Serialization: from a task's outputs to the bytes of Kafka records."""
 
-import json
 from collections.abc import Callable, Mapping
-from io import BytesIO
 from typing import Any, TypeAlias
 
 import msgspec
-from fastavro import parse_schema, schemaless_writer
 
 from driftwake.batches import OutcomeBatch, PredictionBatch
 from driftwake.drift.flags import FlagBatch
+from driftwake.formats.avro_writer import AvroWriter
 from driftwake.formats.config import Format, FormatConfig
 from driftwake.formats.limits import MAX_DEAD_LETTER_BYTES, MAX_KEY_BYTES
 from driftwake.formats.registry import FRAME, Registry, WriterSchema
@@ -39,13 +37,13 @@ class Encoder:
         self._label = self._writer("label", config.format_of(Side.LABELS))
 
     def predictions(self, batch: PredictionBatch) -> list[bytes]:
-        return list(map(self.prediction, batch.records()))
+        return _write_batch(self.prediction, batch)
 
     def flags(self, batch: FlagBatch) -> list[bytes]:
         return list(map(self.flag, batch.records()))
 
     def outcomes(self, batch: OutcomeBatch) -> list[bytes]:
-        return list(map(self.outcome, batch.records()))
+        return _write_batch(self.outcome, batch)
 
     def feature(self, feature: Feature) -> bytes:
         return self._feature({"id": feature.id, "features": feature.features})
@@ -77,23 +75,18 @@ class Encoder:
             return msgspec.json.Encoder().encode
         text = own_schema(name)
         if chosen == "avro":
-            return _avro_writer(text, b"")
+            return AvroWriter(text)
         topic = self._topics.get(name.removeprefix("drift-") + "s")
         if topic is None:
             return _without_topic
         self._registry = self._registry or Registry(self._config)
-        return _avro_writer(text, FRAME.pack(0, self._registry.register(topic, WriterSchema("AVRO", text))))
+        return AvroWriter(text, FRAME.pack(0, self._registry.register(topic, WriterSchema("AVRO", text))))
 
 
-def _avro_writer(text: str, frame: bytes) -> _Write:
-    schema = parse_schema(json.loads(text))
-
-    def write(record: object) -> bytes:
-        stream = BytesIO()
-        schemaless_writer(stream, schema, msgspec.to_builtins(record))
-        return frame + stream.getvalue()
-
-    return write
+def _write_batch(write: _Write, batch: PredictionBatch | OutcomeBatch) -> list[bytes]:
+    if isinstance(write, AvroWriter):
+        return write.write_batch(batch, batch.probabilities)
+    return list(map(write, batch.records()))
 
 
 def _without_topic(record: object) -> bytes:

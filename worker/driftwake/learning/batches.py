@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from driftwake.batches import Columns
+from driftwake.probabilities import Probabilities
 from driftwake.records import Features
 
 NOT_IN_BATCH = -1
@@ -31,7 +32,7 @@ class Estimates(Columns):
 
     likeliest: list[str | None]
     """None before anything is learned."""
-    probabilities: list[dict[str, float]]
+    probabilities: list[Probabilities]
     contexts: list[bytes]
     """What the model wants back with the label: see `prediction_context`."""
     model_versions: list[int]

@@ -10,7 +10,7 @@ import structlog
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from driftwake.batches import gather, to_dicts
+from driftwake.batches import gather
 from driftwake.errors import RESET_MODEL, StateError
 from driftwake.learning.batches import NOT_IN_BATCH, Estimates, Interleaving, ModelResult, TrainingBatch
 from driftwake.learning.config import LearnerConfig
@@ -29,6 +29,7 @@ from driftwake.learning.snapshot import (
     reading_snapshot,
     store_arrays,
 )
+from driftwake.probabilities import NO_PROBABILITIES, probability_rows
 from driftwake.records import Features
 
 
@@ -138,7 +139,7 @@ class Model:
         """One call of the learner. `learn_rows` are the examples' places among its steps."""
         count, size = len(features), len(features) + len(learn_rows)
         if not self.classes or not size:
-            return ModelResult(Estimates([None] * count, [{} for _ in features], [b""] * count, [0] * count), [])
+            return ModelResult(Estimates([None] * count, [NO_PROBABILITIES] * count, [b""] * count, [0] * count), [])
         width = examples.rows.shape[1]
         batch = Batch(
             np.empty((size, width)),
@@ -162,7 +163,7 @@ class Model:
             likeliest[predict_rows] = best = probabilities.argmax(axis=1)
             estimates = Estimates(
                 gather(best.tolist())(self.classes),
-                to_dicts(self.classes, probabilities.T.tolist(), count),
+                probability_rows(self.classes, probabilities),
                 pack_contexts(best, batch.contexts[predict_rows]),
                 (self.version + predict_rows - np.arange(count)).tolist(),
             )

@@ -1,6 +1,7 @@
 """The batches that pass between the stages."""
 
 from driftwake.batches import Columns
+from driftwake.probabilities import Probabilities
 from driftwake.records import Features
 
 CERTAIN = 10_000
@@ -11,7 +12,7 @@ class PendingBatch(Columns):
     """From predict to join: what is to wait with each feature until its label comes."""
 
     predicted: list[str | None]
-    probabilities: list[dict[str, float]]
+    probabilities: list[Probabilities]
     contexts: list[bytes]
     last_labels: list[str | None]
     """What the last-label baseline predicted, and below, the majority baseline."""
@@ -43,7 +44,7 @@ class ScoredBatch(Columns):
 
     labels: list[str]
     predicted: list[str | None]
-    probabilities: list[dict[str, float]]
+    probabilities: list[Probabilities]
     last_labels: list[str | None]
     majorities: list[str | None]
     timestamps: list[int]

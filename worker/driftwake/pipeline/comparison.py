@@ -12,6 +12,7 @@ from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import DecisionConfig, TaskConfig
 from driftwake.pipeline.recent_sums import RecentSums
 from driftwake.pipeline.scores import PROBABILITY_FLOOR, ratio
+from driftwake.probabilities import probability_of
 from driftwake.state.manifest import Section
 
 _UNITS_PER_NAT = 1_000_000
@@ -83,7 +84,7 @@ class ComparisonCounts(Struct):
         size, positive = len(scored), decision.positive_class or ""
         truth = np.fromiter(map(eq, scored.labels, repeat(positive)), np.bool_, size)
         answered = np.fromiter(map(is_not, scored.predicted, repeat(None)), np.bool_, size)
-        ours = np.fromiter(map(dict.get, scored.probabilities, repeat(positive), repeat(0.0)), np.float64, size)
+        ours = probability_of(scored.probabilities, [positive] * size)
         we_said = np.fromiter(map(eq, scored.predicted, repeat(positive)), np.bool_, size)
         theirs = np.array(scored.scores, np.float64)
         they_said = theirs >= (decision.threshold or 0.5)

@@ -68,14 +68,6 @@ class DecisionConfig(Config):
             raise ValueError("threshold needs positive_class, the class that it applies to")
         return self
 
-    def decide(self, probabilities: dict[str, float]) -> str | None:
-        """The positive class if it reaches the threshold, else the likeliest of the others."""
-        positive = self.positive_class
-        if positive is not None and self.threshold is not None and probabilities.get(positive, 0.0) >= self.threshold:
-            return positive
-        others = [name for name in probabilities if name != positive]
-        return max(others, key=probabilities.__getitem__) if others else None
-
 
 @dataclass(frozen=True)
 class TaskConfig:

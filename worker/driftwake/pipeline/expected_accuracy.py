@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import repeat
 from operator import eq, is_not
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct, field
@@ -16,6 +16,7 @@ from driftwake.pipeline.calibration import Calibration
 from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.recent_sums import WINDOW, RecentSums
 from driftwake.pipeline.scores import ratio
+from driftwake.probabilities import Probabilities, probability_of
 from driftwake.records import Cause
 from driftwake.state.manifest import Section
 
@@ -103,10 +104,9 @@ class AccuracyEstimator(Struct):
 EXPECTED = Section("expected_accuracy", AccuracyEstimator, of_model=True)
 
 
-def _confidences(predicted: list[Any], probabilities: list[dict[str, float]]) -> NDArray[np.int64]:
+def _confidences(predicted: list[str | None], probabilities: list[Probabilities]) -> NDArray[np.int64]:
     """The probability of each predicted class, in basis points."""
-    chosen = np.fromiter(map(dict.get, probabilities, predicted, repeat(0.0)), np.float64, len(predicted))
-    return np.rint(CERTAIN * chosen).astype(np.int64)
+    return np.rint(CERTAIN * probability_of(probabilities, predicted)).astype(np.int64)
 
 
 def _answered(predicted: list[str | None]) -> NDArray[np.bool_]:

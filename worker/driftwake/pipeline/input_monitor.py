@@ -1,5 +1,6 @@
 """The part of the detect stage that needs no labels: it watches the features and the predictions."""
 
+import numpy as np
 from msgspec import Struct, structs
 
 from driftwake.batches import Columns, FeatureBatch
@@ -8,6 +9,7 @@ from driftwake.drift.inputs.detector import InputDetector
 from driftwake.drift.inputs.summary import PREDICTIONS, WINDOW, WindowSummary
 from driftwake.drift.inputs.window import EXAMPLE_RECORDS, PackedRecords, Window
 from driftwake.learning.snapshot import decode_snapshot, encode_snapshot, reading_snapshot
+from driftwake.probabilities import Probabilities, blocks
 from driftwake.state.registry import StoreRegistry
 
 __all__ = ["PREDICTIONS", "InputMonitor"]
@@ -45,7 +47,7 @@ class InputMonitor:
             for entry in journal.entries:
                 self._replay(entry)
 
-    def run(self, features: FeatureBatch, probabilities: list[dict[str, float]], first_order: int) -> list[Finding]:
+    def run(self, features: FeatureBatch, probabilities: list[Probabilities], first_order: int) -> list[Finding]:
         """Take in predicted records, whose orders count from `first_order`. The findings are in order of row."""
         predictions, findings, start = self._watched(probabilities), [], 0
         while start < len(features):
@@ -68,11 +70,18 @@ class InputMonitor:
             self._replay(_Cleared())
             self._store.append(InputJournal([_Cleared()]))
 
-    def _watched(self, probabilities: list[dict[str, float]]) -> list[float | None]:
+    def _watched(self, probabilities: list[Probabilities]) -> list[float | None]:
         """One number for each prediction, or None while the model knows fewer than two classes."""
-        if (positive := self._positive_class) is not None:
-            return [one.get(positive) if len(one) > 1 else None for one in probabilities]
-        return [max(one.values()) if len(one) > 1 else None for one in probabilities]
+        watched = np.full(len(probabilities), None)
+        for rows, classes, matrix in blocks(probabilities):
+            if len(classes.names) < 2:
+                continue
+            if self._positive_class is None:
+                watched[rows] = matrix.max(axis=1)
+            elif self._positive_class in classes.columns:
+                watched[rows] = matrix[:, classes.columns[self._positive_class]]
+        listed: list[float | None] = watched.tolist()
+        return listed
 
     def _judge(self, row: int, timestamp: int, order: int) -> list[Finding]:
         window, self._window = self._window, Window()

@@ -8,6 +8,7 @@ from driftwake.batches import FeatureBatch, OutcomeBatch, column_of
 from driftwake.learning.batches import NOT_IN_BATCH, Interleaving
 from driftwake.pipeline.batches import ExampleBatch, PendingBatch, ScoredBatch
 from driftwake.pipeline.pending import PendingFeature, pending_features
+from driftwake.probabilities import Probabilities
 from driftwake.records import OutcomeStatus, Rejection
 
 
@@ -25,8 +26,8 @@ class JoinResult(Struct):
     order: Interleaving
     rejections: list[Rejection]
     predicted: list[str | None]
-    """For each example, its stored prediction, and below, its probabilities. None if it is yet to be predicted."""
-    probabilities: list[dict[str, float]]
+    """For each example, its stored prediction, and below, its probabilities. Empty if it is yet to be predicted."""
+    probabilities: list[Probabilities]
     first_order: int
     """The position of the first of `features` among all of the partition's."""
 

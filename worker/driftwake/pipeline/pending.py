@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator
 from itertools import count, repeat
-from typing import Any
 
 import msgspec
 
 from driftwake.batches import FeatureBatch, LabelBatch
-from driftwake.errors import RESET
 from driftwake.pipeline.batches import CERTAIN
+from driftwake.pipeline.name_table import NameTable
+from driftwake.probabilities import NO_PROBABILITIES, Probabilities
 from driftwake.records import Features, Value
-from driftwake.state.changelog import pack, unpack
+from driftwake.state.changelog import pack
 from driftwake.state.journal import LogStore
 from driftwake.state.store import Keyed, Serde
-
-_MOST_NAME_BYTES = 256 * 1024
-"""Lists of names are never removed. Once they take this much, a record with a new one carries its own names."""
 
 
 class PendingFeature(Keyed):
@@ -31,7 +28,7 @@ class PendingFeature(Keyed):
     majority: str | None = None
     context: bytes = b""
     predicted: str | None = None
-    probabilities: dict[str, float] | None = None
+    probabilities: Probabilities = NO_PROBABILITIES
     label: str | None = None
     """Set once it has one. With `learn_at = timeout` it goes on waiting."""
     delay: int | None = None
@@ -80,12 +77,14 @@ class _StoredFeature(Keyed, omit_defaults=True):
     majority: str | None
     context: bytes
     predicted: str | None = None
-    probabilities: list[int | float] | dict[str, float] | None = None
+    probabilities: bytes | list[int | float] | dict[str, float] | None = None
+    """Packed, in the order of `classes`. Format 1 stored them as it did the features."""
     label: str | None = None
     delay: int | None = None
     score: float | None = None
     expected: int | None = None
     """None in a record of format 1."""
+    classes: bytes = b""
 
 
 _decode = msgspec.msgpack.Decoder(_StoredFeature).decode
@@ -95,19 +94,14 @@ class PendingFeatureSerde(Serde[PendingFeature]):
     """Packs waiting features tightly, since there may be millions. Each list of names is interned in `names`."""
 
     def __init__(self, names: LogStore, restored: list[bytes]) -> None:
-        self._log = names
-        # A digest does not cover keys, so each list bears its own number.
-        numbered = sorted(unpack(value, tuple[int, tuple[str, ...]], RESET) for value in restored)
-        self._names = [names for _, names in numbered]
-        self._numbers = {names: number for number, names in enumerate(self._names)}
+        self._names = NameTable(names, restored)
 
     def serialize(self, one: PendingFeature) -> bytes:
         timestamp, key = None if one.timestamp == one.since else one.timestamp, one.key == one.id.encode() or one.key
-        features, probabilities = self._intern_names(one.features), self._intern_names(one.probabilities)
         stored = _StoredFeature(
-            one.id, one.order, one.since, one.offset, timestamp, key, features,
-            one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay, one.score,
-            one.expected,
+            one.id, one.order, one.since, one.offset, timestamp, key, self._names.intern(one.features),
+            one.last_label, one.majority, one.context, one.predicted, one.probabilities.packed, one.label, one.delay,
+            one.score, one.expected, self._names.pack_classes(one.probabilities.classes),
         )  # fmt: skip
         return pack(stored)
 
@@ -115,29 +109,14 @@ class PendingFeatureSerde(Serde[PendingFeature]):
         one = _decode(value)
         timestamp = one.since if one.timestamp is None else one.timestamp
         key = one.id.encode() if isinstance(one.key, bool) else one.key
-        features, probabilities = self._expand_names(one.features), self._expand_names(one.probabilities)
+        if isinstance(one.probabilities, bytes):
+            probabilities = Probabilities(self._names.unpack_classes(one.classes), one.probabilities)
+        else:
+            probabilities = Probabilities.of(self._names.expand(one.probabilities or {}))
         expected = one.expected
         if expected is None:
-            expected = round(CERTAIN * probabilities.get(one.predicted, 0)) if probabilities else 0
+            expected = 0 if one.predicted is None else round(CERTAIN * probabilities.get(one.predicted, 0))
         return PendingFeature(
-            one.id, one.order, one.since, one.offset, timestamp, key, features, one.score,
+            one.id, one.order, one.since, one.offset, timestamp, key, self._names.expand(one.features), one.score,
             one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay, expected,
         )  # fmt: skip
-
-    def _intern_names(self, named: dict[str, Any] | None) -> Any:
-        if not named:
-            return named
-        names = tuple(named)
-        number = self._numbers.get(names)
-        if number is None:
-            if self._log.digest.size >= _MOST_NAME_BYTES:
-                return named
-            number = self._numbers[names] = len(self._names)
-            self._names.append(names)
-            self._log.append(pack((number, names)))
-        return [number, *named.values()]
-
-    def _expand_names(self, interned: list[Any] | dict[str, Any] | None) -> Any:
-        if not isinstance(interned, list):
-            return interned
-        return dict(zip(self._names[interned[0]], interned[1:]))  # noqa: B905 - a keyword is slow

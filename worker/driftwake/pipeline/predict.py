@@ -1,10 +1,13 @@
 """The predict stage: from feature records and the model's estimates to predictions."""
 
+import numpy as np
+
 from driftwake.batches import FeatureBatch, PredictionBatch
 from driftwake.learning.batches import Estimates
 from driftwake.pipeline.baselines import BaselinePredictions
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.config import DecisionConfig
+from driftwake.probabilities import Probabilities, blocks
 
 
 class PredictStage:
@@ -19,7 +22,7 @@ class PredictStage:
         """The predictions to publish, and what waits in the join with each feature. All columns are by feature."""
         labels, probabilities = estimates.likeliest, estimates.probabilities
         if self._config.threshold is not None:
-            labels = list(map(self._config.decide, probabilities))
+            labels = _decide(probabilities, self._config.positive_class, self._config.threshold)
         predictions = PredictionBatch(
             keys=features.keys,
             ids=features.ids,
@@ -35,3 +38,17 @@ class PredictStage:
         )
         pending = PendingBatch(labels, probabilities, estimates.contexts, baselines.last_labels, baselines.majorities)
         return predictions, pending
+
+
+def _decide(probabilities: list[Probabilities], positive: str | None, threshold: float) -> list[str | None]:
+    """For each prediction, the positive class if it reaches the threshold, else the likeliest of the others."""
+    labels = np.full(len(probabilities), None)
+    for rows, classes, matrix in blocks(probabilities):
+        column = classes.columns.get(positive)
+        others = np.array([name for name in classes.names if name != positive], object)
+        if len(others):
+            labels[rows] = others[(matrix if column is None else np.delete(matrix, column, axis=1)).argmax(axis=1)]
+        if column is not None:
+            labels[rows[matrix[:, column] >= threshold]] = np.array(positive, object)
+    listed: list[str | None] = labels.tolist()
+    return listed

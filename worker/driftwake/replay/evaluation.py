@@ -1,7 +1,6 @@
 """Prequential evaluation of a replay, in memory that does not grow with the stream."""
 
 from collections import Counter
-from itertools import repeat
 
 import numpy as np
 from msgspec import Struct
@@ -11,6 +10,7 @@ from driftwake.pipeline.batches import CERTAIN, ScoredBatch
 from driftwake.pipeline.comparison import Comparison, ComparisonCounts
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.scores import PROBABILITY_FLOOR, ScoreCounts, ratio
+from driftwake.probabilities import Probabilities, probability_of
 
 _BINS = 2048
 _LOG_ODDS = 16.0
@@ -139,8 +139,8 @@ class Tally:
         return self._ranks[name]
 
 
-def _probabilities(given: list[dict[str, float]], name: str) -> NDArray[np.float64]:
-    return _clip(np.fromiter(map(dict.get, given, repeat(name), repeat(0.0)), np.float64, len(given)))
+def _probabilities(given: list[Probabilities], name: str) -> NDArray[np.float64]:
+    return _clip(probability_of(given, [name] * len(given)))
 
 
 def _clip(probability: NDArray[np.float64]) -> NDArray[np.float64]:
