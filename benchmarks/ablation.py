@@ -10,7 +10,7 @@ from driftwake.learning.blend.base import BaseLearner, Votes
 from driftwake.learning.blend.learner import Blend, new_base_learners
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.diwe.learner import Diwe
-from driftwake.learning.learner import Arrays, Batch, Column
+from driftwake.learning.learner import Arrays, Batch, Column, Kept
 from driftwake.learning.scaling import StandardizedBatch
 from driftwake.pipeline.task import compile_kernels
 
@@ -42,6 +42,11 @@ class CachedVotes(BaseLearner):
         """Resize the base learner, on the first pass only."""
         if self._position == len(self._recorded):
             self._base_learner.grow(columns, classes)
+
+    def drop(self, kept: Kept) -> None:
+        """Shrink the base learner, on the first pass only."""
+        if self._position == len(self._recorded):
+            self._base_learner.drop(kept)
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
         """Write the recorded votes, computing and timing them on the first pass."""

@@ -131,11 +131,9 @@ def test_nan_and_infinity_count_as_null(config):
     assert run(math.nan) == run(math.inf) == run(-math.inf) == run(None)
 
 
-@pytest.mark.parametrize("huge", [1.7e308, -1e300, 2**63 - 1, 1e12, 5e-324])
+@pytest.mark.parametrize("huge", [1.7e308, -1e300, 2**63 - 1, 10**17, 1e12, 5e-324])
 @pytest.mark.parametrize("row", [0, 10, 400])
 def test_one_huge_value_does_no_lasting_harm(config, huge, row):
-    if (huge, row) == (1e12, 0) and config.learner.startswith("diwe"):
-        pytest.xfail("the first value is the origin of its column, and float32 loses detail this far from it")
     examples, model = linear_stream(900), Model(config)
     examples[row][0]["x"] = huge
     assert_probabilities(run_prequential(model, examples[:600]).slice(1))
@@ -216,8 +214,8 @@ def test_a_warm_start_is_ready_for_the_first_prediction(config):
     assert accuracy(model, linear_stream(100, seed=1)) > 0.88
 
 
-def test_too_many_classes_are_refused_with_the_likely_cause():
+def test_too_many_classes_in_a_warm_start_are_refused_with_the_likely_cause():
     model = Model(CONFIGS["diwe"])
     model.learn(training_batch([({"x": 1.0}, str(number)) for number in range(MAX_CLASSES)]))
     with pytest.raises(UsageError, match="is the label an id"):
-        model.learn(training_batch([({"x": 1.0}, "one more")]))
+        model.warm_start([({"x": 1.0}, "one more")])

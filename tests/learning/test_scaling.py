@@ -43,3 +43,16 @@ def test_a_missing_value_is_imputed_with_the_mean_unless_the_feature_has_one_val
 
 def test_a_category_is_centred_and_not_scaled():
     assert scores([1, 0, 0, 0, 1], category="A")[-1] == 0.75
+
+
+@pytest.mark.parametrize("sentinel", [1e15, -9999, 99])
+@pytest.mark.parametrize(("start", "length", "every"), [(0, 100, 1), (4000, 100, 1), (4000, 3000, 1), (4000, 3000, 5)])
+def test_scores_recover_from_a_run_of_sentinels(sentinel, start, length, every):
+    clean = np.random.default_rng(1).normal(size=start + length + 3000)
+    faulty = clean.copy()
+    faulty[start : start + length : every] = sentinel
+    assert_allclose(scores(faulty)[-500:], scores(clean)[-500:], atol=0.3)
+
+
+def test_a_steady_trend_keeps_its_whole_variance():
+    assert_allclose(scores(np.arange(9000))[1000:], 3**0.5, atol=0.01)

@@ -72,6 +72,7 @@ class DriftDetector:
         """
         self._alpha, self._partition = config.flag_alpha, partition
         self._encoder = ExampleEncoder() if encoder is None else encoder
+        self._encoder.retires = False
         self._weight_decay = WeightDecayDetector(config) if config.below_alpha_flags else None
         self.log = EpisodeLog()
         self._confirmation = (

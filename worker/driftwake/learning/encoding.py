@@ -4,6 +4,7 @@ import struct
 import zlib
 from array import array
 from contextlib import suppress
+from copy import deepcopy
 from itertools import starmap
 from math import isfinite, nan
 from operator import itemgetter
@@ -12,6 +13,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from driftwake.learning.cardinality import Cardinality
 from driftwake.learning.learner import Column
 from driftwake.records import Features
 
@@ -37,6 +39,8 @@ class StoredEncoder(Struct):
     seen_names: list[int]
     seen_categories: dict[str, list[int]]
     started: bool
+    drop_ids: bool = False
+    cardinalities: dict[str, Cardinality] = {}
 
 
 class FeatureEncoder:
@@ -44,20 +48,59 @@ class FeatureEncoder:
 
     The numbers of the first example get their columns at once. All else waits until it is learned a second time within
     a bounded memory, so unique ids and one-off names never get any.
+
+    With `drop_ids` there are no shared columns, and a text feature with more values than named columns gets none.
     """
 
-    def __init__(self) -> None:
-        self.columns: list[Column] = []
-        self._numbers: dict[str, int] = {}
-        self._categories: dict[str, dict[str, int]] = {}
-        self._buckets: dict[str, int] = {}
-        """The first of the shared columns, for each feature that has them."""
+    def __init__(self, drop_ids: bool = False) -> None:
+        self.drop_ids = drop_ids
+        self._cardinalities: dict[str, Cardinality] = {}
         self._seen_names: set[int] = set()
         self._seen_categories: dict[str, set[int]] = {}
         self._started = False
         self.full = False
         """Whether a feature has been left out for want of room."""
+        self._set_columns([])
+
+    def _set_columns(self, columns: list[Column]) -> None:
+        self.columns: list[Column] = []
+        self._numbers: dict[str, int] = {}
+        self._categories: dict[str, dict[str, int]] = {}
+        self._buckets: dict[str, int] = {}
+        """The first of the shared columns, for each feature that has them."""
+        for column in columns:
+            self._append(column)
         self._index()
+
+    @property
+    def numbers_full(self) -> bool:
+        """Whether there is no room for another number."""
+        return len(self._numbers) >= MAX_NUMBER_COLUMNS
+
+    @property
+    def categories_full(self) -> bool:
+        """Whether a category may find no room."""
+        return len(self.columns) - len(self._numbers) + BUCKETS > MAX_CATEGORY_COLUMNS
+
+    def category_columns(self) -> dict[str, list[int]]:
+        """For each text feature that has columns, their numbers: the named ones, and then any shared ones."""
+        shared = {name: range(first, first + BUCKETS) for name, first in self._buckets.items()}
+        return {name: [*named.values(), *shared.get(name, ())] for name, named in self._categories.items()}
+
+    def is_id(self, name: str) -> bool:
+        """Whether `drop_ids` leaves this text feature out at present."""
+        return name in self._cardinalities and self._cardinalities[name].is_id
+
+    def review_ids(self, columns_in_use: dict[str, int]) -> None:
+        """Decide again which features are ids, given how many columns each has used since the last review."""
+        for name, cardinality in list(self._cardinalities.items()):
+            cardinality.review(columns_in_use.get(name, 0), NAMED_CATEGORIES)
+            if not cardinality.is_id and name not in columns_in_use:
+                del self._cardinalities[name]
+
+    def keep(self, columns: list[int]) -> None:
+        """Give up all other columns. A feature's shared columns must go together, and with any of its named ones."""
+        self._set_columns([self.columns[index] for index in columns])
 
     def transform(self, features: list[Features]) -> NDArray[np.float64]:
         """Records × columns, as a learner takes them. Changes nothing."""
@@ -144,15 +187,14 @@ class FeatureEncoder:
         return column
 
     def _admit_number(self, name: str, value: float) -> None:
-        if len(self._numbers) >= MAX_NUMBER_COLUMNS:
+        if self.numbers_full:
             self.full = True
             return
-        # A huge integer is a time or a counter, unless it is near its type's limit and so stands for "unknown".
-        # A huge float is more likely an outlier. Either would swamp later values.
-        outlier = abs(value) > (_LARGEST_FLOAT_ORIGIN if isinstance(value, float) else _LARGEST_INTEGER_ORIGIN)
-        self._append(Column(name, None, 0.0 if outlier or isinstance(value, bool) else float(value)))
+        self._append(Column(name, None, origin_of(value)))
 
     def _admit_category(self, name: str, category: str) -> None:
+        if self.drop_ids and not self._may_name(name, category):
+            return
         if name not in self._seen_categories:
             if len(self._seen_categories) >= MAX_CATEGORY_COLUMNS:
                 self._seen_categories.clear()
@@ -167,6 +209,18 @@ class FeatureEncoder:
             return
         for text in added:
             self._append(Column(name, text, 0.0))
+        if self.drop_ids:
+            self._cardinalities[name].forget(_fingerprint(category))
+
+    def _may_name(self, name: str, category: str) -> bool:
+        """Count a value that has no column towards its feature's cardinality, and tell whether it may get one."""
+        if name not in self._cardinalities:
+            if len(self._cardinalities) >= _REMEMBERED_NAMES:
+                return False
+            self._cardinalities[name] = Cardinality()
+        cardinality = self._cardinalities[name]
+        cardinality.note(_fingerprint(category), NAMED_CATEGORIES)
+        return not cardinality.is_id and len(self._categories.get(name, ())) < NAMED_CATEGORIES
 
     def _append(self, column: Column) -> None:
         index = len(self.columns)
@@ -189,20 +243,20 @@ class FeatureEncoder:
 
     def state(self) -> StoredEncoder:
         categories = {name: sorted(seen) for name, seen in sorted(self._seen_categories.items())}
-        return StoredEncoder(list(self.columns), sorted(self._seen_names), categories, self._started)
+        seen = sorted(self._seen_names), categories
+        return StoredEncoder(list(self.columns), *seen, self._started, self.drop_ids, deepcopy(self._cardinalities))
 
     def load(self, state: StoredEncoder) -> None:
         """Restore a stored state, in a new encoder."""
-        for column in state.columns:
-            self._append(column)
+        self._set_columns(state.columns)
         if any(first + BUCKETS > len(self.columns) for first in self._buckets.values()):
             raise ValueError("a feature's shared columns are incomplete")
         if not all(isfinite(column.origin) for column in self.columns):
             raise ValueError("a column's origin is not a number")
         self._seen_names = set(state.seen_names)
         self._seen_categories = {name: set(seen) for name, seen in state.seen_categories.items()}
-        self._started = state.started
-        self._index()
+        self._started, self.drop_ids = state.started, state.drop_ids
+        self._cardinalities = deepcopy(state.cardinalities)
 
 
 def preview(samples: list[Features]) -> list[Column]:
@@ -211,6 +265,14 @@ def preview(samples: list[Features]) -> list[Column]:
     for features in samples:
         encoder.admit(features)
     return encoder.columns
+
+
+def origin_of(first_value: float) -> float:
+    """The origin of a column that is added with this value."""
+    # A huge integer is a time or a counter, unless it is near its type's limit and so stands for "unknown".
+    # A huge float is more likely an outlier. Either would swamp later values.
+    largest = _LARGEST_FLOAT_ORIGIN if isinstance(first_value, float) else _LARGEST_INTEGER_ORIGIN
+    return 0.0 if abs(first_value) > largest or isinstance(first_value, bool) else float(first_value)
 
 
 def _seen_again(seen: set[int], text: str, limit: int) -> bool:

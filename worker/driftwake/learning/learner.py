@@ -1,6 +1,6 @@
 """The interface between `Model` and an online learner: batches of encoded rows in, class probabilities out."""
 
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +16,35 @@ PREDICT = -1
 """In `Batch.labels`: the step is a prediction."""
 NO_CONTEXT = -1
 """In `Batch.context_rows`: the example comes with no prediction context."""
+DROPPED = -1
+"""In `Kept.class_numbers`: the class is retired."""
 
 
 class Column(NamedTuple):
-    """One column of the encoded feature matrix. Columns are only ever appended."""
+    """One column of the encoded feature matrix. New columns are appended, and old ones keep their order."""
 
     name: str
     category: str | None
     """None for a number; else the column is one-hot: 1 where the feature has this category and 0 elsewhere."""
     origin: float
     """Subtracted from a number before it enters a row, so that float32 keeps its detail."""
+
+
+class Kept(NamedTuple):
+    """The columns and classes that stay when others are retired. They keep their order and are numbered from 0."""
+
+    columns: NDArray[np.intp]
+    """The old numbers of the columns that stay, ascending. There may be none."""
+    classes: NDArray[np.intp]
+    """The same for the classes. That of the last example is among them."""
+    class_numbers: NDArray[np.intp]
+    """By old class number: the new one, or `DROPPED`."""
+
+    @classmethod
+    def without(cls, columns: NDArray[np.bool_], classes: NDArray[np.bool_]) -> Self:
+        """All but the columns and classes that these masks mark."""
+        numbers = np.where(classes, DROPPED, np.cumsum(~classes) - 1)
+        return cls(np.flatnonzero(~columns), np.flatnonzero(~classes), numbers)
 
 
 class Batch(NamedTuple):
@@ -68,6 +87,23 @@ class Learner(Protocol):
 
     def load(self, state: Arrays) -> None:
         """Restore a stored state. Called after one `grow` to the columns and classes that it was stored with."""
+
+
+@runtime_checkable
+class RetiringLearner(Learner, Protocol):
+    """A learner that can give up columns and classes. For any other, the model retires none."""
+
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns and classes, and the examples of those classes. `grow` is always called next.
+
+        After both, every array must have the shape that one `grow` gives a new learner, or `load` could not restore it.
+        """
+
+    def renumber_context(self, context: NDArray[np.float32], class_numbers: NDArray[np.intp]) -> NDArray[np.float32]:
+        """A context from before classes were retired, in the present numbers and no longer than `context_size`.
+
+        `class_numbers` has, for each class of that time, its present number or `DROPPED`.
+        """
 
 
 def load_in_place(arrays: Arrays, state: Arrays, ranges: Ranges | None = None) -> None:

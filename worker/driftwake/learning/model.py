@@ -7,19 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 import structlog
-from msgspec import Struct
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from driftwake.batches import gather
-from driftwake.errors import RESET_MODEL, StateError
+from driftwake.errors import RESET_MODEL, StateError, UsageError
 from driftwake.learning.batches import NOT_IN_BATCH, Estimates, Interleaving, ModelResult, TrainingBatch
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.diwe.learner import Diwe
 from driftwake.learning.diwe.paper import DiwePaper
 from driftwake.learning.encoding import MAX_CATEGORY_COLUMNS, MAX_NUMBER_COLUMNS, StoredEncoder
-from driftwake.learning.example_encoder import LARGEST_BATCH, ExampleEncoder, Segment
-from driftwake.learning.learner import NO_CONTEXT, PREDICT, Batch, Column, Learner
+from driftwake.learning.example_encoder import LARGEST_BATCH, TOO_MANY_CLASSES, ExampleEncoder, Segment
+from driftwake.learning.learner import NO_CONTEXT, PREDICT, Batch, Column, Kept, Learner, RetiringLearner
 from driftwake.learning.prediction_context import pack_contexts, unpack_contexts
+from driftwake.learning.renumbering import Renumberings
 from driftwake.learning.snapshot import (
     Migrations,
     StoredArray,
@@ -29,8 +30,9 @@ from driftwake.learning.snapshot import (
     reading_snapshot,
     store_arrays,
 )
+from driftwake.learning.usage import StoredUsage
 from driftwake.probabilities import NO_PROBABILITIES, probability_rows
-from driftwake.records import Features
+from driftwake.records import MAX_CLASSES, Features
 
 
 class ModelSnapshot(Struct):
@@ -39,6 +41,8 @@ class ModelSnapshot(Struct):
     classes: list[str]
     encoder: StoredEncoder
     learner: dict[str, StoredArray]
+    usage: StoredUsage | None = None
+    renumberings: Renumberings = field(default_factory=Renumberings)
 
 
 _MIGRATIONS: Migrations = {1: lambda snapshot: {name: part for name, part in snapshot.items() if name != "watcher"}}
@@ -64,6 +68,9 @@ class Model:
         self._config = config
         self._partition = partition
         self._learner = _build_learner(config) if instance is None else instance
+        self._retiring = self._learner if isinstance(self._learner, RetiringLearner) else None
+        self.encoder.retires = self._retiring is not None
+        self._renumberings = Renumberings()
         self._warned_full = False
 
     def predict(self, features: list[Features]) -> Estimates:
@@ -88,6 +95,8 @@ class Model:
             for segment in self.encoder.fit_transform(examples.features[first:last], examples.labels[first:last]):
                 start, stop = first + segment.start, first + segment.stop
                 end = last_step if stop == last else int(steps[stop])
+                if segment.kept:
+                    self._drop(segment.kept)
                 if segment.grown:
                     self._grow(*segment.grown)
                 part = self._run(
@@ -106,20 +115,21 @@ class Model:
         return ModelResult(Estimates.concat(part.estimates for part in parts), likeliest)
 
     def warm_start(self, examples: Iterable[tuple[Features, str]]) -> None:
-        """Learn a training set."""
+        """Learn a training set. Raises UsageError if it has too many classes."""
         if isinstance(self._learner, DiwePaper) and not self.version:
             self._start_regions(self._learner, examples)
             return
         unread = iter(examples)
         while pairs := list(islice(unread, LARGEST_BATCH)):
+            if len({*self.classes, *(label for _, label in pairs)}) > MAX_CLASSES:
+                raise UsageError(TOO_MANY_CLASSES)
             self.learn(TrainingBatch([pair[0] for pair in pairs], [pair[1] for pair in pairs], [b""] * len(pairs)))
 
     def _start_regions(self, learner: DiwePaper, examples: Iterable[tuple[Features, str]]) -> None:
         encoder = self.encoder
         newest: deque[tuple[Features, str]] = deque(maxlen=self._config.buffer_size)
         for features, label in examples:
-            encoder.features.admit(features)
-            encoder.add_class(label)
+            encoder.admit(features, label)
             newest.append((features, label))
             self.version += 1
         if newest:
@@ -151,7 +161,7 @@ class Model:
         batch.rows[learn_rows], batch.labels[learn_rows] = examples.rows, examples.labels
         predict_rows = np.flatnonzero(batch.labels == PREDICT)
         if count:
-            # Columns are only appended, so the first few are the encoding that held at this point of the batch.
+            # The encoder has only appended columns since, so the first few are the encoding that held at this point.
             batch.rows[predict_rows] = self.encoder.features.transform(features)[:, :width]
         likeliest = self._resolve_contexts(batch, predict_rows, learn_rows, own_rows, contexts, earlier)
 
@@ -164,7 +174,7 @@ class Model:
             estimates = Estimates(
                 gather(best.tolist())(self.classes),
                 probability_rows(self.classes, probabilities),
-                pack_contexts(best, batch.contexts[predict_rows]),
+                self._renumberings.stamp(pack_contexts(best, batch.contexts[predict_rows])),
                 (self.version + predict_rows - np.arange(count)).tolist(),
             )
         self.version += len(learn_rows)
@@ -190,10 +200,17 @@ class Model:
                 contexts[example] if own == NOT_IN_BATCH else earlier[own]
                 for example, own in zip(others.tolist(), own_rows[others].tolist(), strict=True)
             ]
+            if self._retiring and self._renumberings.count:
+                stored = self._renumberings.translate(stored, self._retiring)
             rows = learn_rows[others]
             likeliest[rows], batch.contexts[rows] = unpack_contexts(stored, batch.contexts.shape[1], len(self.classes))
             batch.context_rows[rows] = np.where(likeliest[rows] < 0, NO_CONTEXT, rows)
         return likeliest
+
+    def _drop(self, kept: Kept) -> None:
+        if self._retiring:
+            self._retiring.drop(kept)
+            self._renumberings.add(kept)
 
     def _grow(self, columns: list[Column], classes: list[str]) -> None:
         self.classes = classes
@@ -212,8 +229,10 @@ class Model:
     def snapshot(self) -> bytes:
         """The whole state as plain data. The same state gives the same bytes."""
         arrays = store_arrays(self._learner.state() if self.classes else {})
-        encoder = self.encoder.features.state()
-        return encode_snapshot(ModelSnapshot(self._config.shape(), self.version, self.classes, encoder, arrays))
+        encoder, usage = self.encoder.features.state(), self.encoder.usage.state()
+        return encode_snapshot(
+            ModelSnapshot(self._config.shape(), self.version, self.classes, encoder, arrays, usage, self._renumberings)
+        )
 
     @classmethod
     def restore(cls, data: bytes, config: LearnerConfig, partition: int = 0) -> Self:
@@ -233,7 +252,8 @@ class Model:
         if len(snapshot.classes) > snapshot.version:
             raise ValueError("its classes do not add up")
         self.version = snapshot.version
-        self.encoder = ExampleEncoder.restore(snapshot.encoder, snapshot.classes)
+        self.encoder = ExampleEncoder.restore(snapshot.encoder, snapshot.classes, snapshot.usage)
+        self._renumberings = snapshot.renumberings
         if snapshot.classes:
             self._grow(list(self.encoder.features.columns), snapshot.classes)
             self._learner.load(read_arrays(snapshot.learner, like=self._learner.state()))

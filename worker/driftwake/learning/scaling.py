@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT, Column
 
 Scales: TypeAlias = NDArray[np.float64]
@@ -26,7 +26,18 @@ SAMPLE = 9  # the first of SAMPLE_SIZE rows
 
 SAMPLE_SIZE = 24
 """The first values of a column are kept, to estimate again once outliers among them can be recognised."""
-FIELDS = SAMPLE + SAMPLE_SIZE
+_FORMAT_1_FIELDS = SAMPLE + SAMPLE_SIZE
+BLOCK_COUNT = _FORMAT_1_FIELDS  # the values of the current block
+BLOCK_MEAN, BLOCK_SQUARES = BLOCK_COUNT + 1, BLOCK_COUNT + 2  # their mean, and their summed squared deviations
+USUAL_VARIANCE = BLOCK_COUNT + 3  # the variance at the end of the last block that had no outlier and was not inflated
+LAST_OUTLIER = BLOCK_COUNT + 4  # the count at the last value that was winsorized since then, or 0
+FIELDS = BLOCK_COUNT + 5
+BLOCK_SIZE = 512
+"""After every so many values, the variance is compared with theirs."""
+INFLATION = 9.0
+"""A variance is inflated at this multiple of what explains it."""
+LONGEST_TREND = 100.0
+"""In blocks. A steady trend over k blocks has k² times the variance of one, until `HORIZON` limits it."""
 HORIZON = 10_000.0
 """The time constant of the exponential moving mean and variance, in values."""
 OUTLIER_DEVIATIONS = 6.0
@@ -50,8 +61,15 @@ def grow_scales(scales: Scales, columns: list[Column]) -> Scales:
     return resized
 
 
+def keep_scales(scales: Scales, columns: NDArray[np.intp]) -> Scales:
+    """A copy of the scales of these columns."""
+    return scales.take(columns, axis=1)
+
+
 def check_scales(stored: Scales, like: Scales) -> Scales:
-    """Return the stored scales if they are valid and fit the columns of `like`; else raise ValueError."""
+    """The stored scales with all of today's fields. Raises ValueError unless they are valid and fit `like`."""
+    if len(stored) == _FORMAT_1_FIELDS:
+        stored = np.pad(stored, ((0, FIELDS - _FORMAT_1_FIELDS), (0, 0)))
     if stored.shape != like.shape or not (np.abs(stored) < 1e35).all() or (stored[FACTOR:FIRST_VALUE] < 0).any():
         raise ValueError("the feature scales are damaged")
     return stored
@@ -80,6 +98,8 @@ def observe(scales: Scales, row: NDArray[np.float64]) -> None:
             deviations = max(scales[OUTLIER_LIMIT, column], OUTLIER_DEVIATIONS)
             limit = deviations / scales[FACTOR, column]
             scales[OUTLIER_LIMIT, column] = 1.5 * deviations if abs(offset) > limit else OUTLIER_DEVIATIONS
+            if abs(offset) > limit:
+                scales[LAST_OUTLIER, column] = seen + 1
             offset = min(max(offset, -limit), limit)
         scales[MEAN, column] += rate * offset
         scales[VARIANCE, column] = (1 - rate) * (scales[VARIANCE, column] + rate * offset * offset)
@@ -87,6 +107,9 @@ def observe(scales: Scales, row: NDArray[np.float64]) -> None:
             scales[SAMPLE + int(seen), column] = value
             if seen == SAMPLE_SIZE - 1:
                 _drop_early_outliers(scales, column)
+        _add_to_block(scales, column, value)
+        if scales[BLOCK_COUNT, column] >= BLOCK_SIZE:
+            _end_block(scales, column)
 
         if distinct == 1:
             deviation = 1.0
@@ -96,6 +119,38 @@ def observe(scales: Scales, row: NDArray[np.float64]) -> None:
         else:
             deviation = np.sqrt(scales[VARIANCE, column])
         scales[FACTOR, column] = 1 / deviation if deviation > SMALLEST_DEVIATION else 0.0
+
+
+@inline_kernel
+def _add_to_block(scales: Scales, column: int, value: float) -> None:
+    scales[BLOCK_COUNT, column] += 1
+    offset = value - scales[BLOCK_MEAN, column]
+    scales[BLOCK_MEAN, column] += offset / scales[BLOCK_COUNT, column]
+    scales[BLOCK_SQUARES, column] += offset * (value - scales[BLOCK_MEAN, column])
+
+
+@noalloc_kernel
+def _end_block(scales: Scales, column: int) -> None:
+    """Start again from the block's mean and variance if past values, such as sentinels, inflate the column's.
+
+    A slow feature also varies far less within a block than in all. So the variance must have jumped with outliers, or
+    else be far beyond what a trend explains.
+    """
+    variance, usual = scales[VARIANCE, column], scales[USUAL_VARIANCE, column]
+    recent = scales[BLOCK_SQUARES, column] / BLOCK_SIZE
+    blocks = min(scales[COUNT, column] / BLOCK_SIZE, LONGEST_TREND)
+    jumped = scales[LAST_OUTLIER, column] > 0 and variance > INFLATION * usual > 0
+    restart = 0.0
+    if recent > 0 and jumped and variance > INFLATION * recent:
+        restart = max(usual, recent)
+    elif not jumped and variance > INFLATION * blocks * blocks * recent:
+        restart = recent
+    if restart > 0:
+        scales[MEAN, column], scales[VARIANCE, column] = scales[BLOCK_MEAN, column], restart
+    has_outlier = scales[LAST_OUTLIER, column] > scales[COUNT, column] - BLOCK_SIZE
+    if restart > 0 or usual == 0 or not (jumped or has_outlier):
+        scales[USUAL_VARIANCE, column], scales[LAST_OUTLIER, column] = scales[VARIANCE, column], 0
+    scales[BLOCK_COUNT, column] = scales[BLOCK_MEAN, column] = scales[BLOCK_SQUARES, column] = 0
 
 
 @noalloc_kernel
@@ -115,7 +170,7 @@ def _count_distinct(scales: Scales, column: int, value: float) -> float:
 @noalloc_kernel
 def _drop_early_outliers(scales: Scales, column: int) -> None:
     """Estimate mean and variance again from the first values, without those far beyond the middle three quarters."""
-    sample = scales[SAMPLE:, column]
+    sample = scales[SAMPLE : SAMPLE + SAMPLE_SIZE, column]
     for end in range(1, SAMPLE_SIZE):
         at = end
         while at > 0 and sample[at - 1] > sample[at]:

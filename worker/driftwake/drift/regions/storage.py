@@ -75,10 +75,10 @@ def load_state(stored: dict[str, StoredArray], like: Detector) -> Detector:
     if format_1 := stored.keys() == _FORMAT_1 | {"heat"}:
         stored, expected = {name: stored[name] for name in _FORMAT_1}, {name: expected[name] for name in _FORMAT_1}
     arrays = read_arrays(stored, like=expected)
+    arrays["scales"] = check_scales(arrays["scales"], like=like.scales)
     empty = stored_arrays(empty_state(len(like.gaps.classes), arrays["values"].shape[2], like.scales))
     if any(array.shape != empty[name].shape for name, array in arrays.items()):
         raise ValueError("the arrays of the drift detector differ in size")
-    check_scales(arrays["scales"], like=like.scales)
     state = _from_arrays(empty | arrays)
     if format_1:
         state.windows.arrivals[:] = state.windows.classes["size"]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.learner import Arrays, Column, Ranges, load_in_place
+from driftwake.learning.learner import DROPPED, Arrays, Column, Kept, Ranges, load_in_place
 from driftwake.learning.scaling import StandardizedBatch
 
 Votes: TypeAlias = NDArray[np.float64]
@@ -26,6 +26,10 @@ class BaseLearner(ABC):
     @abstractmethod
     def grow(self, columns: list[Column], classes: int) -> None:
         """Resize for new columns or classes."""
+
+    @abstractmethod
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns and classes, as `RetiringLearner.drop` does. `grow` is always called next."""
 
     @abstractmethod
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
@@ -71,6 +75,16 @@ def shrink_ring_buffer(ring: NDArray[Any], count: int, length: int) -> NDArray[A
     shorter = np.empty((*ring.shape[:-1], length), ring.dtype)
     shorter[..., kept % length] = ring[..., kept % ring.shape[-1]]
     return shorter
+
+
+def kept_examples(labels: NDArray[np.int32], count: int, kept: Kept, length: int) -> NDArray[np.intp]:
+    """The positions in a ring buffer of `count` examples of the newest `length` whose class is kept, oldest first.
+
+    Copied to the start of a new ring buffer, they are its examples from 0 on.
+    """
+    positions = np.arange(max(count - len(labels), 0), count) % len(labels)
+    newest: NDArray[np.intp] = positions[kept.class_numbers[labels[positions]] != DROPPED][-length:]
+    return newest
 
 
 @noalloc_kernel

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from driftwake.learning.blend.base import BaseLearner, Votes
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.dela.learner import Dela
-from driftwake.learning.learner import Arrays, Column
+from driftwake.learning.learner import Arrays, Column, Kept
 from driftwake.learning.scaling import StandardizedBatch
 
 
@@ -21,6 +21,10 @@ class DelaBaseLearner(BaseLearner):
     def grow(self, columns: list[Column], classes: int) -> None:
         """Resize for new columns or classes."""
         self._dela.grow(columns, classes)
+
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns and classes."""
+        self._dela.drop(kept)
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
         """Run the steps in order, and write the experts' weighted vote."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.blend.base import BaseLearner, Votes, shrink_ring_buffer, window_length, zero_pad
+from driftwake.learning.blend.base import BaseLearner, Votes, kept_examples, shrink_ring_buffer, window_length, zero_pad
 from driftwake.learning.blend.trees import (
     LEAF,
     LEAF_CLASSES,
@@ -23,7 +23,7 @@ from driftwake.learning.blend.trees import (
 )
 from driftwake.learning.dela.experts import RANDOM_STATES, new_random_state
 from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Ranges
+from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Kept, Ranges
 from driftwake.learning.scaling import StandardizedBatch
 
 N_TREES = 20
@@ -94,9 +94,7 @@ class Forest(BaseLearner):
 
     def grow(self, columns: list[Column], classes: int) -> None:
         """Resize for new columns or classes."""
-        features: dict[tuple[str, bool], list[int]] = {}
-        for index, column in enumerate(columns):
-            features.setdefault((column.name, column.category is not None), []).append(index)
+        self._columns, features = columns, _columns_by_feature(columns)
         self._sources = np.zeros((len(columns), 2), np.int64)
         for position, ((_, categorical), indices) in enumerate(features.items()):
             self._sources[indices] = [(position, number * categorical) for number in range(1, len(indices) + 1)]
@@ -119,6 +117,36 @@ class Forest(BaseLearner):
                 # Binning now also loads this kernel at start-up, and not at the first rebinning.
                 _bin(self._window.edges[position], self._window.values[position], self._window.bins[position])
                 self._schedule.rebin_at[0] = min(self._schedule.rebin_at[0], learned[0] + 64)
+
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns and the examples of the other classes, and fit every tree again."""
+        features = _columns_by_feature([self._columns[index] for index in kept.columns])
+        sources = [self._sources[kept.columns[indices]] for indices in features.values()]
+        positions = np.array([source[0, 0] for source in sources], np.intp)
+        values, _, edges, categorical, labels, learned = self._window
+        width, length = len(features), window_length(WINDOW_LENGTH, len(features))
+        examples = kept_examples(labels, learned[0], kept, length)
+        window = self._window = Window(
+            zero_pad(values[np.ix_(positions, examples)], width, length),
+            np.zeros((width, length), np.uint8),
+            edges[positions],
+            categorical[positions],
+            zero_pad(kept.class_numbers[labels[examples]].astype(np.int32), length),
+            np.array([len(examples)], np.int64),
+        )
+        for position in np.flatnonzero(window.categorical):
+            numbers = np.zeros(N_BINS, np.uint8)
+            numbers[sources[position][:, 1]] = np.arange(1, len(sources[position]) + 1)
+            renumbered = numbers.take(window.values[position].astype(np.intp), mode="clip")
+            window.values[position] = window.bins[position] = renumbered
+        self._rebin()
+
+        # A fit reads which features the other trees split on. LEAF reads the last item.
+        new_positions = np.full(len(values) + 1, LEAF)
+        new_positions[positions] = np.arange(width)
+        self._trees.columns[:], self._trees.lasts[:] = new_positions[self._trees.columns], -1
+        for tree in range(N_TREES):
+            fit(self._trees, tree, window, LOOKBACKS[tree % len(LOOKBACKS)], self._workspace)
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
         """Run the steps in order, on the raw values, stopping to rebin whenever that is due."""
@@ -165,6 +193,14 @@ class Forest(BaseLearner):
         super().load(state, classes)
         if ((self._trees.columns != LEAF) & (self._trees.children <= np.arange(MAX_NODES))).any():
             raise ValueError("a tree has a loop")
+
+
+def _columns_by_feature(columns: list[Column]) -> dict[tuple[str, bool], list[int]]:
+    """The numbers of each feature's columns, by its name and whether it is categorical."""
+    features: dict[tuple[str, bool], list[int]] = {}
+    for index, column in enumerate(columns):
+        features.setdefault((column.name, column.category is not None), []).append(index)
+    return features
 
 
 @noalloc_kernel

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import BaseLearner, Votes, add_outer, softmax, vector_matrix_product, zero_pad
 from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.learner import PREDICT, Arrays, Column
+from driftwake.learning.learner import PREDICT, Arrays, Column, Kept
 from driftwake.learning.scaling import StandardizedBatch
 
 N_COMPONENTS = 48
@@ -54,18 +54,36 @@ class FourierSoftmax(BaseLearner):
     def grow(self, columns: list[Column], classes: int) -> None:
         """Resize for new columns or classes."""
         frequencies, phases, weights, known = self._regression
-        added = [
-            np.random.default_rng([self._seed, 1 + column]).normal(size=(1, N_COMPONENTS))
-            for column in range(len(frequencies), len(columns))
-        ]
+        added = [self._draw_frequencies(column) for column in range(len(frequencies), len(columns))]
         terms = 1 + N_COMPONENTS + min(len(columns), MAX_LINEAR_TERMS)
         covariance = np.eye(terms)
         covariance[: len(known), : len(known)] = known
         self._regression = Regression(
             np.concatenate([frequencies, *added]), phases, zero_pad(weights, terms, classes), covariance
         )
-        self._features = max(len({column.name for column in columns}), 1)
+        self._columns, self._features = columns, _count_features(columns)
         self._scratch = np.zeros((2, terms))
+
+    def _draw_frequencies(self, column: int) -> NDArray[np.float64]:
+        """1 × components, for a new column. One that had this number before others were retired has the first draw."""
+        random = np.random.default_rng([self._seed, 1 + column])
+        while (drawn := random.normal(size=(1, N_COMPONENTS)))[0, 0] in self._regression.frequencies[:, 0]:
+            pass
+        return drawn
+
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns and classes, and the weights of the terms whose meaning that changes."""
+        frequencies, phases, weights, covariance = self._regression
+        terms = np.arange(len(weights))
+        if 2 * _count_features([self._columns[index] for index in kept.columns]) < self._features:
+            terms = terms[:0]  # The bandwidth follows the number of features.
+        elif len(frequencies) <= MAX_LINEAR_TERMS:
+            terms = np.append(terms[: 1 + N_COMPONENTS], 1 + N_COMPONENTS + kept.columns)
+        elif len(kept.columns) < len(frequencies):
+            terms = terms[: 1 + N_COMPONENTS]  # Columns are hashed by their numbers.
+        self._regression = Regression(
+            frequencies[kept.columns], phases, weights[np.ix_(terms, kept.classes)], covariance[np.ix_(terms, terms)]
+        )
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
         """Run the steps in order, with one second-order update for each example."""
@@ -74,6 +92,10 @@ class FourierSoftmax(BaseLearner):
     def state(self) -> Arrays:
         """The random features, the weights and their covariance."""
         return self._regression._asdict()
+
+
+def _count_features(columns: list[Column]) -> int:
+    return max(len({column.name for column in columns}), 1)
 
 
 @noalloc_kernel

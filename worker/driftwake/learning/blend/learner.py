@@ -1,6 +1,7 @@
 """The learner `blend`: its base learners and their stacker, behind the `Learner` interface."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from driftwake.learning.blend import stacker
 from driftwake.learning.blend.base import BaseLearner
@@ -11,8 +12,8 @@ from driftwake.learning.blend.linear import SoftmaxRegression
 from driftwake.learning.blend.neighbours import NearestNeighbours
 from driftwake.learning.blend.recent import RecentLabels
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.learner import Arrays, Batch, Column, load_in_place
-from driftwake.learning.scaling import check_scales, grow_scales, new_scales, standardize_batch
+from driftwake.learning.learner import Arrays, Batch, Column, Kept, load_in_place
+from driftwake.learning.scaling import check_scales, grow_scales, keep_scales, new_scales, standardize_batch
 
 _CHUNK_VALUES = 1 << 15
 """The most steps × classes that are voted on at once."""
@@ -56,6 +57,16 @@ class Blend:
         self._workspace = stacker.new_workspace(self._smoothing, classes)
         self.context_size = stacker.context_size(len(self._smoothing), classes)
 
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns and classes. The stacker's weights belong to neither."""
+        self._scales = keep_scales(self._scales, kept.columns)
+        for base_learner in self.base_learners.values():
+            base_learner.drop(kept)
+
+    def renumber_context(self, context: NDArray[np.float32], class_numbers: NDArray[np.intp]) -> NDArray[np.float32]:
+        """A context from before classes were retired, in the present numbers."""
+        return stacker.renumber_context(context, len(self._smoothing), class_numbers)[: self.context_size]
+
     def apply(self, batch: Batch) -> None:
         """Run the batch in chunks: each base learner votes on a chunk, and then the stacker combines and learns."""
         steps, classes = batch.probabilities.shape
@@ -77,7 +88,7 @@ class Blend:
 
     def load(self, state: Arrays) -> None:
         """Restore a stored state. Raises ValueError if it is invalid."""
-        check_scales(state["scales"], like=self._scales)
+        state = state | {"scales": check_scales(state["scales"], like=self._scales)}
         load_in_place(self._own_state(), state)
         for name, base_learner in self.base_learners.items():
             base_learner.load({key: state[f"{name}.{key}"] for key in base_learner.state()}, self._classes)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import BaseLearner, Votes, softmax, zero_pad
 from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.learner import PREDICT, Arrays, Column
+from driftwake.learning.learner import PREDICT, Arrays, Column, Kept
 from driftwake.learning.scaling import StandardizedBatch
 
 SLOW_LEARNING_RATE = 0.1
@@ -39,6 +39,11 @@ class SoftmaxRegression(BaseLearner):
         """Resize for new columns or classes."""
         weights, squares = self._weights
         self._weights = Weights(zero_pad(weights, 2, 1 + len(columns), classes), zero_pad(squares, 2, 1 + len(columns)))
+
+    def drop(self, kept: Kept) -> None:
+        """Forget the weights of the other columns and classes."""
+        (weights, squares), terms = self._weights, np.append(0, 1 + kept.columns)
+        self._weights = Weights(weights[:, terms][:, :, kept.classes], squares[:, terms])
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
         """Run the steps in order, with one gradient step for each example."""

@@ -8,10 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.blend.base import BaseLearner, Votes, shrink_ring_buffer, softmax, window_length, zero_pad
+from driftwake.learning.blend.base import (
+    BaseLearner,
+    Votes,
+    kept_examples,
+    shrink_ring_buffer,
+    softmax,
+    window_length,
+    zero_pad,
+)
 from driftwake.learning.intrinsics import BLOCK, lowest_bit, mask_at_most, popcount
 from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Ranges
+from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Kept, Ranges
 from driftwake.learning.scaling import StandardizedBatch
 
 N_NEIGHBOURS = 32
@@ -23,6 +31,8 @@ WEIGHT_DECAY = 0.0003
 EPSILON = 0.02
 """Added to the correct class's probability before it divides the gradient."""
 MAX_LOG_WEIGHT = 7.0
+FULL_WEIGHT_COLUMNS = 4
+"""More columns than these share their weight."""
 DAMPING = 0.01
 """Added to the root mean square gradient before it divides the learning rate."""
 
@@ -65,7 +75,7 @@ class NearestNeighbours(BaseLearner):
     """For three votes: the neighbours weighted by distance, by rank, and equally."""
 
     def __init__(self, length: int, use_age: bool) -> None:
-        self._use_age = use_age
+        self._longest, self._use_age = length, use_age
         self._window = Window(
             np.zeros((0, length), np.float32), np.zeros(length, np.int32), np.zeros(1, np.int64), *np.zeros((2, 1))
         )
@@ -90,6 +100,23 @@ class NearestNeighbours(BaseLearner):
             candidates=np.zeros(MAX_CANDIDATES, np.int64),
             nearest=np.zeros(N_NEIGHBOURS + 1, np.int64),
             similarity=np.zeros(N_NEIGHBOURS),
+        )
+
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns, and the examples of the other classes. The window may become longer again."""
+        scores, labels, learned, relevance, squares = self._window
+        width, terms = len(kept.columns), np.append(0, 1 + kept.columns)
+        length = window_length(self._longest, width)
+        examples = kept_examples(labels, learned[0], kept, length)
+        # A column's weight is also divided by the width, and is to stay as it was learned.
+        narrowing = max(width, FULL_WEIGHT_COLUMNS) / max(len(scores), FULL_WEIGHT_COLUMNS)
+        relevance = relevance[terms] + (terms > 0) * np.log(narrowing)
+        self._window = Window(
+            zero_pad(scores[np.ix_(kept.columns, examples)], width, length),
+            zero_pad(kept.class_numbers[labels[examples]].astype(np.int32), length),
+            np.array([len(examples)], np.int64),
+            relevance.clip(-MAX_LOG_WEIGHT, MAX_LOG_WEIGHT),
+            squares[terms],
         )
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
@@ -137,7 +164,9 @@ def _compute_distances(window: Window, workspace: Workspace, scores: NDArray[np.
     length, distances = len(window.labels), workspace.distances
     held = min(window.learned[0], length)
     for term in range(len(workspace.weights)):
-        workspace.weights[term] = np.exp(window.relevance[term]) * (min(4 / len(scores), 1.0) if term else 0.5)
+        workspace.weights[term] = np.exp(window.relevance[term]) * (
+            min(FULL_WEIGHT_COLUMNS / len(scores), 1.0) if term else 0.5
+        )
     ages, weight = workspace.ages[length - window.learned[0] % length :], workspace.weights[0]
     for position in range(held):
         distances[position] = weight * ages[position]

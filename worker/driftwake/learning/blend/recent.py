@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import BaseLearner, Votes, zero_pad
 from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Ranges
+from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Kept, Ranges
 from driftwake.learning.scaling import StandardizedBatch
 
 HORIZONS = (1.0, 10.0, 2000.0)
@@ -24,6 +24,12 @@ class RecentLabels(BaseLearner):
     def grow(self, columns: list[Column], classes: int) -> None:
         """Resize for new columns or classes."""
         self._frequencies = zero_pad(self._frequencies, len(HORIZONS), classes)
+
+    def drop(self, kept: Kept) -> None:
+        """Share the frequencies of the other classes among these."""
+        if len(kept.classes) < len(kept.class_numbers):
+            frequencies = self._frequencies.take(kept.classes, axis=1)
+            self._frequencies = frequencies / np.maximum(frequencies.sum(axis=1, keepdims=True), 1e-300)
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
         """Run the steps in order: a prediction reads the frequencies, and an example updates them."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import Votes, add_outer, softmax, vector_matrix_product
 from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.learner import NO_CONTEXT, PREDICT, Batch
+from driftwake.learning.learner import DROPPED, NO_CONTEXT, PREDICT, Batch
 
 MAX_CANDIDATES = 5
 PRIOR_VARIANCE = 0.03
@@ -68,6 +68,17 @@ def new_workspace(smoothing: NDArray[np.float64], classes: int) -> Workspace:
 def context_size(votes: int, classes: int) -> int:
     """The length of a prediction context."""
     return 1 + (min(classes, MAX_CANDIDATES) - 1) * (1 + votes)
+
+
+def renumber_context(context: NDArray[np.float32], votes: int, class_numbers: NDArray[np.intp]) -> NDArray[np.float32]:
+    """A context with its classes numbered anew, and without the entries of retired ones. The likeliest must stay."""
+    numbers = dict(enumerate(class_numbers.tolist()))
+    renumbered = [numbers.get(best, DROPPED) for best in context[:1].tolist()]
+    for start in range(1, len(context) - votes, 1 + votes):
+        code, *diffs = context[start : start + 1 + votes].tolist()
+        if code < 0 or numbers.get(code, DROPPED) != DROPPED:
+            renumbered += [numbers.get(code, code), *diffs]
+    return np.array(renumbered, np.float32)
 
 
 @noalloc_kernel

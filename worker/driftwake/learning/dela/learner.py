@@ -8,8 +8,15 @@ from numpy.typing import NDArray
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.dela.ensemble import FREE, Params, Pool, run
 from driftwake.learning.dela.experts import NO_CLASS, RANDOM_STATES, Expert, SupportVectors, Workspace, new_random_state
-from driftwake.learning.learner import COUNTER, Arrays, Batch, Column, load_in_place
-from driftwake.learning.scaling import StandardizedBatch, check_scales, grow_scales, new_scales, standardize_batch
+from driftwake.learning.learner import COUNTER, DROPPED, Arrays, Batch, Column, Kept, load_in_place
+from driftwake.learning.scaling import (
+    StandardizedBatch,
+    check_scales,
+    grow_scales,
+    keep_scales,
+    new_scales,
+    standardize_batch,
+)
 
 
 class Dela:
@@ -56,8 +63,8 @@ class Dela:
         slots, known, budget = self.supports.vectors.shape
         vectors = np.pad(self.supports.vectors, ((0, 0), (0, len(columns) - known), (0, 0)))
         self.supports = self.supports._replace(vectors=vectors)
-        features = max(len({column.name for column in columns}), 1)
-        self._params = self._params._replace(root_gamma=(self._gamma or 1 / features) ** 0.5)
+        self._columns = columns
+        self._params = self._params._replace(root_gamma=self._root_gamma(columns))
         self._workspace = Workspace(
             vector=np.zeros(len(columns), np.float32),
             sums=np.zeros(budget, np.float32),
@@ -65,6 +72,31 @@ class Dela:
             scores=np.zeros((slots, classes)),
             projections=np.zeros((2, budget)),
         )
+
+    def _root_gamma(self, columns: list[Column]) -> float:
+        return float((self._gamma or 1 / max(len({column.name for column in columns}), 1)) ** 0.5)
+
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns and classes.
+
+        A Projectron++ that this touches starts again, since its Gram matrices no longer hold and it frees no vector.
+        """
+        self._scales = keep_scales(self._scales, kept.columns)
+        stored, vectors, classes, betas, inverses, _ = self.supports
+        held = np.arange(betas.shape[2]) < stored[:, None]
+        retired = np.append(kept.class_numbers == DROPPED, False)[classes]  # NO_CLASS reads the appended item
+        touched = (retired.any(axis=1) & held).any(axis=1) | (len(kept.columns) < len(self._columns))
+        restarted = touched & (self.pool.kinds == Expert.PROJECTRON)
+        stored[restarted], inverses[restarted] = 0, 0.0
+
+        numbers = np.append(np.where(kept.class_numbers == DROPPED, NO_CLASS, kept.class_numbers), NO_CLASS)
+        classes[:], self.pool.history[:] = numbers[classes], numbers.take(self.pool.history, mode="wrap")
+        rescale = self._root_gamma([self._columns[index] for index in kept.columns]) / self._params.root_gamma
+        self.supports = self.supports._replace(vectors=vectors.take(kept.columns, axis=1) * np.float32(rescale))
+
+    def renumber_context(self, context: NDArray[np.float32], class_numbers: NDArray[np.intp]) -> NDArray[np.float32]:
+        """Its contexts are empty."""
+        return context
 
     def apply(self, batch: Batch) -> None:
         """Run the batch's predict and learn steps in order."""
@@ -81,7 +113,7 @@ class Dela:
 
     def load(self, state: Arrays) -> None:
         """Restore a stored state. Raises ValueError if it is invalid."""
-        check_scales(state["scales"], like=self._scales)
+        state = state | {"scales": check_scales(state["scales"], like=self._scales)}
         ranges = {
             "kinds": range(FREE, len(Expert)),
             "learned": COUNTER,

@@ -15,6 +15,7 @@ from driftwake.learning.diwe.pool import (
     pool_state,
     with_capacity,
     with_columns,
+    with_only,
 )
 from driftwake.learning.diwe.ranking import (
     Metric,
@@ -26,7 +27,7 @@ from driftwake.learning.diwe.ranking import (
     new_ranking,
 )
 from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.learner import Arrays, Column
+from driftwake.learning.learner import Arrays, Column, Kept
 
 
 class Ensemble(NamedTuple):
@@ -63,6 +64,11 @@ def add_columns(ensemble: Ensemble, columns: list[Column]) -> Ensemble:
     """The ensemble extended to these columns. In older instances a new number is missing and a new category is 0."""
     defaults = [np.nan if column.category is None else 0.0 for column in columns]
     return ensemble._replace(pool=with_columns(ensemble.pool, defaults), point=np.zeros(len(columns)))
+
+
+def keep_only(ensemble: Ensemble, kept: Kept) -> Ensemble:
+    """The ensemble without the other columns, and without the instances of the other classes."""
+    return ensemble._replace(pool=with_only(ensemble.pool, kept), point=np.zeros(len(kept.columns)))
 
 
 def reserve(ensemble: Ensemble, arrivals: int) -> Ensemble:

@@ -9,6 +9,7 @@ from driftwake.learning.diwe.ensemble import (
     add_columns,
     add_example,
     ensemble_state,
+    keep_only,
     load_ensemble,
     new_ensemble,
     new_metric,
@@ -21,7 +22,7 @@ from driftwake.learning.diwe.pool import compact
 from driftwake.learning.diwe.ranking import Metric, rank
 from driftwake.learning.diwe.selection import improve_by_swaps, measure_disagreement
 from driftwake.learning.jit import noalloc_kernel
-from driftwake.learning.learner import PREDICT, Arrays, Batch, Column
+from driftwake.learning.learner import PREDICT, Arrays, Batch, Column, Kept
 from driftwake.learning.scaling import (
     CLIP,
     FACTOR,
@@ -29,6 +30,7 @@ from driftwake.learning.scaling import (
     check_scales,
     grow_scales,
     imputed_value,
+    keep_scales,
     new_scales,
     observe,
 )
@@ -54,6 +56,15 @@ class Diwe:
         self.ensemble = add_columns(self.ensemble, columns)
         self._scales = grow_scales(self._scales, columns)
         self._classes = classes
+
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns, and the instances of the other classes."""
+        self.ensemble = keep_only(self.ensemble, kept)
+        self._scales = keep_scales(self._scales, kept.columns)
+
+    def renumber_context(self, context: NDArray[np.float32], class_numbers: NDArray[np.intp]) -> NDArray[np.float32]:
+        """Its contexts are empty."""
+        return context
 
     def apply(self, batch: Batch) -> None:
         """Run the batch's predict and learn steps in order."""

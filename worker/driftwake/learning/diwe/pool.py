@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from driftwake.learning.config import MAX_MEMBERS
 from driftwake.learning.intrinsics import BLOCK, aligned_zeros
 from driftwake.learning.jit import inline_kernel, noalloc_kernel
-from driftwake.learning.learner import Arrays
+from driftwake.learning.learner import DROPPED, Arrays, Kept
 
 _HEADER = np.dtype(
     [
@@ -74,6 +74,19 @@ def with_columns(pool: Pool, defaults: list[float]) -> Pool:
         return pool
     added = np.repeat(np.array(defaults[known:], np.float32)[:, None], capacity, axis=1)
     return pool._replace(values=np.concatenate([pool.values, added]))
+
+
+def with_only(pool: Pool, kept: Kept) -> Pool:
+    """The pool with these columns and classes. The slots of the other classes' instances become empty, in place."""
+    used = int(pool.header.used)
+    labels = kept.class_numbers[pool.labels[:used]]
+    gone = np.flatnonzero((labels == DROPPED) & (pool.membership[:used] != 0))
+    held = (pool.membership[gone] >> np.arange(len(pool.overlap), dtype=np.uint32)[:, None] & 1).astype(np.int32)
+    pool.overlap[:] -= held @ held.T
+    pool.membership[gone], pool.radii[:, gone], pool.misses[:, gone] = 0, np.inf, 0
+    pool.header.empty += len(gone)
+    pool.labels[:used] = np.maximum(labels, 0)
+    return pool._replace(values=pool.values[kept.columns])
 
 
 def with_capacity(pool: Pool, arrivals: int) -> Pool:
