@@ -9,7 +9,7 @@ from driftwake.drift.episode_log import OpenEpisode
 from driftwake.pipeline.comparison import BinaryScores, Comparison, ComparisonSummary
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT, ExpectedAccuracy
 from driftwake.tools.inspect import Inspection, PartitionState
-from tests.pipeline.streams import DAY, feature, run
+from tests.pipeline.streams import DAY, drifting, feature, run
 
 
 def inspection(**fields):
@@ -21,8 +21,8 @@ def inspection(**fields):
 
 
 def eventful():
-    overall = Comparison(1200, BinaryScores(0.9, 0.8, 0.7, 0.25), BinaryScores(0.6, None, 0.0, 0.5))
-    recent = Comparison(1000, BinaryScores(0.91, None, None, None), BinaryScores(0.61, None, None, None))
+    overall = Comparison(1200, BinaryScores(0.9, 0.8, 0.7, 0.25, 0.4, 0.8), BinaryScores(0.6, None, 0.0, 0.5, 0.3, 0.7))
+    recent = Comparison(1000, BinaryScores(0.91, None, None, None), BinaryScores(0.61, None, None, None, 0.2, 0.6))
     return inspection(
         expected_accuracy=ExpectedAccuracy(0.75, 0.85, 0.65, ["recent_error"]),
         comparison=ComparisonSummary("risk", overall, recent),
@@ -38,6 +38,7 @@ def test_a_person_is_told_of_all_three(capsys):
     assert "Do not trust it in partition 1: it was over 5 points" in text
     assert "1 diwe 1,200 90.0% 91.0% 80.0% 70.0% 0.250" in rows
     assert "1 yours (risk) 1,200 60.0% 61.0% - 0.0% 0.500" in rows
+    assert "1 yours (risk) 0.700 0.600 0.300 0.200" in rows
     assert r"Partition 1, episode 4, input_changed since 1970-01-02 00:00:00 UTC: [/b]\x1b[2J is missing" in rows
 
 
@@ -45,7 +46,26 @@ def test_what_is_not_known_yet_is_left_out(capsys):
     show("orders", inspection())
     text = capsys.readouterr().out
     assert "0 drift episodes open." in text
-    assert not any(words in text.lower() for words in ("expected", "trust", "yours"))
+    assert not any(words in text.lower() for words in ("expected", "trust", "yours", "auc"))
+
+
+def test_probability_scores_are_shown_by_partition_and_for_all_with_their_class(capsys):
+    tasks = [run(drifting(rows))[0] for rows in (300, 500)]
+    states = [
+        PartitionState(structs.replace(task.status(), partition=number), 0, 0, task.probability_counts())
+        for number, task in enumerate(tasks)
+    ]
+    print_json("orders", Inspection([], states, {}))
+    document = json.loads(capsys.readouterr().out)
+    assert [one["probability_scores"]["overall"]["labelled"] for one in (*document["partitions"], document)] == [
+        300,
+        500,
+        800,
+    ]
+    show("orders", Inspection([], states, {}))
+    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    wanted = "all overall 800 {log_loss:.3f} {roc_auc:.3f} {average_precision:.3f} down (rarer) {positives}"
+    assert wanted.format(**document["probability_scores"]["overall"]) in rows
 
 
 def test_json_names_every_field(capsys):

@@ -28,9 +28,11 @@ def test_stored_state_opens_whole_and_goes_on(learner):
     assert kinds == {b"head", b"model", b"names", b"feature", b"label", b"departed"}
     task = Task.restore(settings(learner), 0, 1, then["entries"])
     assert includes(msgspec.to_builtins(task.status()), then["status"])
+    assert task.status().probability_scores.overall.labelled == 0 < task.status().scores.labelled
 
     feed(task, recorded_inputs(1)[STOP_AT:])
     output = drain(task)
+    assert task.status().probability_scores.overall.labelled == len(output.scored) > 0
     fates = [(outcome.id, outcome.status, outcome.label, outcome.features) for _, outcome in output.outcomes]
     assert fates == [(one["id"], one["status"], one["label"], one["features"]) for one in then["outcomes"]]
     predictions = [prediction for _, prediction in output.predictions]

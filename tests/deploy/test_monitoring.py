@@ -106,7 +106,7 @@ def test_queries_of_the_dashboard_are_valid(tmp_path):
 @pytest.fixture(scope="module")
 def exposed():
     """The samples of a worker that has done a little of everything."""
-    labelled = [one for id in "ab" for one in (structs.replace(feature(id, 0), score=0.9), label(id, 1))]
+    labelled = [one for id in ("yes", "no") for one in (structs.replace(feature(id, 0), score=0.9), label(id, 1, id))]
     task = Task(replace(config(positive_class="yes"), score_field="score"), 0, 1)
     feed(task, numbered([*labelled, label("z", 2), *(feature(id, DAY) for id in "cde")]))
     output = drain(task)

@@ -10,6 +10,7 @@ from prometheus_client import generate_latest
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.expected_accuracy import CAVEATS, ExpectedAccuracy
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.probability_scores import TARGETS
 from driftwake.records import CAUSES, Rejection, Side
 from tests.ops.scrapes import samples
 from tests.pipeline.payments import run_payments
@@ -69,12 +70,23 @@ def test_drift_shows_in_flags_episodes_and_scores():
     assert found["baseline_accuracy_ratio/last_label/0"] == scores.recent_last_label_accuracy < 0.6
 
 
+def test_probability_scores_come_with_what_they_are_of():
+    monitor, task, _ = monitored(drifting(2500), positive_class="up")
+    found, spans = scrape(monitor), task.status().probability_scores.spans
+    for span, scores in spans.items():
+        names = "roc_auc", "average_precision_ratio", "log_loss", "positive_ratio"
+        wanted = [scores.roc_auc, scores.average_precision, scores.log_loss, scores.positives / scores.labelled]
+        assert [found[f"{name}/0/{span}"] for name in names] == wanted
+        assert [found[f"ranking_target/0/{span}/{target}"] for target in TARGETS] == [1, 0, 0]
+    assert found["scored_examples/0/overall"] == 2500 > found["scored_examples/0/recent"]
+
+
 def test_no_label_takes_its_values_from_the_data():
     def series(classes):
         records = [one for row in range(100) for one in (feature(row, row), label(row, row, f"c{row % classes}"))]
         return scrape(monitored(records)[0]).keys()
 
-    assert series(2) == series(40)
+    assert series(3) == series(40) == {name for name in series(2) if not name.startswith("positive_ratio")}
 
 
 def test_counters_exist_before_their_first_increase():
@@ -158,8 +170,8 @@ def test_expected_accuracy_comes_with_its_error_and_its_caveats(after_payments):
 def test_the_users_model_is_scored_beside_ours_on_recent_records(after_payments):
     found, status, _ = after_payments
     for model, scores in status.comparison.recent.models.items():
-        names = "accuracy_ratio", "precision_ratio", "recall_ratio", "log_loss"
-        assert [found[f"compared_{name}/{model}/0"] for name in names] == list(structs.astuple(scores)[:4])
+        names = "accuracy_ratio", "precision_ratio", "recall_ratio", "log_loss", "average_precision_ratio", "roc_auc"
+        assert [found[f"compared_{name}/{model}/0"] for name in names] == list(structs.astuple(scores))
     assert found["compared_recall_ratio/user/0"] < 0.7 < found["compared_recall_ratio/driftwake/0"]
 
 

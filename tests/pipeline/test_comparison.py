@@ -45,15 +45,17 @@ def assert_agrees(comparison, scored, threshold):
         )
         of_label = [p if positive else 1 - p for p, positive in zip(given[model], truth, strict=True)]
         assert found.log_loss == pytest.approx(-np.log(np.maximum(of_label, 1e-15)).mean(), abs=1e-6)
+        ranked = metrics.roc_auc_score(truth, given[model]), metrics.average_precision_score(truth, given[model])
+        assert (found.roc_auc, found.average_precision) == pytest.approx(ranked, abs=0.003)
 
 
 @pytest.mark.parametrize("threshold", [None, 0.3])
 def test_both_models_are_scored_on_the_records_that_have_a_score(threshold):
-    task, output = run(stream(1500), settings(threshold=threshold))
+    task, output = run(stream(2500), settings(threshold=threshold))
     scored, found = output.scored.where([one is not None for one in output.scored.scores]), task.status().comparison
-    assert (found.score_field, len(scored)) == ("risk", 1200)
+    assert (found.score_field, len(scored)) == ("risk", 2000)
     assert_agrees(found.overall, scored, threshold or 0.5)
-    assert_agrees(found.recent, scored.slice(200), threshold or 0.5)
+    assert_agrees(found.recent, scored.slice(1000), threshold or 0.5)
 
 
 def test_no_prediction_is_wrong_and_gives_neither_model_a_loss():
@@ -75,3 +77,4 @@ def test_it_outlives_a_restart_unless_the_score_has_another_meaning(changed, kep
     task, _ = run(stream(50), settings())
     found = Task.restore(settings(**changed), 0, 1, store({}, task.changes())).status().comparison
     assert found.overall.labelled == found.recent.labelled == kept
+    assert (found.overall.user.roc_auc is None) == (kept == 0)

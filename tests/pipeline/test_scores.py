@@ -3,6 +3,9 @@
 import pytest
 from sklearn.metrics import accuracy_score, cohen_kappa_score, precision_score, recall_score
 
+from driftwake.pipeline.batches import ScoredBatch
+from driftwake.pipeline.scores import Scores
+from driftwake.probabilities import Probabilities
 from tests.pipeline.streams import config, drifting, run
 
 
@@ -18,6 +21,23 @@ def test_scores_equal_scikit_learns():
     assert scores.kappa_temporal == pytest.approx((scores.accuracy - last_label) / (1 - last_label))
     assert scores.precision == pytest.approx(precision_score(truth, predicted, labels=["up"], average="micro"))
     assert scores.recall == pytest.approx(recall_score(truth, predicted, labels=["up"], average="micro"))
+
+
+def test_retired_classes_give_their_room_back_and_alter_no_score():
+    labels = ["yes", "no", "no"] * 400 + [f"junk {row}" for row in range(1100)] + ["no", "no", "yes"] * 1000
+    predicted = ["no", *labels[:-1]]
+    with_junk, without = Probabilities.of(dict.fromkeys(labels, 0.0)), Probabilities.of({"yes": 0.5, "no": 0.5})
+    given = [with_junk if 1200 <= row < 3500 else without for row in range(len(labels))]
+    scored = ScoredBatch(labels, predicted, given, *[[None] * len(labels)] * 7)
+    whole, in_parts = Scores(), Scores()
+    whole.update(scored)
+    for start in range(0, len(scored), 333):
+        in_parts.update(scored.slice(start, start + 333))
+    assert whole == in_parts
+    assert whole.labels.keys() == whole.predictions.keys() == {"yes", "no"}
+    found = whole.summary()
+    wanted = len(labels), accuracy_score(labels, predicted), cohen_kappa_score(labels, predicted)
+    assert (found.labelled, found.accuracy, found.kappa) == pytest.approx(wanted)
 
 
 def test_the_baselines_know_only_labels_that_had_come():

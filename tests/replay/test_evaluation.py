@@ -67,6 +67,8 @@ def assert_agrees(scores, scored):
         assert (own.precision or 0, own.recall, own.f1, own.support) == pytest.approx(wanted)
         ranked = metrics.average_precision_score(np.array(truth) == name, column)
         assert own.average_precision == pytest.approx(ranked, abs=0.005)
+        assert own.roc_auc == pytest.approx(metrics.roc_auc_score(np.array(truth) == name, column), abs=0.002)
+    assert scores.roc_auc == pytest.approx(metrics.roc_auc_score(truth, proba, multi_class="ovr"), abs=0.002)
 
 
 @pytest.mark.parametrize("step", [37, 5000])
@@ -95,6 +97,19 @@ def test_a_class_that_appears_late_is_ranked_against_the_examples_before_it():
         [one.label == "b" for one in early + late], [one.probabilities.get("b", 0) for one in early + late]
     )
     assert history_of(early + late, 50, "b").total.evaluate().average_precision == pytest.approx(wanted)
+
+
+def test_a_class_keeps_its_scores_while_thousands_of_others_come_and_go():
+    real, scored = examples(3500), []
+    for row, one in enumerate(real):
+        junk = f"junk {row}"
+        scored += one, Scored(junk, "a", {junk: 0.0, "rare": 0.1, "b": 0.2, "a": 0.7}, None, None, row, 0)
+    total = history_of(scored, 700, "rare").total
+    scores, truth = total.evaluate(), [one.label == "rare" for one in scored]
+    assert len(scores.classes) <= 2000 and len(total.confusion) < 2020
+    assert (scores.labelled, scores.accuracy) == (7000, sum(one.label == one.predicted for one in scored) / 7000)
+    wanted = metrics.roc_auc_score(truth, [one.probabilities["rare"] for one in scored])
+    assert scores.roc_auc == pytest.approx(wanted, abs=0.003)
 
 
 def test_no_prediction_is_wrong_but_has_no_loss():

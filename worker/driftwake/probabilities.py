@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 DOUBLE = np.dtype("<f8")
 ABSENT = -1
@@ -86,7 +88,7 @@ class Block(NamedTuple):
     matrix: NDArray[np.float64]
     """Predictions × classes. Read-only."""
 
-    def select(self, column: Sequence[str | None]) -> Iterable[str | None]:
+    def select(self, column: Sequence[T]) -> Iterable[T]:
         """This block's items of another column of the same batch."""
         return column if len(column) == len(self.rows) else map(column.__getitem__, self.rows.tolist())
 

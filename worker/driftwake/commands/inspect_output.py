@@ -7,7 +7,9 @@ import msgspec
 from rich.filesize import decimal
 
 from driftwake.commands.terminal import counted, say, show_table
+from driftwake.pipeline.comparison import ComparisonSummary
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT, CAVEATS
+from driftwake.pipeline.probability_scores import ProbabilityScores
 from driftwake.pipeline.status import TaskStatus
 from driftwake.replay.figures import format_time
 from driftwake.tools.inspect import Inspection, PartitionState
@@ -21,7 +23,8 @@ def print_json(name: str, inspection: Inspection) -> None:
         | {"feature_lag": one.feature_lag, "label_lag": one.label_lag}
         for one in inspection.partitions
     ]
-    document = {"name": name, "workers": inspection.workers, "partitions": partitions}
+    document: dict[str, object] = {"name": name, "workers": inspection.workers, "partitions": partitions}
+    document["probability_scores"] = inspection.probability_scores()
     print(msgspec.json.format(msgspec.json.encode(document)).decode())
 
 
@@ -36,8 +39,10 @@ def show(name: str, inspection: Inspection) -> None:
     for describe in _progress, _model, _scores:
         _show_rows([{"partition": str(one.status.partition), **describe(one)} for one in partitions])
     statuses = [one.status for one in partitions]
+    _show_probability_scores(inspection)
     _show_expected_accuracy(statuses)
-    _show_rows([row for status in statuses for row in _comparison(status)])
+    for rows_of in _comparison, _compared_ranking:
+        _show_rows([row for status in statuses for row in rows_of(status)])
     _show_episodes(statuses)
     totals: Counter[str] = Counter()
     for one in partitions:
@@ -52,6 +57,34 @@ def _show_rows(rows: list[dict[str, str]]) -> None:
     if len(headings) > 1:
         say()
         show_table(headings, ([row[heading] for heading in headings] for row in rows), numbers=True)
+
+
+def _show_probability_scores(inspection: Inspection) -> None:
+    summaries = {str(one.status.partition): one.status.probability_scores for one in inspection.partitions}
+    if len(summaries) > 1:
+        summaries["all"] = inspection.probability_scores()
+    rows = [
+        {
+            "partition": partition,
+            "span": span,
+            "labelled": _number(scores.labelled),
+            "log\nloss": _score(scores.log_loss),
+            "ROC\nAUC": _score(scores.roc_auc),
+            "average\nprecision": _score(scores.average_precision),
+            "of": _target(scores),
+            "positives": _number(scores.positives),
+        }
+        for partition, summary in summaries.items()
+        for span, scores in summary.spans.items()
+        if scores.labelled
+    ]
+    _show_rows(rows)
+
+
+def _target(scores: ProbabilityScores) -> str:
+    if scores.positive_class is None:
+        return "micro average" if scores.target == "micro_average" else "-"
+    return scores.positive_class + " (rarer)" * (scores.target == "rarer_class")
 
 
 def _show_expected_accuracy(statuses: list[TaskStatus]) -> None:
@@ -122,11 +155,10 @@ def _comparison(status: TaskStatus) -> Iterator[dict[str, str]]:
     """A row for Driftwake's model and one for the user's own, over the labelled records that have a score."""
     if (comparison := status.comparison) is None:
         return
-    names = {"driftwake": status.learner, "user": f"yours ({comparison.score_field})"}
     for model, scores in comparison.overall.models.items():
         yield {
             "partition": str(status.partition),
-            "model": names[model],
+            "model": _model_name(status.learner, comparison, model),
             "labelled\nwith a score": _number(comparison.overall.labelled),
             "accuracy": _percent(scores.accuracy),
             "last\n1,000": _percent(comparison.recent.models[model].accuracy),
@@ -134,6 +166,26 @@ def _comparison(status: TaskStatus) -> Iterator[dict[str, str]]:
             "recall": _percent(scores.recall),
             "log loss": _score(scores.log_loss),
         }
+
+
+def _compared_ranking(status: TaskStatus) -> Iterator[dict[str, str]]:
+    """Both models' ROC AUC and average precision on the same records, once there is a positive among them."""
+    if (comparison := status.comparison) is None or comparison.overall.user.average_precision is None:
+        return
+    for model, scores in comparison.overall.models.items():
+        recent = comparison.recent.models[model]
+        yield {
+            "partition": str(status.partition),
+            "model": _model_name(status.learner, comparison, model),
+            "ROC AUC": _score(scores.roc_auc),
+            "recent\nROC AUC": _score(recent.roc_auc),
+            "average\nprecision": _score(scores.average_precision),
+            "recent average\nprecision": _score(recent.average_precision),
+        }
+
+
+def _model_name(learner: str, comparison: ComparisonSummary, model: str) -> str:
+    return f"yours ({comparison.score_field})" if model == "user" else learner
 
 
 def _percent(share: float | None) -> str:

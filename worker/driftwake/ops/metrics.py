@@ -49,6 +49,17 @@ class Metrics:
         self.baseline = gauge(
             "baseline_accuracy_ratio", "Accuracy of a naive rule over the same examples.", "partition", "baseline"
         )
+        scored = "partition", "span"
+        self.roc_auc = gauge("roc_auc", "ROC AUC of the published probabilities.", *scored)
+        self.average_precision = gauge("average_precision_ratio", "Average precision over the same examples.", *scored)
+        self.log_loss = gauge("log_loss", "Log loss over the same examples.", *scored)
+        self.positive_rate = gauge(
+            "positive_ratio", "The positive class's share of them, which is the average precision of guessing.", *scored
+        )
+        self.scored = gauge("scored_examples", "The number of those examples.", *scored)
+        self.target = gauge(
+            "ranking_target", "1 for what ROC AUC and average precision are of, else 0.", *scored, "target"
+        )
         self.expected = gauge(
             "expected_accuracy_ratio",
             "Expected accuracy of about the last 1,000 predictions. It cannot see a change of label.",
@@ -69,6 +80,10 @@ class Metrics:
         self.compared_precision = gauge("compared_precision_ratio", "Precision over the same examples.", *compared)
         self.compared_recall = gauge("compared_recall_ratio", "Recall over the same examples.", *compared)
         self.compared_log_loss = gauge("compared_log_loss", "Log loss over the same examples.", *compared)
+        self.compared_roc_auc = gauge("compared_roc_auc", "ROC AUC over the recent examples with a score.", *compared)
+        self.compared_average_precision = gauge(
+            "compared_average_precision_ratio", "Average precision over the same examples.", *compared
+        )
 
         self.model_version = gauge("model_examples", "Examples that the model has learned in its life.", "partition")
         self.model_size = gauge("model_bytes", "Stored size of the model and the drift detector.", "partition")

@@ -11,6 +11,7 @@ from driftwake.ops.health import Health
 from driftwake.ops.metrics import Metrics
 from driftwake.pipeline.expected_accuracy import CAVEATS
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.probability_scores import TARGETS
 from driftwake.pipeline.status import Counts, TaskStatus
 from driftwake.records import CAUSES, NO_TIME, Side
 
@@ -138,6 +139,7 @@ class Monitor:
         self._set(metrics.baseline, scores.recent_last_label_accuracy, partition, "last_label")
         for cause in CAUSES:
             self._set(metrics.open_episodes, sum(one.cause == cause for one in status.open_episodes), partition, cause)
+        self._report_probability_scores(status)
         self._report_expected_accuracy(status)
         self._report_comparison(status)
 
@@ -149,6 +151,17 @@ class Monitor:
 
     def registry_failed(self) -> None:
         self._metrics.registry_failures.inc()
+
+    def _report_probability_scores(self, status: TaskStatus) -> None:
+        metrics, partition = self._metrics, status.partition
+        for span, scores in status.probability_scores.spans.items():
+            self._set(metrics.roc_auc, scores.roc_auc, partition, span)
+            self._set(metrics.average_precision, scores.average_precision, partition, span)
+            self._set(metrics.log_loss, scores.log_loss, partition, span)
+            self._set(metrics.positive_rate, scores.positive_rate, partition, span)
+            self._set(metrics.scored, scores.labelled, partition, span)
+            for target in TARGETS:
+                self._set(metrics.target, target == scores.target, partition, span, target)
 
     def _report_expected_accuracy(self, status: TaskStatus) -> None:
         metrics, expected = self._metrics, status.expected_accuracy
@@ -166,6 +179,8 @@ class Monitor:
             self._set(metrics.compared_precision, scores.precision, status.partition, model)
             self._set(metrics.compared_recall, scores.recall, status.partition, model)
             self._set(metrics.compared_log_loss, scores.log_loss, status.partition, model)
+            self._set(metrics.compared_roc_auc, scores.roc_auc, status.partition, model)
+            self._set(metrics.compared_average_precision, scores.average_precision, status.partition, model)
 
     def _read_counts(self, counts: Counts) -> dict[str, int]:
         return {name: getattr(counts, name) for name in self._counters}

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import DecisionConfig, TaskConfig
+from driftwake.pipeline.probability_scores import ProbabilityCounts
 from driftwake.pipeline.recent_sums import RecentSums
-from driftwake.pipeline.scores import PROBABILITY_FLOOR, ratio
-from driftwake.probabilities import probability_of
+from driftwake.pipeline.scores import UNITS_PER_NAT, losses, ratio
+from driftwake.probabilities import probability_of, probability_rows
 from driftwake.state.manifest import Section
 
-_UNITS_PER_NAT = 1_000_000
-"""Losses are summed as integers, so that batching cannot alter them."""
 _Column: TypeAlias = NDArray[np.int64] | NDArray[np.bool_]
 
 
@@ -28,7 +27,7 @@ class BinaryScores(Struct):
     recall: float | None
     log_loss: float | None
     average_precision: float | None = None
-    """Only a replay gives it."""
+    roc_auc: float | None = None
 
 
 class Comparison(Struct):
@@ -47,7 +46,10 @@ class Comparison(Struct):
 
 
 class ComparisonSummary(Struct):
-    """The comparison over all records, and over about the last 1,000."""
+    """The comparison over all records, and over about the last 1,000.
+
+    Recent ROC AUC and average precision need enough positives, so they have the span of `ProbabilitySummary.recent`.
+    """
 
     score_field: str
     overall: Comparison
@@ -65,7 +67,7 @@ class _ModelSums(NamedTuple):
             accuracy=ratio(self.hits, labelled),
             precision=ratio(self.true_positives, self.predicted_positives),
             recall=ratio(self.true_positives, positives),
-            log_loss=ratio(self.loss, _UNITS_PER_NAT * answered),
+            log_loss=ratio(self.loss, UNITS_PER_NAT * answered),
         )
 
 
@@ -79,8 +81,7 @@ class ComparisonCounts(Struct):
     sums: list[int] = field(default_factory=lambda: [0] * (1 + _COLUMNS))
 
     def add(self, scored: ScoredBatch, decision: DecisionConfig) -> list[_Column]:
-        """Count the records that have a score. Returns their columns."""
-        scored = scored.where(list(map(is_not, scored.scores, repeat(None))))
+        """Count records that all have a score. Returns their columns."""
         size, positive = len(scored), decision.positive_class or ""
         truth = np.fromiter(map(eq, scored.labels, repeat(positive)), np.bool_, size)
         answered = np.fromiter(map(is_not, scored.predicted, repeat(None)), np.bool_, size)
@@ -110,29 +111,45 @@ class RunningComparison(Struct):
     positive_class: str | None = None
     overall: ComparisonCounts = field(default_factory=ComparisonCounts)
     recent: RecentSums = field(default_factory=RecentSums)
+    ours: ProbabilityCounts = field(default_factory=ProbabilityCounts)
+    """For ROC AUC and average precision, as is the next."""
+    theirs: ProbabilityCounts = field(default_factory=ProbabilityCounts)
 
     def configure(self, config: TaskConfig) -> None:
         wanted = config.score_field, config.decision.positive_class
         if wanted != (self.score_field, self.positive_class):
             self.score_field, self.positive_class = wanted
             self.overall, self.recent = ComparisonCounts(), RecentSums()
+            self.ours, self.theirs = ProbabilityCounts(self.positive_class), ProbabilityCounts(self.positive_class)
 
     def update(self, scored: ScoredBatch, decision: DecisionConfig) -> None:
-        if self.score_field is not None and scored:
-            self.recent.add(*self.overall.add(scored, decision))
+        if self.score_field is None or not (scored := with_a_score(scored)):
+            return
+        self.recent.add(*self.overall.add(scored, decision))
+        if self.positive_class is not None:
+            self.ours.update(scored.labels, scored.probabilities)
+            theirs = probability_rows([self.positive_class], np.array(scored.scores, np.float64)[:, None])
+            self.theirs.update(scored.labels, theirs)
 
     def summary(self) -> ComparisonSummary | None:
         """None without `score_field`."""
         if self.score_field is None:
             return None
-        recent = ComparisonCounts(self.recent.totals(_COLUMNS))
-        return ComparisonSummary(self.score_field, self.overall.comparison(), recent.comparison())
+        overall, recent = self.overall.comparison(), ComparisonCounts(self.recent.totals(_COLUMNS)).comparison()
+        for model, counts in ("driftwake", self.ours), ("user", self.theirs):
+            ranked = counts.summary()
+            for scores, span in (overall.models[model], ranked.overall), (recent.models[model], ranked.recent):
+                scores.roc_auc, scores.average_precision = span.roc_auc, span.average_precision
+        return ComparisonSummary(self.score_field, overall, recent)
 
 
 COMPARISON = Section("comparison", RunningComparison, of_model=True)
 
 
+def with_a_score(scored: ScoredBatch) -> ScoredBatch:
+    """The examples for which the user's own model gave a score."""
+    return scored.where(list(map(is_not, scored.scores, repeat(None))))
+
+
 def _losses(probabilities: NDArray[np.float64], truth: NDArray[np.bool_]) -> NDArray[np.int64]:
-    of_label = np.where(truth, probabilities, 1 - probabilities).clip(PROBABILITY_FLOOR, 1)
-    losses: NDArray[np.int64] = np.rint(-_UNITS_PER_NAT * np.log(of_label)).astype(np.int64)
-    return losses
+    return losses(np.where(truth, probabilities, 1 - probabilities))

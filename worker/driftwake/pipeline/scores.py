@@ -1,17 +1,27 @@
 """Prequential scores: each stored prediction is judged when its label comes, before the model learns from it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from operator import eq
 from typing import Any
 
+import numpy as np
 from msgspec import Struct, field
+from numpy.typing import NDArray
 
 from driftwake.pipeline.batches import ScoredBatch
+from driftwake.probabilities import Probabilities
+from driftwake.records import MAX_CLASSES
 from driftwake.state.manifest import Section
 
 PROBABILITY_FLOOR = 1e-15
 """The least probability that log loss takes, since a class never seen before was given 0."""
+UNITS_PER_NAT = 1_000_000
+"""Losses are summed as integers, so that batching cannot alter them."""
 _RECENT = 1000
+_SWEEP_EVERY = 1000
+_MOST_RETIRED = 100
+"""The counts of classes that the model does not have are kept by name while there are at most so many."""
 _MODEL, _MAJORITY, _LAST_LABEL = 1, 2, 4
 
 
@@ -33,6 +43,15 @@ class ScoreSummary(Struct):
     recall: float | None
 
 
+class Unnamed(Struct):
+    """What the classes that are no longer counted by name had added to the overall scores."""
+
+    labels: int = 0
+    hits: int = 0
+    by_chance: float = 0
+    """The sum of each one's labels times its predictions, for kappa."""
+
+
 class ScoreCounts(Struct):
     """The counts from which accuracy, Cohen's kappa, precision and recall follow. The dicts are by class."""
 
@@ -41,6 +60,11 @@ class ScoreCounts(Struct):
     hits: dict[str, int] = field(default_factory=dict)
     majority_hits: int = 0
     last_label_hits: int = 0
+    unnamed: Unnamed = field(default_factory=Unnamed)
+
+    @property
+    def labelled(self) -> int:
+        return sum(self.labels.values()) + self.unnamed.labels
 
     def add(self, scored: ScoredBatch) -> Counter[tuple[str, str | None]]:
         """Count a batch. Returns its confusion matrix, by label and prediction."""
@@ -58,10 +82,20 @@ class ScoreCounts(Struct):
             if predicted == label:
                 self.hits[label] = self.hits.get(label, 0) + count
 
+    def forget(self, names: Iterable[str]) -> None:
+        """Stop counting these classes by name. No overall score changes."""
+        for name in sorted(names):
+            labels = self.labels.pop(name, 0)
+            self.unnamed.labels += labels
+            self.unnamed.hits += self.hits.pop(name, 0)
+            self.unnamed.by_chance += labels * self.predictions.pop(name, 0)
+
     def overall(self) -> dict[str, Any]:
         """The scores over all classes, by their names in `inspect` and in a replay's summary."""
-        total, hits = sum(self.labels.values()), sum(self.hits.values())
-        by_chance = sum(count * self.predictions.get(label, 0) for label, count in self.labels.items())
+        total, hits = self.labelled, sum(self.hits.values()) + self.unnamed.hits
+        by_chance = self.unnamed.by_chance + sum(
+            count * self.predictions.get(label, 0) for label, count in self.labels.items()
+        )
         return {
             "labelled": total,
             "accuracy": ratio(hits, total),
@@ -89,7 +123,12 @@ class Scores(ScoreCounts):
     """A byte for each of the latest examples, with a bit for each predictor that was right."""
 
     def update(self, scored: ScoredBatch) -> None:
-        self.add(scored)
+        start = 0
+        for stop in range(_SWEEP_EVERY - self.labelled % _SWEEP_EVERY, len(scored) + 1, _SWEEP_EVERY):
+            self.add(scored.slice(start, stop))
+            self._forget_retired(scored.probabilities[stop - 1])
+            start = stop
+        self.add(scored.slice(start))
         labels, marks = scored.labels[-_RECENT:], 0
         for bit, said in (_MODEL, scored.predicted), (_MAJORITY, scored.majorities), (_LAST_LABEL, scored.last_labels):
             marks += bit * int.from_bytes(bytes(map(eq, labels, said[-_RECENT:])))  # a byte each, and no carry
@@ -105,11 +144,23 @@ class Scores(ScoreCounts):
             recall=self.recall(self.positive_class or ""),
         )
 
+    def _forget_retired(self, latest: Probabilities) -> None:
+        """The model's classes are read from a prediction at a fixed count of examples, so batching changes nothing."""
+        retired = {*self.labels, *self.predictions}.difference(latest, [self.positive_class])
+        if len(retired) > (_MOST_RETIRED if latest else MAX_CLASSES):
+            self.forget(retired)
+
     def _recent(self, predictor: int) -> float | None:
         return ratio(sum(self.recent.count(mark) for mark in range(8) if mark & predictor), len(self.recent))
 
 
 SCORES = Section("scores", Scores, of_model=True)
+
+
+def losses(of_label: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The log loss of each probability that was given to the true class, in `UNITS_PER_NAT`."""
+    units: NDArray[np.int64] = np.rint(-UNITS_PER_NAT * np.log(of_label.clip(PROBABILITY_FLOOR, 1))).astype(np.int64)
+    return units
 
 
 def ratio(part: float, whole: float) -> float | None:

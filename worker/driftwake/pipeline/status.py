@@ -10,6 +10,7 @@ from driftwake.pipeline.detect import DETECT, EPISODES
 from driftwake.pipeline.expected_accuracy import EXPECTED, ExpectedAccuracy
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE, JoinCounts
 from driftwake.pipeline.learn import LEARN
+from driftwake.pipeline.probability_scores import PROBABILITY_SCORES, ProbabilitySummary
 from driftwake.pipeline.scores import SCORES, ScoreSummary
 from driftwake.pipeline.stream_time import NEVER
 from driftwake.state.changelog import Entries
@@ -50,6 +51,8 @@ class TaskStatus(Struct):
     comparison: ComparisonSummary | None = None
     """The user's own model beside Driftwake's. None without `score_field`."""
     open_episodes: list[OpenEpisode] = field(default_factory=list)
+    probability_scores: ProbabilitySummary = field(default_factory=ProbabilitySummary)
+    """ROC AUC, average precision and log loss."""
 
 
 def task_status(manifest: Manifest, sizes: Mapping[str, int]) -> TaskStatus:
@@ -74,6 +77,7 @@ def task_status(manifest: Manifest, sizes: Mapping[str, int]) -> TaskStatus:
         expected_accuracy=manifest.section(EXPECTED).summary({episode.cause for episode in episodes}),
         comparison=manifest.section(COMPARISON).summary(),
         open_episodes=episodes,
+        probability_scores=manifest.section(PROBABILITY_SCORES).summary(),
     )
 
 

@@ -9,7 +9,6 @@ from driftwake.errors import RESET, BadStreamError, StateError
 from driftwake.input_queue import InputQueue
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.jit import announce_compiling
-from driftwake.pipeline.comparison import COMPARISON
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.detect import DetectStage
 from driftwake.pipeline.diagnostics import Diagnostics
@@ -19,7 +18,8 @@ from driftwake.pipeline.learn import LearnStage
 from driftwake.pipeline.merge import Merge
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.predict import PredictStage
-from driftwake.pipeline.scores import SCORES
+from driftwake.pipeline.probability_scores import PROBABILITY_SCORES, ProbabilityCounts
+from driftwake.pipeline.scorer import Scorer
 from driftwake.pipeline.status import TaskStatus, task_status
 from driftwake.records import Feature, Label, Side
 from driftwake.state.changelog import ChangelogRecord, Entries
@@ -66,11 +66,7 @@ class Task:
         self._detect = DetectStage(config, partition, stores, self._learn.model.encoder)
         if self._learn.is_new:
             self._join.start_model(self._learn.model.classes)
-        self._scores = stores.section(SCORES)
-        self._scores.positive_class = config.decision.positive_class
-        self._expected, self._comparison = stores.section(EXPECTED), stores.section(COMPARISON)
-        self._comparison.configure(config)
-        self._decision = config.decision
+        self._scorer, self._expected = Scorer(config, stores), stores.section(EXPECTED)
         self._diagnostics = Diagnostics(config, self._join, self._learn.state.baselines)
 
         self._merge = Merge(config.join.jump)
@@ -157,9 +153,8 @@ class Task:
         expected = self._expected.estimate(pending, joined, first_order)
         scored, outcomes = self._join.complete(pending, expected, score_from=first_order)
         flags, events, predictions.episodes = self._detect.run(joined, learned.likeliest, predictions)
-        self._scores.update(scored)
+        self._scorer.add(scored)
         self._expected.check(scored)
-        self._comparison.update(scored, self._decision)
 
         self._advance_offsets()
         self._stores.end_batch()
@@ -176,11 +171,18 @@ class Task:
 
     def changes(self, snapshot: bool = False) -> list[ChangelogRecord]:
         """What to write to the changelog, all or nothing, since the last call. `snapshot` folds the journals."""
+        self._scorer.flush()
         return [] if self.offsets == (None, None) else self._stores.flush(compact=snapshot)
 
     def status(self) -> TaskStatus:
         """The counts and scores as they stand, committed or not."""
+        self._scorer.flush()
         return task_status(self._manifest, self._stores.sizes())
+
+    def probability_counts(self) -> ProbabilityCounts:
+        """The counts behind the status's `probability_scores`, which add up over partitions."""
+        self._scorer.flush()
+        return self._manifest.section(PROBABILITY_SCORES)
 
 
 def compile_kernels(learner: LearnerConfig, flags: FlagConfig) -> None:

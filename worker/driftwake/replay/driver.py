@@ -45,7 +45,7 @@ def run_tasks(
             advance(sum(map(len, chunk)))
     history.finish()
     seconds = time.perf_counter() - began
-    return summarise(source, config, [task.status() for task in tasks], history, seconds)
+    return summarise(source, config, tasks, history, seconds)
 
 
 @contextmanager

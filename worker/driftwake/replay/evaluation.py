@@ -4,17 +4,18 @@ from collections import Counter
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from driftwake.pipeline.batches import CERTAIN, ScoredBatch
-from driftwake.pipeline.comparison import Comparison, ComparisonCounts
+from driftwake.pipeline.comparison import Comparison, ComparisonCounts, with_a_score
 from driftwake.pipeline.config import DecisionConfig
+from driftwake.pipeline.ranking import BINS, bins_of, count_ranks, ranking_scores
 from driftwake.pipeline.scores import PROBABILITY_FLOOR, ScoreCounts, ratio
-from driftwake.probabilities import Probabilities, probability_of
+from driftwake.probabilities import probability_of
+from driftwake.records import MAX_CLASSES
+from driftwake.replay.class_ranks import ClassRanks
 
-_BINS = 2048
-_LOG_ODDS = 16.0
-"""Average precision ranks probabilities by their bin, evenly spaced in log-odds up to this."""
+_MOST_CLASSES = 2 * MAX_CLASSES
+"""A model retires classes, so a file can have any number. Past this, only the commonest half keep their own scores."""
 
 
 class ClassScores(Struct):
@@ -25,6 +26,7 @@ class ClassScores(Struct):
     recall: float | None
     f1: float | None
     average_precision: float | None
+    roc_auc: float | None = None
 
 
 class Evaluation(Struct):
@@ -41,7 +43,8 @@ class Evaluation(Struct):
     last_label_accuracy: float | None
     log_loss: float | None
     average_precision: float | None
-    """Of `positive_class` if that is set, else the mean over the classes."""
+    """Of `positive_class` if that is set, else the mean over the classes, as is the next."""
+    roc_auc: float | None
     classes: dict[str, ClassScores]
     expected_accuracy: float | None
     """What had been expected of these same predictions, before their labels came."""
@@ -53,38 +56,40 @@ class Tally:
     """The counts of a span of examples from which every score of a replay follows. Tallies add up."""
 
     def __init__(self, decision: DecisionConfig) -> None:
-        self.size = 0
         self._decision = decision
+        self._ranks = ClassRanks()
+        self.clear()
+
+    def clear(self) -> None:
+        self.size = 0
+        self.answered = 0
+        """The examples that had a prediction."""
         self.confusion: Counter[tuple[str, str | None]] = Counter()
         """By label and prediction."""
         self._counts = ScoreCounts()
         self._loss = 0.0
-        self._ranks: dict[str, NDArray[np.int64]] = {}
-        """For each class, how many other (row 0) and own (row 1) examples fell in each bin of its probability."""
+        self._ranks.clear()
         self._expected = 0
         self._compared = ComparisonCounts()
-        self._compared_ranks = np.zeros((2, 2, _BINS), np.int64)
+        self._compared_ranks = np.zeros((2, 2, BINS), np.int64)
         """The ranks of `positive_class` among the examples that have a score: by Driftwake, and by that score."""
 
     def add(self, scored: ScoredBatch) -> None:
         self.confusion.update(self._counts.add(scored))
-        labels, given, size = scored.labels, scored.probabilities, len(scored)
-        classes = {name: number for number, name in enumerate(sorted({*labels, *self._ranks}.union(*given)))}
-        truth = np.fromiter(map(classes.__getitem__, labels), np.intp, size)
-        answered = np.fromiter(map(bool, given), np.bool_, size)
-        for name, number in classes.items():
-            probability, own = _probabilities(given, name), truth == number
-            self._loss -= float(np.log(probability[own & answered]).sum())
-            self._ranks_of(name)[:] += _rank(probability, own)
+        self._ranks.add(scored.labels, scored.probabilities)
+        answered = np.not_equal(np.array(scored.predicted, object), np.array(None))
+        of_label = probability_of(scored.probabilities, scored.labels)[answered]
+        self._loss -= float(np.log(of_label.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)).sum())
         self._expected += sum(scored.expected)
-        self.size += size
-        if (positive := self._decision.positive_class) is not None and scored.scores.count(None) < size:
-            self._compare(scored.where([score is not None for score in scored.scores]), positive)
+        self.size += len(scored)
+        self.answered += len(of_label)
+        if (positive := self._decision.positive_class) is not None and scored.scores.count(None) < len(scored):
+            self._compare(with_a_score(scored), positive)
 
     def merge(self, other: "Tally") -> None:
-        for name in {*self._ranks, *other._ranks}:
-            self._ranks_of(name)[:] += other._ranks_of(name)
+        self._ranks.merge(other._ranks)
         self.size += other.size
+        self.answered += other.answered
         self.confusion.update(other.confusion)
         self._counts.add_confusion(other.confusion)
         self._counts.last_label_hits += other._counts.last_label_hits
@@ -93,68 +98,53 @@ class Tally:
         self._expected += other._expected
         self._compared.merge(other._compared)
         self._compared_ranks += other._compared_ranks
+        if len(self._counts.labels) > _MOST_CLASSES:
+            self._keep_commonest()
 
     def evaluate(self) -> Evaluation:
         counts, positive_class = self._counts, self._decision.positive_class
-        classes = {
-            name: ClassScores(
-                support=counts.labels.get(name, 0),
-                precision=counts.precision(name),
-                recall=counts.recall(name),
-                f1=counts.f1(name),
-                average_precision=_average_precision(self._ranks_of(name)),
-            )
-            for name in sorted({*counts.labels, *counts.predictions})
-        }
-        ranked = [
-            scores.average_precision
-            for name, scores in classes.items()
-            if scores.average_precision is not None and positive_class in (None, name)
-        ]
+        classes = {name: self._class_scores(name) for name in sorted({*counts.labels, *counts.predictions})}
+        ranked = [scores for name, scores in classes.items() if positive_class in (None, name)]
         return Evaluation(
             **counts.overall(),
-            log_loss=ratio(self._loss, sum(counts.predictions.values())),
-            average_precision=ratio(sum(ranked), len(ranked)),
+            log_loss=ratio(self._loss, self.answered),
+            average_precision=_mean([scores.average_precision for scores in ranked]),
+            roc_auc=_mean([scores.roc_auc for scores in ranked]),
             classes=classes,
             expected_accuracy=ratio(self._expected, CERTAIN * self.size),
             comparison=self._comparison(),
         )
 
+    def _class_scores(self, name: str) -> ClassScores:
+        counts, support = self._counts, self._counts.labels.get(name, 0)
+        roc_auc, average_precision = self._ranks.scores(name) if support else (None, None)
+        precision, recall, f1 = counts.precision(name), counts.recall(name), counts.f1(name)
+        return ClassScores(support, precision, recall, f1, average_precision, roc_auc)
+
+    def _keep_commonest(self) -> None:
+        counts = self._counts
+        kept = {name for name, _ in Counter(counts.labels).most_common(_MOST_CLASSES // 2)}
+        kept.update(filter(None, [self._decision.positive_class]))
+        counts.forget({*counts.labels, *counts.predictions} - kept)
+        self._ranks.keep_only(kept)
+        for label, predicted in list(self.confusion):
+            if label not in kept or not (predicted is None or predicted in kept):
+                del self.confusion[label, predicted]
+
     def _compare(self, scored: ScoredBatch, positive: str) -> None:
         self._compared.add(scored, self._decision)
         own = np.array([label == positive for label in scored.labels])
-        both = _probabilities(scored.probabilities, positive), _clip(np.array(scored.scores, np.float64))
-        self._compared_ranks += [_rank(probability, own) for probability in both]
+        both = probability_of(scored.probabilities, [positive] * len(scored)), np.array(scored.scores, np.float64)
+        self._compared_ranks += [count_ranks(bins_of(probability), own) for probability in both]
 
     def _comparison(self) -> Comparison | None:
         comparison = self._compared.comparison()
         for scores, ranks in zip(comparison.models.values(), self._compared_ranks, strict=True):
-            scores.average_precision = _average_precision(ranks)
+            scores.roc_auc, scores.average_precision = ranking_scores(ranks)
         return comparison if comparison.labelled else None
 
-    def _ranks_of(self, name: str) -> NDArray[np.int64]:
-        if name not in self._ranks:
-            self._ranks[name] = np.zeros((2, _BINS), np.int64)
-            self._ranks[name][0, 0] = self.size  # every earlier example gave this class nothing
-        return self._ranks[name]
 
-
-def _probabilities(given: list[Probabilities], name: str) -> NDArray[np.float64]:
-    return _clip(probability_of(given, [name] * len(given)))
-
-
-def _clip(probability: NDArray[np.float64]) -> NDArray[np.float64]:
-    return probability.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)
-
-
-def _rank(probability: NDArray[np.float64], own: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """How many other (row 0) and own (row 1) examples fall in each bin of a class's probability."""
-    position = (np.log(probability / (1 - probability)) / _LOG_ODDS + 1) * (_BINS / 2)
-    bins = position.clip(0, _BINS - 1).astype(np.int64) + own * _BINS
-    return np.bincount(bins, minlength=2 * _BINS).reshape(2, _BINS)
-
-
-def _average_precision(ranks: NDArray[np.int64]) -> float | None:
-    others, own = ranks[:, ::-1]
-    precision = own.cumsum() / np.maximum((own + others).cumsum(), 1)
-    return ratio(float(own @ precision), int(own.sum()))
+def _mean(scores: list[float | None]) -> float | None:
+    """Of those that are defined."""
+    defined = [score for score in scores if score is not None]
+    return ratio(sum(defined), len(defined))

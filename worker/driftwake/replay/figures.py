@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from driftwake.pipeline.comparison import BinaryScores
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT, CAVEATS
+from driftwake.replay.evaluation import Evaluation
 from driftwake.replay.summary import Summary
 
 MISSING = "-"
@@ -55,8 +56,11 @@ def scores(summary: Summary) -> dict[str, str]:
         "kappa": decimal(summary.kappa),
         "kappa-temporal": decimal(summary.kappa_temporal),
         "log loss": decimal(summary.log_loss),
-        "average precision": decimal(summary.average_precision),
+        **ranking(summary, summary),
     }
+    if (overall := summary.probability_scores.overall).target == "micro_average":
+        shown["ROC AUC, micro average"] = decimal(overall.roc_auc)
+        shown["average precision, micro average"] = decimal(overall.average_precision)
     if (name := summary.positive_class) is not None:
         positive = summary.classes.get(name)
         shown[f"precision of {name}"] = percent(positive.precision if positive else None)
@@ -67,6 +71,33 @@ def scores(summary: Summary) -> dict[str, str]:
         "drift episodes": f"{summary.counts.episodes:,}",
         "rows a second": f"{summary.rows_per_second:,.0f}",
     }
+
+
+def ranking(summary: Summary, span: Evaluation) -> dict[str, str]:
+    """The formatted ROC AUC and average precision of a span of the replay, by headings that say what they are of."""
+    name = summary.probability_scores.overall.positive_class
+    of, own = (", macro average", span) if name is None else (f" of {name}", span.classes.get(name))
+    return {
+        f"ROC AUC{of}": decimal(own.roc_auc if own else None),
+        f"average precision{of}": decimal(own.average_precision if own else None),
+    }
+
+
+def about_ranking(summary: Summary) -> list[str]:
+    """Sentences on which class ROC AUC and average precision are of, and on what guessing would score."""
+    overall = summary.probability_scores.overall
+    if overall.target == "micro_average":
+        return [
+            "The macro average counts each class alike, and the micro average each example. "
+            "For one class against the rest, give --positive-class."
+        ]
+    if not overall.positives:
+        return []
+    why = "the rarer of the two; --positive-class sets it" if overall.target == "rarer_class" else "as set"
+    return [
+        f"The positive class is {overall.positive_class!r} ({why}). It has {percent(overall.positive_rate)} of the "
+        f"labels, so guessing has an average precision of {decimal(overall.positive_rate)} and a ROC AUC of 0.5."
+    ]
 
 
 def compared_scores(summaries: Sequence[Summary]) -> dict[str, dict[str, str]]:
@@ -84,6 +115,7 @@ def _binary_scores(scores: BinaryScores) -> dict[str, str]:
         "precision": percent(scores.precision),
         "recall": percent(scores.recall),
         "log loss": decimal(scores.log_loss),
+        "ROC AUC": decimal(scores.roc_auc),
         "average precision": decimal(scores.average_precision),
     }
 

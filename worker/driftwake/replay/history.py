@@ -113,7 +113,6 @@ class History:
         self.notices: dict[str, str] = {}
         """The latest message of each code."""
         self._episodes: dict[tuple[int, int], Episode] = {}
-        self._decision = config.decision
         self._held_for = config.join.label_timeout if config.join.holds else None
         self._open = Tally(config.decision)
         self._span = (0, 0)
@@ -203,7 +202,7 @@ class History:
         flags = {"below_alpha": 0, "confirmed": 0}, dict.fromkeys(_FLAG_CAUSES, 0)
         self.windows.append(Window(self.total.size, *self._span, self._open.evaluate(), *flags))
         self.total.merge(self._open)
-        self._open = Tally(self._decision)
+        self._open.clear()
 
     def _add_event(self, event: DriftEvent, examples: int, predictions: int) -> None:
         key = (event.partition, event.episode)

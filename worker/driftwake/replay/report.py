@@ -59,6 +59,8 @@ def render_report(source: Source, summaries: Sequence[Summary]) -> str:
         prediction_chart=of_predictions,
         meanings=_MEANINGS,
         about_expected=figures.about_expected_accuracy(first),
+        about_ranking=figures.about_ranking(first),
+        ranking=figures.ranking,
         compared=figures.compared_scores(summaries),
         scores=[figures.scores(summary) for summary in summaries],
         matrices=[_confusion_matrix(summary) for summary in summaries],

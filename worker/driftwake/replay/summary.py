@@ -7,7 +7,9 @@ from msgspec import Struct, structs
 from driftwake.config import format_duration
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.expected_accuracy import CAVEATS, Caveat
-from driftwake.pipeline.status import Counts, TaskStatus
+from driftwake.pipeline.probability_scores import ProbabilitySummary, summarise_counts
+from driftwake.pipeline.status import Counts
+from driftwake.pipeline.task import Task
 from driftwake.records import Cause
 from driftwake.replay.evaluation import Evaluation
 from driftwake.replay.history import CauseCounts, Delays, Episode, History, Rejected, Window
@@ -33,6 +35,8 @@ class Summary(Evaluation):
     """Feature records, the rejected among them."""
     rejected: int
     """Dead letters of both inputs."""
+    probability_scores: ProbabilitySummary
+    """As `inspect` would give them for all partitions."""
     flags: dict[str, int]
     causes: dict[Cause, CauseCounts]
     unlabelled: Unlabelled
@@ -60,16 +64,15 @@ class Summary(Evaluation):
     prediction_windows: list[PredictionWindow]
 
 
-def summarise(
-    source: Source, config: TaskConfig, statuses: Sequence[TaskStatus], history: History, seconds: float
-) -> Summary:
+def summarise(source: Source, config: TaskConfig, tasks: Sequence[Task], history: History, seconds: float) -> Summary:
     """The summary over all partitions."""
+    statuses = [task.status() for task in tasks]
     counts = Counts(*map(sum, zip(*(structs.astuple(status.counts) for status in statuses), strict=True)))
     waiting = sum(status.waiting_features for status in statuses)
     warnings = [*source.notes, *history.notices.values()]
     if not history.total.size:
         warnings.append(_why_nothing_was_scored(config, counts, waiting))
-    unanswered = sum(count for (_, predicted), count in history.total.confusion.items() if predicted is None)
+    unanswered = history.total.size - history.total.answered
     if unanswered > max(source.partitions, _NOTABLE_SHARE * history.total.size):
         warnings.append(
             f"{unanswered:,} of {history.total.size:,} examples came before anything was learned, so they have no "
@@ -81,6 +84,7 @@ def summarise(
         learner=config.learner.learner,
         rows=counts.features,
         rejected=sum(rejected.count for rejected in history.rejections.values()),
+        probability_scores=summarise_counts([task.probability_counts() for task in tasks]),
         flags={"below_alpha": counts.flags_below_alpha, "confirmed": counts.flags_confirmed},
         causes=history.causes,
         unlabelled=history.predictions.unlabelled(),

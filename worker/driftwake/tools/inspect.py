@@ -1,11 +1,18 @@
 """`driftwake inspect`: what a deployment has stored, partition by partition."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from driftwake.errors import DriftwakeError, StateError
 from driftwake.kafka.topics import partition_count
+from driftwake.pipeline.probability_scores import (
+    PROBABILITY_SCORES,
+    ProbabilityCounts,
+    ProbabilitySummary,
+    summarise_counts,
+)
 from driftwake.pipeline.status import TaskStatus, describe
+from driftwake.state.manifest import read_manifest
 from driftwake.tools.admin import Deployment, OffsetRanges
 from driftwake.tools.changelog_reader import read_manifests
 
@@ -18,6 +25,7 @@ class PartitionState:
     feature_lag: int | None
     """The offsets yet to be read; None if the input partition is gone."""
     label_lag: int | None
+    probability_counts: ProbabilityCounts = field(default_factory=ProbabilityCounts)
 
 
 @dataclass
@@ -27,6 +35,10 @@ class Inspection:
     workers: list[str]
     partitions: list[PartitionState]
     unreadable: dict[int, str]
+
+    def probability_scores(self) -> ProbabilitySummary:
+        """ROC AUC, average precision and log loss over the examples of all partitions."""
+        return summarise_counts([one.probability_counts for one in self.partitions])
 
 
 def changelog_ranges(deployment: Deployment) -> OffsetRanges:
@@ -52,9 +64,10 @@ def inspect_state(deployment: Deployment, ranges: OffsetRanges, advance: Callabl
         except StateError as error:
             inspection.unreadable[partition] = str(error)
             continue
-        lags = [
+        feature_lag, label_lag = [
             max(0, ends[topic, partition] - (offset or 0)) if (topic, partition) in ends else None
             for topic, offset in zip(inputs, (status.feature_offset, status.label_offset), strict=True)
         ]
-        inspection.partitions.append(PartitionState(status, *lags))
+        counts = read_manifest(entries).section(PROBABILITY_SCORES)
+        inspection.partitions.append(PartitionState(status, feature_lag, label_lag, counts))
     return inspection
