@@ -123,7 +123,7 @@ def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:
     if first.labelled:
         majority, last = figures.percent(first.majority_accuracy), figures.percent(first.last_label_accuracy)
         say(f"Baselines: the majority class scores {majority}, and repeating the last label {last}.")
-    for sentence in figures.about_expected_accuracy(first):
+    for sentence in *figures.about_ranking(first), *figures.about_expected_accuracy(first):
         say(sentence)
     _show_episodes(first, source.timed)
     for reason, rejected in first.rejections.items():
