@@ -19,6 +19,13 @@ class Baselines(Struct):
     last_label: str | None = None
     majority: str | None = None
     seen: dict[str, int] = field(default_factory=dict)
+    """The labels of this partition's own stream, by class."""
+    warm_start: dict[str, int] = field(default_factory=dict)
+    """The labels of its warm start. They count towards the majority, but say nothing of the stream's health."""
+
+    def as_warm_start(self) -> "Baselines":
+        """A copy that predicts the same, for a stream of which nothing has been seen."""
+        return Baselines(self.last_label, self.majority, warm_start=dict(self.seen))
 
     def apply(self, predictions: int, labels: list[str], positions: list[int]) -> BaselinePredictions:
         """Make so many predictions and learn `labels`, each of which comes after `positions` of the predictions."""
@@ -29,12 +36,12 @@ class Baselines(Struct):
 
     def _count(self, labels: list[str]) -> list[str | None]:
         """The majority before the labels, and after each. On a tie it stays."""
-        seen, majority = self.seen, self.majority
-        lead = 0 if majority is None else seen[majority]
+        seen, before, majority = self.seen, self.warm_start, self.majority
+        lead = 0 if majority is None else seen.get(majority, 0) + before.get(majority, 0)
         majorities = [majority]
         for label in labels:
-            count = seen[label] = seen.get(label, 0) + 1
-            if count > lead:
+            seen[label] = seen.get(label, 0) + 1
+            if (count := seen[label] + before.get(label, 0)) > lead:
                 majority, lead = label, count
             majorities.append(majority)
         self.majority = majority

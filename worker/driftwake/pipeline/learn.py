@@ -1,6 +1,6 @@
 """The learn stage: online learning of the model and its baselines from labelled examples."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct, field
 
@@ -28,6 +28,17 @@ class LearnState(Struct):
 LEARN = Section("learn", LearnState, of_model=True)
 
 
+class WarmState(NamedTuple):
+    """What a warm start has learned: a snapshot of the model, and the baselines that know the same labels."""
+
+    snapshot: bytes
+    baselines: Baselines
+
+
+Start: TypeAlias = WarmState | bytes
+"""What a partition with no stored model begins from. Bytes are a model's snapshot alone."""
+
+
 class LearnResult(NamedTuple):
     estimates: Estimates
     baselines: BaselinePredictions
@@ -43,16 +54,18 @@ class LearnStage:
         config: LearnerConfig,
         partition: int,
         stores: StoreRegistry,
-        start: bytes | None = None,
+        start: Start | None = None,
         next_order: int = 0,
     ) -> None:
-        """With no model stored, it begins from the snapshot `start` or from nothing, at the feature `next_order`."""
+        """With no model stored, it begins from `start` or from nothing, at the feature `next_order`."""
         self.state = stores.section(LEARN)
         self._store = stores.journal("model", TrainingBatch, lambda: self.model.snapshot())
         snapshot, journal = self._store.recover()
         self.is_new = snapshot is None
         """Whether no model was stored."""
         if self.is_new:
+            if isinstance(start, WarmState):
+                self.state.baselines, start = start.baselines.as_warm_start(), start.snapshot
             snapshot, self.state.first_order = start, next_order
         self.model: Model = Model.restore(snapshot, config, partition) if snapshot else Model(config, partition)
         self.model.learn(journal)

@@ -14,7 +14,7 @@ from driftwake.pipeline.detect import DetectStage
 from driftwake.pipeline.diagnostics import Diagnostics
 from driftwake.pipeline.expected_accuracy import EXPECTED
 from driftwake.pipeline.join import JoinStage
-from driftwake.pipeline.learn import LearnStage
+from driftwake.pipeline.learn import LearnStage, Start
 from driftwake.pipeline.merge import Merge
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.predict import PredictStage
@@ -34,14 +34,14 @@ class Task:
     """
 
     def __init__(
-        self, config: TaskConfig, partition: int, partitions: int, *, start: bytes | None = None, durable: bool = True
+        self, config: TaskConfig, partition: int, partitions: int, *, start: Start | None = None, durable: bool = True
     ) -> None:
-        """`start` is a model's snapshot to begin from. A task that is not `durable` keeps no track of changes."""
+        """`start` is what a new model begins from. A task that is not `durable` keeps no track of changes."""
         self._open(config, StoreRegistry(Manifest(partition, partitions), logged=durable), start)
 
     @classmethod
     def restore(
-        cls, config: TaskConfig, partition: int, partitions: int, entries: Entries, *, start: bytes | None = None
+        cls, config: TaskConfig, partition: int, partitions: int, entries: Entries, *, start: Start | None = None
     ) -> Self:
         """The task whose `changes` left these entries. They are taken out of `entries` as they are read."""
         stores = StoreRegistry.restore(entries)
@@ -57,7 +57,7 @@ class Task:
         entries.clear()
         return task
 
-    def _open(self, config: TaskConfig, stores: StoreRegistry, start: bytes | None) -> None:
+    def _open(self, config: TaskConfig, stores: StoreRegistry, start: Start | None) -> None:
         self._stores, self._manifest = stores, stores.manifest
         partition = stores.manifest.partition
         self._join = JoinStage(config.join, partition, stores)

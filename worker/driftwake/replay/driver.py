@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from driftwake.batches import InputBatch
 from driftwake.errors import BadStreamError, UsageError
 from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.learn import Start
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.task import Task, compile_kernels
 from driftwake.replay.files import RecordFiles
@@ -24,7 +25,7 @@ def run_tasks(
     source: Source,
     config: TaskConfig,
     *,
-    start: bytes | None = None,
+    start: Start | None = None,
     files: RecordFiles | None = None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Summary:

@@ -11,6 +11,7 @@ from driftwake.kafka.errors import raise_if_fatal
 from driftwake.kafka.protocols import Clients, RestoreConsumer
 from driftwake.kafka.topics import STATE_RETENTION_SECONDS
 from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.learn import Start
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
 from driftwake.runtime.settings import WorkerSettings
@@ -55,7 +56,7 @@ class Restorer:
     """
 
     def __init__(
-        self, settings: WorkerSettings, clients: Clients, monitor: Monitor, partitions: int, warm_start: bytes | None
+        self, settings: WorkerSettings, clients: Clients, monitor: Monitor, partitions: int, warm_start: Start | None
     ) -> None:
         self._settings, self._clients, self._monitor = settings, clients, monitor
         self._partitions, self._warm_start = partitions, warm_start

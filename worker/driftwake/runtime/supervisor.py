@@ -18,6 +18,7 @@ from driftwake.kafka.confluent import KafkaClients
 from driftwake.kafka.connection import ConnectionConfig, close_admin, connect
 from driftwake.kafka.errors import ConnectionStalled, DuplicateInstance
 from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.learn import Start
 from driftwake.pipeline.task import compile_kernels
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.topics import ensure_topics
@@ -33,11 +34,11 @@ def run_worker(
     settings: WorkerSettings,
     monitor: Monitor,
     should_stop: Callable[[], bool],
-    starting_model: Callable[[], bytes | None],
+    starting_model: Callable[[], Start | None],
 ) -> None:
     """Create the topics and run a worker, until `should_stop` or, if so set, until it is caught up.
 
-    `starting_model` gives the warm start's snapshot, or None.
+    `starting_model` gives what the warm start has learned, or None.
     """
     group = settings.topics.group
     with ExitStack() as stack:

@@ -6,6 +6,7 @@ import structlog
 
 from driftwake.errors import RESET, StateError
 from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.learn import Start
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
@@ -31,7 +32,7 @@ def create_task(
     partitions: int,
     entries: dict[bytes, bytes],
     offsets: PartitionOffsets,
-    warm_start: bytes | None,
+    warm_start: Start | None,
     monitor: Monitor,
 ) -> ActiveTask:
     """The task that continues from the changelog's `entries`, or a new one if there are none.

@@ -15,6 +15,7 @@ from driftwake.kafka.errors import ConnectionStalled, raise_if_fatal
 from driftwake.kafka.protocols import Clients, Consumer, Message, TopicPartitionKey
 from driftwake.kafka.transactions import TransactionalProducer, TransactionFailed
 from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.learn import Start
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
 from driftwake.runtime.collector import RecordCollector
@@ -46,9 +47,9 @@ class Worker:
         clients: Clients,
         monitor: Monitor,
         partitions: int,
-        warm_start: bytes | None = None,
+        warm_start: Start | None = None,
     ) -> None:
-        """`warm_start` is the snapshot of a model, for partitions that have none."""
+        """`warm_start` is what partitions with no model begin from."""
         self._settings, self._clock, self._monitor = settings, clients.clock, monitor
         self._partitions, self._warm_start = partitions, warm_start
         self._decoder = Decoder(settings.formats)
