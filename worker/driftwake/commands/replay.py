@@ -18,6 +18,8 @@ from driftwake.commands.options import command
 from driftwake.commands.progress import progress
 from driftwake.commands.terminal import counted, say
 from driftwake.files.positive_class import with_score_field
+from driftwake.files.recording import is_recording
+from driftwake.files.tables.config import TableConfig
 from driftwake.files.warm_start import WarmStart
 from driftwake.formats.config import FormatConfig
 from driftwake.learning.config import LearnerConfig
@@ -63,7 +65,7 @@ def replay(
     """
     configs = _for_each_learner(task, learner)
     with ExitStack() as stack:
-        source = stack.enter_context(open_source(file, partitions, warm_start.table, formats))
+        source = stack.enter_context(open_source(file, partitions, _table_settings(file, warm_start), formats))
         for note in source.notes:
             log.warning(note)
         folder = None if out is None else stack.enter_context(staged(out))
@@ -83,6 +85,14 @@ def replay(
         sys.stdout.buffer.write(document)
     else:
         _show(source, list(summaries.values()), out)
+
+
+def _table_settings(file: Path, warm_start: WarmStart) -> TableConfig:
+    """The settings of tables as they apply to `file`. Beside a recording, a label delay is the warm start table's."""
+    history = warm_start.file.warm_start
+    if history is not None and is_recording(file) and not is_recording(history):
+        return warm_start.table.model_copy(update={"label_delay": 0})
+    return warm_start.table
 
 
 def _for_each_learner(task: TaskConfig, learners: str | None) -> dict[str, TaskConfig]:

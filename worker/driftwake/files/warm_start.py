@@ -2,22 +2,27 @@
 
 from dataclasses import dataclass
 
+from driftwake.files.recorded_examples import learn_recording
+from driftwake.files.recording import is_recording
 from driftwake.files.tables.config import TableConfig, WarmStartConfig
 from driftwake.formats.config import FormatConfig
 from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.learn import WarmState
 
 
 @dataclass(frozen=True)
 class WarmStart:
-    """The settings of a warm start: its file, and how that table is read."""
+    """The settings of a warm start: its file, and how it is read if it is a table."""
 
     file: WarmStartConfig
     table: TableConfig
 
-    def model(self, formats: FormatConfig, task: TaskConfig) -> bytes | None:
-        """A snapshot, or None if no file is set."""
+    def model(self, formats: FormatConfig, task: TaskConfig) -> WarmState | None:
+        """What the file teaches, or None if no file is set."""
         if self.file.warm_start is None:
             return None
+        if is_recording(self.file.warm_start):
+            return learn_recording(self.file.warm_start, formats, task)
         from driftwake.files.tables.examples import learn_table  # Late: most workers never load the table reader.
 
         return learn_table(self.file.warm_start, self.table, formats, task)

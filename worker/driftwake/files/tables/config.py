@@ -41,4 +41,4 @@ class WarmStartConfig(Config):
     """A start from labelled examples."""
 
     warm_start: FilePath | None = None
-    """A labelled table that each partition with no stored model learns first, raising no flags."""
+    """A labelled table or a recording that each partition with no stored model first learns, as a stream."""

@@ -1,56 +1,56 @@
-"""A warm start from a table: a model trained on its labelled rows before the stream begins."""
+"""A warm start from a table: a model that has learned its rows as a stream, with the labels' delay."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
 
+from driftwake.batches import InputBatch
+from driftwake.config import format_duration
 from driftwake.errors import UsageError
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.table import Table
 from driftwake.formats.config import FormatConfig
-from driftwake.learning.model import Model
 from driftwake.pipeline.config import TaskConfig
-from driftwake.records import Feature, Features, Label, Rejection
+from driftwake.pipeline.learn import WarmState
+from driftwake.pipeline.warm_start import WarmStartResult, accept, learn_stream
+from driftwake.records import Rejection
 
 log = structlog.get_logger()
 
 
-def learn_table(path: Path, config: TableConfig, formats: FormatConfig, task: TaskConfig) -> bytes:
-    """The snapshot of a model that has learned the whole table."""
-    model = Model(task.learner)
-    model.warm_start(_read_examples(path, config, formats, task.join.default_label))
-    if not model.version:
-        raise UsageError(f"{path} has no labelled row to start from. Check --label")
-    log.info("warm start learned", file=str(path), examples=model.version, classes=len(model.classes))
-    return model.snapshot()
-
-
-def _read_examples(
-    path: Path, config: TableConfig, formats: FormatConfig, default_label: str | None
-) -> Iterator[tuple[Features, str]]:
-    """The labelled rows, in order. How labels reach a stream has no bearing on them."""
-    ignored = {"labels": None, "label_time": None, "label_delay": 0, "key": None, "unlabelled": False}
-    config = config.model_copy(update=ignored)
-    unlabelled: dict[str, Features] = {}
-    time = None
-    with Table(path, config, formats.model_copy(update={"passthrough": ()}), read_scores=False) as table:
+def learn_table(path: Path, config: TableConfig, formats: FormatConfig, task: TaskConfig) -> WarmState:
+    """Learn the stream that `replay` would make of a table that holds its own labels."""
+    config = config.model_copy(update={"labels": None, "key": None, "unlabelled": False})
+    formats = formats.model_copy(update={"passthrough": ()})
+    with Table(path, config, formats, read_scores=False, optional_label_time=True) as table:
         for note in table.notes:
             log.warning("about the warm start's table", note=note)
-        for _, record in (routed for batch in table.batches(1) for routed in batch):
+        if config.label_time is not None and not table.labels_timed:
+            note = f"it has no label times in a column {config.label_time!r}, so labels come after label_delay alone"
+            log.warning("about the warm start's table", note=note)
+        timeout = task.join.label_timeout
+        if not table.timed and timeout >= table.rows:
+            # This is a span of real time, which the table cannot place. It would hold every example to the end.
+            timeout = config.label_delay
+        result = _learn(table, task, timeout)
+        if not result.examples and table.labels:
+            result = _learn(table, task, timeout=table.last_timestamp)
+            late = f"every label comes after label_timeout ({format_duration(timeout)})"
+            result.warnings.append(f"{late}. They were learned all the same, but live labels so late will not be")
+    return accept(str(path), result, "Check --label")
+
+
+def _learn(table: Table, task: TaskConfig, timeout: int) -> WarmStartResult:
+    # A table was checked as a whole when it was opened, and may well begin with one example of each class.
+    join = task.join.model_copy(update={"label_timeout": timeout, "stop_on_bad_stream": False})
+    return learn_stream(str(table.path), _batches(table), replace(task, join=join))
+
+
+def _batches(table: Table) -> Iterator[InputBatch]:
+    for batch in table.batches(1):
+        for record in batch.inputs.unusable:
             if isinstance(record, Rejection):
-                raise UsageError(f"{path} has a row that cannot be learned: {record.detail}")
-            if isinstance(record, Label) and record.id in unlabelled:
-                yield unlabelled.pop(record.id), record.label
-            elif isinstance(record, Feature):
-                # With no delay, a label comes before any feature of a later time.
-                if record.timestamp != time:
-                    yield from _defaulted(unlabelled, default_label)
-                unlabelled[record.id], time = record.features, record.timestamp
-    yield from _defaulted(unlabelled, default_label)
-
-
-def _defaulted(unlabelled: dict[str, Features], label: str | None) -> Iterator[tuple[Features, str]]:
-    if label is not None:
-        yield from ((features, label) for features in unlabelled.values())
-    unlabelled.clear()
+                raise UsageError(f"{table.path} has a row that cannot be learned: {record.detail}")
+        yield batch.inputs

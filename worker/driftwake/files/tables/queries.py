@@ -40,6 +40,7 @@ def build_queries(
     labels: TextView | None,
     roles: ColumnRoles,
     config: TableConfig,
+    optional_label_time: bool = False,
 ) -> Queries:
     """Build the queries, and count the rows and labels. Labels with a time or a file of their own are materialised."""
     time = "row" if roles.time is None else time_expression(database, rows, roles.time, config.time_format)
@@ -70,6 +71,10 @@ def build_queries(
     label_time = "NULL::BIGINT"
     if roles.label_time is not None:
         label_time = time_expression(database, source, roles.label_time, config.time_format)
+        if optional_label_time and labels is None:
+            label_time = (
+                f"CASE WHEN c{roles.label_time} = '' OR ({label_time}) < ({time}) THEN {time} ELSE {label_time} END"
+            )
     label_checks = _time_checks(source, roles.label_time, label_time)
     if labels is None:
         # A row that is rejected takes its label with it.

@@ -24,10 +24,19 @@ class Table:
     """An open table file, with the roles and types of its columns.
 
     Opening reads it through, so that whatever is wrong with it as a whole is reported before any row is used.
-    Without `read_scores`, the column of `score_field` is ignored, and may be absent.
+    Without `read_scores`, the column of `score_field` is ignored, and may be absent. With `optional_label_time`,
+    the column of `label_time` may be absent too, and a label whose time is empty or before its row's has its row's.
     """
 
-    def __init__(self, path: Path, config: TableConfig, formats: FormatConfig, *, read_scores: bool = True) -> None:
+    def __init__(
+        self,
+        path: Path,
+        config: TableConfig,
+        formats: FormatConfig,
+        *,
+        read_scores: bool = True,
+        optional_label_time: bool = False,
+    ) -> None:
         self.path = path
         self._delay = config.label_delay
         with ExitStack() as resources:
@@ -42,8 +51,10 @@ class Table:
                 rows = open_text_view(database, path, "cells", config, scratch)
                 memory += _SORT_BYTES + check_rows(database, rows)
                 database.execute(f"SET memory_limit = '{memory}B'")
+                if optional_label_time and (config.time is None or rows.find(config.label_time or "") is None):
+                    config = config.model_copy(update={"label_time": None})
                 self._roles = assign_roles(database, rows, labels, config, formats, read_scores)
-                self._queries = build_queries(database, rows, labels, self._roles, config)
+                self._queries = build_queries(database, rows, labels, self._roles, config, optional_label_time)
                 warnings = numeric_warnings(database, rows, self._roles.features)
                 warnings += score_warnings(database, rows, self._roles.score)
             self._resources = resources.pop_all()
@@ -52,6 +63,7 @@ class Table:
         self.labels = self._queries.label_count
         self.last_timestamp = self._queries.last_timestamp
         self.timed = self._roles.time is not None
+        self.labels_timed = self._roles.label_time is not None
         self.label_column = None if self._roles.label is None else (labels or rows).names[self._roles.label]
         self.kinds = {name: str(parser.kind) for name, parser in self._roles.features.items()}
         """How each feature is read: as a number, a boolean or a category."""

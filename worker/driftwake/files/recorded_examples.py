@@ -1,0 +1,33 @@
+"""A warm start from a recording: one model that has learned the records of all its partitions."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from msgspec import structs
+
+from driftwake.batches import InputBatch
+from driftwake.files.recording import Recording
+from driftwake.formats.config import FormatConfig
+from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.learn import WarmState
+from driftwake.pipeline.warm_start import accept, learn_stream
+from driftwake.records import Feature, Label
+
+_BATCH_RECORDS = 2000
+
+
+def learn_recording(path: Path, formats: FormatConfig, task: TaskConfig) -> WarmState:
+    """Learn a recording in its own order. Records that a worker would make dead letters of are skipped."""
+    result = learn_stream(str(path), _batches(Recording(path), formats), task)
+    return accept(str(path), result, "Check that it holds labels, and that they come within label_timeout")
+
+
+def _batches(recording: Recording, formats: FormatConfig) -> Iterator[InputBatch]:
+    # The partitions share one join here, and an id pairs records only within its own.
+    records = (
+        structs.replace(record, id=f"{partition}/{record.id}") if isinstance(record, Feature | Label) else record
+        for partition, record in recording.inputs(formats)
+    )
+    while batch := InputBatch.of(islice(records, _BATCH_RECORDS)):
+        yield batch
