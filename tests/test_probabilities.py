@@ -23,6 +23,7 @@ def given(*class_lists):
 
 MANY = [f"class {number}" for number in range(300)]
 MIXED = given([], ["a"], ["a", "b"], ["b", "a"], MANY, ["a", "b"], [], ['é"\\\n\0', "x" * 200, "nul\0"], MANY)
+MIXED += given(*[[], ["class_1", "class_0", "é😀\x7f</", "1", " "], ['"', "\\"], ["\t"], MANY] * 10)
 COLUMN = list(map(Probabilities.of, MIXED))
 
 

@@ -57,14 +57,15 @@ def test_the_positive_class_is_scored_against_the_rest_however_common(shares):
 def test_many_classes_are_scored_by_the_micro_average():
     names = [f"class {number:02}" for number in range(40)]
     labels, given = examples(2500, dict.fromkeys(names, 1))
+    given[:300] = [NO_PROBABILITIES] * 100 + examples(200, dict.fromkeys(names[5:9], 1))[1]
     overall = counted(labels, given).summary().overall
-    truth, matrix = np.array(labels)[:, None] == names, [list(one.values()) for one in given]
+    truth, matrix = np.array(labels)[:, None] == names, np.array([[one.get(n, 0) for n in names] for one in given])
     wanted = [
         score(truth, matrix, average="micro") for score in (metrics.roc_auc_score, metrics.average_precision_score)
     ]
     assert (overall.target, overall.positive_class) == ("micro_average", None)
     assert [overall.roc_auc, overall.average_precision] == pytest.approx(wanted, abs=0.001)
-    assert overall.log_loss == pytest.approx(metrics.log_loss(labels, matrix), abs=1e-6)
+    assert overall.log_loss == pytest.approx(-np.log(matrix[truth][100:].clip(1e-15)).mean(), abs=1e-6)
 
 
 def starting_stream():

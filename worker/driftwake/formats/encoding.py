@@ -9,6 +9,7 @@ from driftwake.batches import OutcomeBatch, PredictionBatch
 from driftwake.drift.flags import FlagBatch
 from driftwake.formats.avro_writer import AvroWriter
 from driftwake.formats.config import Format, FormatConfig
+from driftwake.formats.json_records import json_records
 from driftwake.formats.limits import MAX_DEAD_LETTER_BYTES, MAX_KEY_BYTES
 from driftwake.formats.registry import FRAME, Registry, WriterSchema
 from driftwake.formats.schemas import own_schema
@@ -86,7 +87,7 @@ class Encoder:
 def _write_batch(write: _Write, batch: PredictionBatch | OutcomeBatch) -> list[bytes]:
     if isinstance(write, AvroWriter):
         return write.write_batch(batch, batch.probabilities)
-    return list(map(write, batch.records()))
+    return list(map(write, json_records(batch)))
 
 
 def _without_topic(record: object) -> bytes:

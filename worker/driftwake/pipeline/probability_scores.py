@@ -63,6 +63,8 @@ class SpanCounts(Struct, frozen=True):
     examples: int = 0
     answered: int = 0
     loss: int = 0
+    classes: int = 0
+    """The most that a prediction had."""
     by_class: dict[str, bytes] = field(default_factory=dict)
     """The packed ranks of `positive_class`, or else of each class while there are at most two."""
     pooled: bytes = b""
@@ -73,16 +75,17 @@ class SpanCounts(Struct, frozen=True):
             return self if self.examples else other
         by_class = {name: unpack_ranks(packed) for name, packed in other.by_class.items()}
         pooled = unpack_ranks(other.pooled) if other.pooled else None
-        return self._plus(other.examples, other.answered, other.loss, by_class, pooled)
+        return self._plus(other.examples, other.answered, other.loss, other.classes, by_class, pooled)
 
     def plus_examples(self, labels: list[str], given: list[Probabilities], positive: str | None) -> "SpanCounts":
-        answered, loss, pooled = 0, 0, None
+        answered, loss, classes, pooled = 0, 0, 0, None
         by_class: dict[str, Ranks] = defaultdict(no_ranks)
         for block in blocks(given):
             own_labels, names = list(block.select(labels)), block.classes.names
             truth = block.classes.columns_of(own_labels)
             if names:
                 answered, loss = answered + len(truth), loss + int(losses(block.at(truth)).sum())
+                classes = max(classes, len(names))
             if positive is None and len(names) > 2:
                 ranks = count_ranks(bins_of(block.matrix), truth[:, None] == np.arange(len(names)))
                 ranks[1, 0] += np.count_nonzero(truth == ABSENT)
@@ -93,12 +96,12 @@ class SpanCounts(Struct, frozen=True):
                     by_class[name][1, 0] += own_labels.count(name)
                 else:
                     by_class[name] += count_ranks(bins_of(block.matrix[:, column]), truth == column)
-        return self._plus(len(labels), answered, loss, by_class, pooled)
+        return self._plus(len(labels), answered, loss, classes, by_class, pooled)
 
     def _plus(
-        self, examples: int, answered: int, loss: int, by_class: dict[str, Ranks], pooled: Ranks | None
+        self, examples: int, answered: int, loss: int, classes: int, by_class: dict[str, Ranks], pooled: Ranks | None
     ) -> "SpanCounts":
-        sums = self.examples + examples, self.answered + answered, self.loss + loss
+        sums = self.examples + examples, self.answered + answered, self.loss + loss, max(self.classes, classes)
         for name, packed in self.by_class.items():
             by_class[name] = by_class.get(name, 0) + unpack_ranks(packed)
         if pooled is None and not self.pooled and len(by_class) <= 2:
@@ -110,7 +113,7 @@ class SpanCounts(Struct, frozen=True):
         """`rarer` names the rarer class, where a longer span has settled that."""
         log_loss = ratio(self.loss, UNITS_PER_NAT * self.answered)
         if self.pooled:
-            of_all = ranking_scores(unpack_ranks(self.pooled))
+            of_all = ranking_scores(unpack_ranks(self.pooled), self.examples * self.classes)
             return ProbabilityScores(self.examples, "micro_average", None, None, *of_all, log_loss)
         by_class = {name: unpack_ranks(packed) for name, packed in self.by_class.items()}
         name = positive or rarer

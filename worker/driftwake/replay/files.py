@@ -11,6 +11,7 @@ from typing import Self
 import msgspec
 
 from driftwake.errors import UsageError
+from driftwake.formats.json_records import json_records
 from driftwake.pipeline.output import Output
 from driftwake.records import Rejection
 
@@ -52,10 +53,10 @@ class RecordFiles:
 
     def write(self, by_partition: Mapping[int, Output]) -> None:
         outputs = by_partition.values()
-        self._interleave("predictions", [output.predictions.records() for output in outputs])
+        self._interleave("predictions", [json_records(output.predictions) for output in outputs])
         self._interleave("flags", [output.flags.records() for output in outputs])
         self._interleave("events", [output.events for output in outputs])
-        self._interleave("outcomes", [output.outcomes.records() for output in outputs])
+        self._interleave("outcomes", [json_records(output.outcomes) for output in outputs])
         for partition, output in by_partition.items():
             self._files["rejected"].write(_encode_lines([_dead_letter(one, partition) for one in output.rejections]))
 
