@@ -48,7 +48,7 @@ class Unnamed(Struct):
 
     labels: int = 0
     hits: int = 0
-    by_chance: float = 0
+    by_chance: float = 0.0
     """The sum of each one's labels times its predictions, for kappa."""
 
 
