@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from driftwake.learning.config import LearnerConfig
+from driftwake.learning.dela.experts import Expert
 from driftwake.learning.dela.learner import Dela
 from driftwake.learning.encoding import NAMED_CATEGORIES
 from driftwake.learning.example_encoder import ExampleEncoder
@@ -140,3 +141,13 @@ def test_a_learner_that_loses_its_last_column_goes_on(config):
     assert accuracy(model, examples, last=500) > 0.75
     assert model.encoder.features.columns == []
     assert accuracy(Model.restore(model.snapshot(), config), linear_stream(1500), last=300) > 0.85
+
+
+def test_dela_has_every_kind_of_expert_again_when_junk_classes_leave():
+    dela, examples = Dela(CONFIGS["dela"]), linear_stream(9000)
+    examples[100:500] = [(features, f"id {row}") for row, (features, _) in enumerate(examples[100:500])]
+    model = Model(CONFIGS["dela"], instance=dela)
+    model.learn(training_batch(examples[:4000]))
+    assert not set(dela.pool.kinds) >= set(Expert)
+    model.learn(training_batch(examples[4000:]))
+    assert set(dela.pool.kinds) >= set(Expert)

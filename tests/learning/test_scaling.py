@@ -46,7 +46,9 @@ def test_a_category_is_centred_and_not_scaled():
 
 
 @pytest.mark.parametrize("sentinel", [1e15, -9999, 99])
-@pytest.mark.parametrize(("start", "length", "every"), [(0, 100, 1), (4000, 100, 1), (4000, 3000, 1), (4000, 3000, 5)])
+@pytest.mark.parametrize(
+    ("start", "length", "every"), [(0, 100, 1), (4000, 100, 1), (4000, 3000, 1), (4000, 2658, 1), (4000, 3000, 5)]
+)
 def test_scores_recover_from_a_run_of_sentinels(sentinel, start, length, every):
     clean = np.random.default_rng(1).normal(size=start + length + 3000)
     faulty = clean.copy()
@@ -56,3 +58,8 @@ def test_scores_recover_from_a_run_of_sentinels(sentinel, start, length, every):
 
 def test_a_steady_trend_keeps_its_whole_variance():
     assert_allclose(scores(np.arange(9000))[1000:], 3**0.5, atol=0.01)
+
+
+def test_a_trend_that_once_jumped_is_not_scaled_anew_again_and_again():
+    values = np.arange(12_000) + 3000.0 * (np.arange(12_000) > 1200)
+    assert abs(np.diff(scores(values)[3000:])).max() < 0.01

@@ -31,7 +31,8 @@ BLOCK_COUNT = _FORMAT_1_FIELDS  # the values of the current block
 BLOCK_MEAN, BLOCK_SQUARES = BLOCK_COUNT + 1, BLOCK_COUNT + 2  # their mean, and their summed squared deviations
 USUAL_VARIANCE = BLOCK_COUNT + 3  # the variance at the end of the last block that had no outlier and was not inflated
 LAST_OUTLIER = BLOCK_COUNT + 4  # the count at the last value that was winsorized since then, or 0
-FIELDS = BLOCK_COUNT + 5
+USUAL_MEAN = BLOCK_COUNT + 5  # the mean at that time
+FIELDS = BLOCK_COUNT + 6
 BLOCK_SIZE = 512
 """After every so many values, the variance is compared with theirs."""
 INFLATION = 9.0
@@ -133,23 +134,25 @@ def _add_to_block(scales: Scales, column: int, value: float) -> None:
 def _end_block(scales: Scales, column: int) -> None:
     """Start again from the block's mean and variance if past values, such as sentinels, inflate the column's.
 
-    A slow feature also varies far less within a block than in all. So the variance must have jumped with outliers, or
-    else be far beyond what a trend explains.
+    A slow feature also varies far less within a block than in all. So either the variance has jumped with outliers and
+    the values are back where they were, or it is far beyond what a trend explains.
     """
     variance, usual = scales[VARIANCE, column], scales[USUAL_VARIANCE, column]
-    recent = scales[BLOCK_SQUARES, column] / BLOCK_SIZE
+    mean, recent = scales[BLOCK_MEAN, column], scales[BLOCK_SQUARES, column] / BLOCK_SIZE
     blocks = min(scales[COUNT, column] / BLOCK_SIZE, LONGEST_TREND)
     jumped = scales[LAST_OUTLIER, column] > 0 and variance > INFLATION * usual > 0
-    restart = 0.0
-    if recent > 0 and jumped and variance > INFLATION * recent:
-        restart = max(usual, recent)
-    elif not jumped and variance > INFLATION * blocks * blocks * recent:
-        restart = recent
-    if restart > 0:
-        scales[MEAN, column], scales[VARIANCE, column] = scales[BLOCK_MEAN, column], restart
+    if variance > INFLATION * recent > 0:
+        if jumped and (mean - scales[USUAL_MEAN, column]) ** 2 <= OUTLIER_DEVIATIONS**2 * max(usual, recent):
+            scales[MEAN, column], scales[VARIANCE, column] = mean, max(usual, recent)
+        elif variance > INFLATION * blocks * blocks * recent:
+            scales[MEAN, column], scales[VARIANCE, column] = mean, recent
+            jumped = False
+        else:
+            jumped = False  # The values have settled elsewhere.
     has_outlier = scales[LAST_OUTLIER, column] > scales[COUNT, column] - BLOCK_SIZE
-    if restart > 0 or usual == 0 or not (jumped or has_outlier):
-        scales[USUAL_VARIANCE, column], scales[LAST_OUTLIER, column] = scales[VARIANCE, column], 0
+    if usual == 0 or not (jumped or has_outlier):
+        scales[USUAL_MEAN, column], scales[USUAL_VARIANCE, column] = scales[MEAN, column], scales[VARIANCE, column]
+        scales[LAST_OUTLIER, column] = 0
     scales[BLOCK_COUNT, column] = scales[BLOCK_MEAN, column] = scales[BLOCK_SQUARES, column] = 0
 
 

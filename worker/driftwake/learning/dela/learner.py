@@ -28,7 +28,7 @@ class Dela:
     context_size = 0
 
     def __init__(self, config: LearnerConfig, experts: Sequence[Expert] = tuple(Expert), adaptive: bool = True) -> None:
-        self._gamma = config.dela_gamma
+        self._gamma, self._experts = config.dela_gamma, experts
         self._params = Params(config.promotion, config.demotion, adaptive, config.dela_kernel == "gaussian", 1.0)
         self._scales = new_scales()
         slots, budget = config.dela_max_experts, config.dela_budget
@@ -91,8 +91,25 @@ class Dela:
 
         numbers = np.append(np.where(kept.class_numbers == DROPPED, NO_CLASS, kept.class_numbers), NO_CLASS)
         classes[:], self.pool.history[:] = numbers[classes], numbers.take(self.pool.history, mode="wrap")
+        if len(kept.classes) < len(kept.class_numbers):
+            self._restore_kinds()
         rescale = self._root_gamma([self._columns[index] for index in kept.columns]) / self._params.root_gamma
         self.supports = self.supports._replace(vectors=vectors.take(kept.columns, axis=1) * np.float32(rescale))
+
+    def _restore_kinds(self) -> None:
+        """Give each kind of the first pool an expert again, in place of the lightest of a kind that has several.
+
+        While every label is a new class all experts are wrong and are replaced, by copies of fewer and fewer kinds.
+        """
+        pool = self.pool
+        for kind in self._experts:
+            spare = (pool.kinds == FREE) | ((pool.kinds == pool.kinds[:, None]).sum(axis=1) > 1)
+            if kind not in pool.kinds and spare.any():
+                slot = np.where(spare, pool.weights, np.inf).argmin()
+                pool.kinds[slot], pool.streaks[slot], pool.history[slot] = kind, 0, NO_CLASS
+                self.supports.stored[slot], self.supports.inverses[slot] = 0, 0.0
+                pool.weights[slot] = 1 / self.pool_size
+                pool.weights[:] /= pool.weights.sum()
 
     def renumber_context(self, context: NDArray[np.float32], class_numbers: NDArray[np.intp]) -> NDArray[np.float32]:
         """Its contexts are empty."""

@@ -29,6 +29,8 @@ from driftwake.learning.diwe.ranking import (
 from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import Arrays, Column, Kept
 
+_NEWEST_KEPT = 64
+
 
 class Ensemble(NamedTuple):
     """The state (`pool`), the hyperparameters (`params`) and, in all later fields, scratch arrays."""
@@ -66,9 +68,17 @@ def add_columns(ensemble: Ensemble, columns: list[Column]) -> Ensemble:
     return ensemble._replace(pool=with_columns(ensemble.pool, defaults), point=np.zeros(len(columns)))
 
 
-def keep_only(ensemble: Ensemble, kept: Kept) -> Ensemble:
-    """The ensemble without the other columns, and without the instances of the other classes."""
-    return ensemble._replace(pool=with_only(ensemble.pool, kept), point=np.zeros(len(kept.columns)))
+def keep_only(ensemble: Ensemble, kept: Kept, is_category: NDArray[np.bool_]) -> Ensemble:
+    """The ensemble without the other columns, and without the instances of the other classes and categories.
+
+    An instance that lost its category would be nearer to every arrival than those that have one, and so never leave.
+    The newest stay all the same, since the category may be a hash bucket, and all instances may have had one.
+    """
+    pool, retired = ensemble.pool, is_category.copy()
+    retired[kept.columns] = False
+    outdated = pool.values[retired, : pool.header.used].any(axis=0)
+    outdated[-_NEWEST_KEPT:] = False
+    return ensemble._replace(pool=with_only(pool, kept, outdated), point=np.zeros(len(kept.columns)))
 
 
 def reserve(ensemble: Ensemble, arrivals: int) -> Ensemble:

@@ -26,6 +26,7 @@ from driftwake.learning.learner import PREDICT, Arrays, Batch, Column, Kept
 from driftwake.learning.scaling import (
     CLIP,
     FACTOR,
+    IS_CATEGORY,
     Scales,
     check_scales,
     grow_scales,
@@ -58,8 +59,8 @@ class Diwe:
         self._classes = classes
 
     def drop(self, kept: Kept) -> None:
-        """Forget the other columns, and the instances of the other classes."""
-        self.ensemble = keep_only(self.ensemble, kept)
+        """Forget the other columns, and the instances of the other classes and categories."""
+        self.ensemble = keep_only(self.ensemble, kept, self._scales[IS_CATEGORY] > 0)
         self._scales = keep_scales(self._scales, kept.columns)
 
     def renumber_context(self, context: NDArray[np.float32], class_numbers: NDArray[np.intp]) -> NDArray[np.float32]:

@@ -76,11 +76,11 @@ def with_columns(pool: Pool, defaults: list[float]) -> Pool:
     return pool._replace(values=np.concatenate([pool.values, added]))
 
 
-def with_only(pool: Pool, kept: Kept) -> Pool:
-    """The pool with these columns and classes. The slots of the other classes' instances become empty, in place."""
+def with_only(pool: Pool, kept: Kept, outdated: NDArray[np.bool_]) -> Pool:
+    """The pool with these columns and classes. Empties the `outdated` slots and those of other classes, in place."""
     used = int(pool.header.used)
     labels = kept.class_numbers[pool.labels[:used]]
-    gone = np.flatnonzero((labels == DROPPED) & (pool.membership[:used] != 0))
+    gone = np.flatnonzero(((labels == DROPPED) | outdated) & (pool.membership[:used] != 0))
     held = (pool.membership[gone] >> np.arange(len(pool.overlap), dtype=np.uint32)[:, None] & 1).astype(np.int32)
     pool.overlap[:] -= held @ held.T
     pool.membership[gone], pool.radii[:, gone], pool.misses[:, gone] = 0, np.inf, 0
