@@ -15,8 +15,9 @@ from driftwake.drift.region_detector import RegionState
 from driftwake.drift.weight_decay import WeightDecayDetector, WeightDecayState
 from driftwake.learning.encoding import StoredEncoder
 from driftwake.learning.example_encoder import LARGEST_BATCH, ExampleEncoder, Segment
-from driftwake.learning.learner import Column
+from driftwake.learning.learner import Column, Kept
 from driftwake.learning.snapshot import decode_snapshot, encode_snapshot, reading_snapshot
+from driftwake.learning.usage import StoredUsage
 from driftwake.records import DriftEvent
 
 
@@ -30,6 +31,7 @@ class DetectorSnapshot(Struct):
     episodes: int = 0
     merged: MergeState | None = None
     log: EpisodeLog | None = None
+    usage: StoredUsage | None = None
 
 
 def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:
@@ -72,7 +74,7 @@ class DriftDetector:
         """
         self._alpha, self._partition = config.flag_alpha, partition
         self._encoder = ExampleEncoder() if encoder is None else encoder
-        self._encoder.retires = False
+        self._encoder.features.drop_ids = False  # The flags do not depend on the learner.
         self._weight_decay = WeightDecayDetector(config) if config.below_alpha_flags else None
         self.log = EpisodeLog()
         self._confirmation = (
@@ -87,6 +89,8 @@ class DriftDetector:
         for first in range(0, len(examples), LARGEST_BATCH):
             batch = examples.slice(first, first + LARGEST_BATCH)
             for segment in self._encoder.fit_transform(batch.features, batch.labels):
+                if segment.kept:
+                    self._drop(segment.kept)
                 if segment.grown:
                     self._grow(*segment.grown)
                 if segment.stop > segment.start:
@@ -107,6 +111,12 @@ class DriftDetector:
             raised += confirmed
         return Detections(FlagBatch.of(raised, examples, self._alpha, self._partition), findings)
 
+    def _drop(self, kept: Kept) -> None:
+        if self._weight_decay:
+            self._weight_decay.drop(kept.columns)
+        if self._confirmation:
+            self._confirmation.regions.drop(kept)
+
     def _grow(self, columns: list[Column], classes: list[str]) -> None:
         if self._weight_decay:
             self._weight_decay.grow(columns)
@@ -115,7 +125,10 @@ class DriftDetector:
 
     def snapshot(self) -> bytes:
         """The whole state as plain data. The same state gives the same bytes."""
-        snapshot = DetectorSnapshot(self._encoder.classes, self._encoder.features.state(), log=self.log)
+        encoder = self._encoder
+        snapshot = DetectorSnapshot(
+            encoder.classes, encoder.features.state(), log=self.log, usage=encoder.usage.state()
+        )
         if snapshot.classes:
             snapshot.weight_decay = self._weight_decay.state() if self._weight_decay else None
             if self._confirmation:
@@ -128,7 +141,7 @@ class DriftDetector:
         """The detector of a snapshot, of this format or an earlier one. Settings and partition may have changed."""
         with reading_snapshot("drift detector"):
             snapshot = decode_snapshot(data, DetectorSnapshot, MIGRATIONS)
-            encoder = ExampleEncoder.restore(snapshot.encoder, snapshot.classes)
+            encoder = ExampleEncoder.restore(snapshot.encoder, snapshot.classes, snapshot.usage)
             detector = cls(config, partition, encoder, positive_class)
             if snapshot.classes:
                 detector._load(snapshot)

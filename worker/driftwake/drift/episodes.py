@@ -1,5 +1,6 @@
 """One episode of the region test: the silences that it explains, and the events that report its start and its end."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from driftwake.drift.instances import InstanceRef
 from driftwake.drift.regions.changes import Change
 from driftwake.drift.segments import Segment
 from driftwake.drift.windows import Windows
+from driftwake.learning.learner import DROPPED
 from driftwake.records import DriftEvent, RegionFeature
 
 _EXAMPLE_IDS = 5
@@ -84,6 +86,8 @@ class Episode(Struct):
     """The arrivals of that class, when an instance last counted towards the episode."""
     seen: int = 0
     """All arrivals at that time."""
+    retired_flags: dict[str, int] = {}
+    """Its confirmed flags of classes that have been retired since, by name."""
 
     def count(self, label: int, timestamp: int) -> None:
         self.flags[label] = self.flags.get(label, 0) + 1
@@ -92,10 +96,21 @@ class Episode(Struct):
     def prolong(self, windows: Windows) -> None:
         self.lead_arrivals, self.seen = int(windows.arrivals[self.lead]), int(windows.totals["seen"])
 
+    def renumber(self, numbers: list[int], classes: list[str], windows: Windows) -> None:
+        """Take new class numbers. A retired class's flags still count, and the commonest class leads in its place."""
+        retired = {classes[label]: count for label, count in self.flags.items() if numbers[label] == DROPPED}
+        self.retired_flags = dict(Counter(self.retired_flags) + Counter(retired))
+        self.flags = {numbers[label]: count for label, count in self.flags.items() if numbers[label] != DROPPED}
+        self.lead = numbers[self.lead]
+        if self.lead == DROPPED:
+            self.lead = int(windows.arrivals.argmax())
+            self.lead_arrivals = int(windows.arrivals[self.lead])
+
     def event(self, windows: Windows, classes: list[str], trigger: Trigger) -> DriftEvent:
         """The `started` event, with its counts, accuracy and summary brought up to date."""
         totals, before = windows.totals, self.started.accuracy_before
         counts = {classes[label]: count for label, count in sorted(self.flags.items()) if count}
+        counts = dict(Counter(counts) + Counter(self.retired_flags))
         since = _ratio(int(totals["correct"]) - self.correct_before, int(totals["scored"]) - self.scored_before)
         accuracy = f"; accuracy was {before:.0%} before and {since:.0%} since" if None not in (before, since) else ""
         return structs.replace(

@@ -19,12 +19,12 @@ from driftwake.drift.regions.emptied import confirm_emptied
 from driftwake.drift.regions.gaps import fix_bins
 from driftwake.drift.regions.metric import adopt_log_scales, new_metric
 from driftwake.drift.regions.stops import confirm_stops
-from driftwake.drift.regions.storage import empty_state, grown, load_state, stored_arrays
+from driftwake.drift.regions.storage import empty_state, grown, load_state, shrunk, stored_arrays
 from driftwake.drift.regions.tracker import Context, EpisodeTracker, Report
 from driftwake.drift.reorder import BufferedExample, ReorderBuffer
 from driftwake.drift.thresholds import CONFIRMED, EPISODE_P_FACTOR, compute_thresholds
 from driftwake.drift.windows import silence_limits
-from driftwake.learning.learner import Column
+from driftwake.learning.learner import Column, Kept
 from driftwake.learning.scaling import new_scales
 from driftwake.learning.snapshot import StoredArray, store_arrays
 from driftwake.records import DriftEvent
@@ -77,6 +77,12 @@ class RegionDetector:
         self._fill_values = np.array([np.nan if column.category is None else 0.0 for column in columns])
         self._state = grown(self._state, columns, len(classes), self._fill_values, self._config.flag_window)
         self._derive()
+
+    def drop(self, kept: Kept) -> None:
+        """Forget all other columns and classes, with their instances. `grow` must follow."""
+        self._state = shrunk(self._state, kept)
+        self._reorder.drop(kept)
+        self._tracker.drop(kept.class_numbers.tolist(), self._classes, self._state.windows)
 
     def _derive(self) -> None:
         """Rebuild all that is not stored."""

@@ -1,11 +1,13 @@
 """A buffer that puts examples back into the order of their features, since sorted labels would look like drift."""
 
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct, field
 
 from driftwake.drift.instances import InstanceRef
+from driftwake.learning.learner import DROPPED, Kept
 
 _INITIAL_DEPTH = 16
 _SHRINK_AFTER = 20_000
@@ -46,6 +48,19 @@ class ReorderBuffer(Struct):
             return False
         self.max_released = orders[-1]
         return True
+
+    def drop(self, kept: Kept) -> None:
+        """Take the other columns out of the rows that wait, and the examples of the other classes out of the buffer."""
+        numbers, heap = dict(enumerate(kept.class_numbers.tolist())), []
+        for one in self.heap:
+            if numbers[one.label] != DROPPED:
+                row = np.frombuffer(one.row)
+                narrower = row[kept.columns[kept.columns < len(row)]].tobytes()
+                heap.append(
+                    one._replace(row=narrower, label=numbers[one.label], predicted=numbers.get(one.predicted, -1))
+                )
+        heapify(heap)
+        self.heap = heap
 
     def push(
         self, order: int, oldest: int | None, row: bytes, label: int, predicted: int, ref: InstanceRef, limit: int

@@ -20,7 +20,7 @@ from driftwake.drift.weight_decay_kernels import (
     update,
 )
 from driftwake.learning.learner import Arrays, Column
-from driftwake.learning.scaling import check_scales, grow_scales, new_scales
+from driftwake.learning.scaling import check_scales, grow_scales, keep_scales, new_scales
 from driftwake.learning.snapshot import StoredArray, read_arrays, store_arrays
 
 
@@ -57,6 +57,11 @@ class WeightDecayDetector:
         values[:, : old_values.shape[1]] = old_values
         self._members = self._members._replace(values=values)
         self._scales = grow_scales(self._scales, columns)
+
+    def drop(self, kept: NDArray[np.intp]) -> None:
+        """Forget all other columns. `grow` must follow."""
+        self._members = self._members._replace(values=self._members.values[:, kept])
+        self._scales = keep_scales(self._scales, kept)
 
     def update(self, rows: NDArray[np.float64], refs: list[InstanceRef]) -> list[RaisedFlags]:
         """Take in examples × columns. An instance is flagged once, when the first member drops it."""

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.thresholds import N_BALLS, NEVER, Thresholds
+from driftwake.learning.learner import Kept
 
 # A snapshot holds these three as plain integers, so the order of their fields is part of its format.
 INSTANCE = np.dtype(
@@ -129,6 +130,20 @@ def resized(old: Windows, classes: int, fill_values: NDArray[np.float64], window
         new.instances[label, : len(slots)] = old.instances[label, slots]
         new.classes["size"][label], new.classes["next_slot"][label] = len(slots), len(slots) % new.length
     return new._replace(totals=np.array([old.totals])[0])
+
+
+def with_only(old: Windows, kept: Kept) -> Windows:
+    """A copy with only these classes and columns. A ball keeps its radius, so with fewer columns it is hit no less."""
+    both = np.ix_(kept.classes, kept.columns)
+    by_class = "radii", "silences", "delays", "instances", "classes", "arrivals"
+    new = old._replace(
+        **{name: getattr(old, name)[kept.classes] for name in by_class},
+        **{name: getattr(old, name)[both] for name in ("values", "factors", "scale_multipliers")},
+        signs=old.signs[np.ix_(np.append(0, 1 + kept.classes), kept.columns)],
+        log_units=old.log_units[kept.columns],
+    )
+    new.instances["n_columns"] = kept.columns.searchsorted(new.instances["n_columns"])
+    return new
 
 
 def copy_into(larger: NDArray[Any], smaller: NDArray[Any]) -> None:

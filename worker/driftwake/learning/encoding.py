@@ -89,7 +89,7 @@ class FeatureEncoder:
 
     def is_id(self, name: str) -> bool:
         """Whether `drop_ids` leaves this text feature out at present."""
-        return name in self._cardinalities and self._cardinalities[name].is_id
+        return self.drop_ids and name in self._cardinalities and self._cardinalities[name].is_id
 
     def review_ids(self, columns_in_use: dict[str, int]) -> None:
         """Decide again which features are ids, given how many columns each has used since the last review."""

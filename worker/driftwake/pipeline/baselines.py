@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from driftwake.batches import gather
+from driftwake.pipeline.class_arrivals import ClassArrivals
 
 
 class BaselinePredictions(NamedTuple):
@@ -22,6 +23,10 @@ class Baselines(Struct):
     """The labels of this partition's own stream, by class."""
     warm_start: dict[str, int] = field(default_factory=dict)
     """The labels of its warm start. They count towards the majority, but say nothing of the stream's health."""
+    arrivals: ClassArrivals = field(default_factory=ClassArrivals)
+
+    def __post_init__(self) -> None:
+        self.arrivals.adopt(self.seen)
 
     def as_warm_start(self) -> "Baselines":
         """A copy that predicts the same, for a stream of which nothing has been seen."""
@@ -44,5 +49,6 @@ class Baselines(Struct):
             if (count := seen[label] + before.get(label, 0)) > lead:
                 majority, lead = label, count
             majorities.append(majority)
+            self.arrivals.add(label, seen, majority)
         self.majority = majority
         return majorities

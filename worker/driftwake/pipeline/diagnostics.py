@@ -11,9 +11,11 @@ from driftwake.pipeline.circuit_breaker import describe_distinct, labels_all_dif
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.join import JoinStage
 from driftwake.pipeline.output import Notice
-from driftwake.records import Features
+from driftwake.records import MAX_CLASSES, Features
 
 _MANY = 100
+_BURST_SPAN = 2000
+"""`_MANY` new classes within so many labels, none of which came twice, are taken for a mistake."""
 _COLUMN_SPAN = 3000
 """Columns are counted over about so many records, since the detectors forget those that have left."""
 
@@ -26,7 +28,7 @@ class Diagnostics:
         self._join = join
         self._baselines = baselines
         self._warned_at: dict[str, int] = {}
-        self._classes_compared = 0
+        self._classes: set[str] = set()
         self._store_full_before = self._store_full()
         self._late_before = join.state.counts.labels_after_default
         self._columns: set[str] = set()
@@ -56,20 +58,52 @@ class Diagnostics:
         if positive and positive not in learned and self._should_warn("positive_class_unseen", examples, 10 * _MANY):
             yield Notice("positive_class_unseen", f"None of {examples} examples has the positive_class {positive!r}.")
         classes = self._join.state.classes
-        if len(classes) == self._classes_compared:
-            return
-        if labels_all_differ(classes) and self._should_warn("distinct_labels", len(classes), 50):
-            yield Notice("distinct_labels", describe_distinct(classes))
+        if classes.keys() != self._classes:
+            yield from self._about_retired_classes(classes)
+            if not self._classes.issuperset(classes):
+                yield from self._about_many_classes(classes)
+                yield from self._about_spellings(classes)
+            self._classes = set(classes)
+
+    def _about_retired_classes(self, classes: dict[str, int]) -> Iterator[Notice]:
+        if retired := sorted(self._classes.difference(classes)):
+            for code in "distinct_labels", "classes_full":  # The next accident is news again.
+                self._warned_at.pop(code, None)
+            yield Notice(
+                "classes_retired",
+                f"{len(retired)} classes have stopped arriving and are retired, such as {_quote(retired[:3])}. "
+                "One that comes again is learned as new.",
+            )
+
+    def _about_many_classes(self, classes: dict[str, int]) -> Iterator[Notice]:
+        span = self._join.state.class_arrivals.span_of_newest(_MANY)
+        if labels_all_differ(classes):
+            if self._should_warn("distinct_labels", len(classes), 50):
+                yield Notice("distinct_labels", describe_distinct(classes))
+        elif span and span <= _BURST_SPAN and self._should_warn("distinct_labels", len(classes)):
+            yield Notice(
+                "distinct_labels",
+                f"{_MANY} of {span} recent labels were each a class never seen before or since, such as "
+                f"{_quote(list(classes)[-3:])}. Check whether the producer sends an id or a quantity as the label. "
+                "Once it is mended, these classes are retired within about 8,000 labels.",
+            )
+        if self._should_warn("classes_full", len(classes), MAX_CLASSES):
+            yield Notice(
+                "classes_full",
+                f"There are {MAX_CLASSES} classes, the newest being {_quote(list(classes)[-3:])}. Labels of any "
+                "further class become dead letters, until some classes have stopped arriving and are retired.",
+            )
+
+    def _about_spellings(self, classes: dict[str, int]) -> Iterator[Notice]:
         first_spelling: dict[str, str] = {}
-        for index, name in enumerate(classes):
+        for name in classes:
             twin = first_spelling.setdefault(_plain_form(name), name)
-            if twin != name and index >= self._classes_compared:
+            if twin != name and name not in self._classes:
                 yield Notice(
                     "similar_classes",
                     f"The classes {twin!r} and {name!r} differ only in case or form, and are learned as two. "
                     "Spell each class one way, in the labels and in default_label.",
                 )
-        self._classes_compared = len(classes)
 
     def _about_the_join(self) -> Iterator[Notice]:
         counts, config = self._join.state.counts, self._config.join
@@ -126,6 +160,10 @@ class Diagnostics:
             f" At {1000 * per_millisecond:,.3g} features a second and a timeout of "
             f"{format_duration(config.label_timeout)}, join_sample = {sample:.2g} would fit."
         )
+
+
+def _quote(names: list[str]) -> str:
+    return ", ".join(map(repr, names))
 
 
 def _plain_form(name: str) -> str:

@@ -35,6 +35,7 @@ class JoinStage:
 
     def __init__(self, config: JoinConfig, partition: int, stores: StoreRegistry) -> None:
         self.state = stores.section(JOIN)
+        self.state.class_arrivals.adopt(self.state.classes)
         self.features = stores.keyed(FEATURE_STORE, PendingFeatureSerde(*stores.log("names")))
         self._labels = stores.keyed(LABEL_STORE, Serde(PendingLabel))
         self._closed = stores.keyed("departed", Serde(ClosedId))
@@ -94,6 +95,7 @@ class JoinStage:
             self.state.classes.clear()
         for name in classes:
             self.state.classes.setdefault(name, 2)  # 2: a class known from before is no sign of unique labels
+        self.state.class_arrivals.adopt(self.state.classes)
 
     def seek(self, side: Side, offset: int) -> None:
         """Expect this offset next on a side."""
@@ -194,6 +196,7 @@ class JoinStage:
             return False
         if known:
             classes[label.label] += 1
+            self.state.class_arrivals.add(label.label, classes)
         if example.label is not None:
             counts.labels_superseded += 1
             self.state.held_labels -= 1
@@ -212,11 +215,13 @@ class JoinStage:
         return True
 
     def _admit_class(self, label: str) -> bool:
-        classes = self.state.classes
+        classes, arrivals = self.state.classes, self.state.class_arrivals
         seen = classes.get(label, 0)
         if not seen and len(classes) >= MAX_CLASSES:
+            arrivals.add(None, classes)  # It counts, or room would never come free while every label is refused.
             return False
         classes[label] = seen + 1
+        arrivals.add(label, classes)
         if not seen and self._config.stop_on_bad_stream:
             check_classes(classes)
         return True

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from driftwake.pipeline.circuit_breaker import RejectionBreaker
+from driftwake.pipeline.class_arrivals import ClassArrivals
 from driftwake.pipeline.stream_time import StreamTime
 from driftwake.state.manifest import Section
 
@@ -47,7 +48,8 @@ class JoinState(Struct):
     offsets: list[int | None] = field(default_factory=lambda: [None, None])
     """For each side, one past the last record taken."""
     classes: dict[str, int] = field(default_factory=dict)
-    """How many labels of each class have found their feature."""
+    """How many labels of each class have found their feature. A class that stops arriving leaves."""
+    class_arrivals: ClassArrivals = field(default_factory=ClassArrivals)
     held_labels: int = 0
     """Labels that wait with their feature for its timeout."""
     overdue: bool = False

@@ -136,12 +136,14 @@ class ExampleWindow:
         return numbers
 
     def trim(self, start: int = 0) -> None:
-        """Drop the oldest rows, at least those before `start`, and the features that have all but left."""
+        """Drop the oldest rows, at least those before `start`, and the classes and features that have left."""
         drop = max(len(self) - self.length, start)
         values, examples = self.values[:, drop:], self.examples[drop:]
         kept = np.count_nonzero(~np.isnan(values), axis=1) >= _MIN_PRESENT
         self.features = [feature for feature, keep in zip(self.features, kept, strict=True) if keep]
         self._values, self._examples = values[kept], examples.copy()
+        present, self._examples["label"] = np.unique(self._examples["label"], return_inverse=True)
+        self.classes = [self.classes[number] for number in present]
         self.first, self.refs = self.first + drop, self.refs[drop:]
 
     def keep_categories(self, texts: Iterable[str]) -> None:

@@ -17,7 +17,7 @@ from driftwake.drift.windows import Windows
 from driftwake.learning.distances import is_complete, padded_length, quantize, squared_diff, squared_diff_with_missing
 from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import Column
-from driftwake.learning.scaling import DISTINCT, FACTOR, IS_CATEGORY, MEAN, VARIANCE, Scales
+from driftwake.learning.scaling import BLOCK_COUNT, DISTINCT, FACTOR, IS_CATEGORY, MEAN, VARIANCE, Scales
 
 STORED, CURRENT, PROBE = range(3)
 """Distances are from the arrival, by each instance's factors or by its own; or from the centre of one ball."""
@@ -94,6 +94,7 @@ def adopt_log_scales(windows: Windows, scales: Scales, columns: list[Column], sa
             logs, adopted = np.arcsinh(values / unit), True
             windows.log_units[index], windows.scale_multipliers[:, index] = unit, 1
             scales[[MEAN, VARIANCE, FACTOR], index] = np.nanmean(logs), np.nanvar(logs), 1 / np.nanstd(logs)
+            scales[BLOCK_COUNT:, index] = 0
     return adopted
 
 

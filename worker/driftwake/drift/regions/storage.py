@@ -1,4 +1,4 @@
-"""The whole state of the region test: how it starts and grows, and how a snapshot holds it."""
+"""The whole state of the region test: how it starts, grows and shrinks, and how a snapshot holds it."""
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
@@ -9,9 +9,9 @@ from driftwake.drift.regions.absences import ABSENCE
 from driftwake.drift.regions.gaps import GAPS, Gaps, new_gaps
 from driftwake.drift.regions.recurring import CAPACITY, Remembered, new_remembered
 from driftwake.drift.thresholds import NEVER, STRONGLY_CONFIRMED
-from driftwake.drift.windows import CLASS, INSTANCE, TOTALS, Windows, copy_into, new_windows, resized
-from driftwake.learning.learner import Arrays, Column
-from driftwake.learning.scaling import Scales, check_scales, grow_scales
+from driftwake.drift.windows import CLASS, INSTANCE, TOTALS, Windows, copy_into, new_windows, resized, with_only
+from driftwake.learning.learner import Arrays, Column, Kept
+from driftwake.learning.scaling import Scales, check_scales, grow_scales, keep_scales
 from driftwake.learning.snapshot import StoredArray, read_arrays
 
 _FORMAT_1 = {"values", "factors", "radii", "silences", "facts", "classes", "focus", "totals", "scales"}
@@ -36,6 +36,17 @@ def grown(
         copy_into(getattr(gaps, name), getattr(old.gaps, name))
     windows = resized(old.windows, classes, fill_values, window)
     return Detector(windows, grow_scales(old.scales, columns), remembered, gaps)
+
+
+def shrunk(old: Detector, kept: Kept) -> Detector:
+    """A copy with only these classes and columns, for `grown` to lay out again."""
+    (centres, factors, *by_class), gaps, both = old.remembered, old.gaps, np.ix_(kept.classes, kept.columns)
+    return Detector(
+        with_only(old.windows, kept),
+        keep_scales(old.scales, kept.columns),
+        Remembered._make([centres[both], factors[both], *(array[kept.classes] for array in by_class)]),
+        Gaps(gaps.classes[kept.classes], gaps.columns[kept.columns], gaps.edges[kept.columns]),
+    )
 
 
 def stored_arrays(state: Detector) -> Arrays:

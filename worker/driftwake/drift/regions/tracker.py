@@ -13,6 +13,7 @@ from driftwake.drift.regions.changes import Change, View, describe_silences, des
 from driftwake.drift.regions.stops import Stop
 from driftwake.drift.thresholds import CONFIRMED
 from driftwake.drift.windows import Windows
+from driftwake.learning.learner import DROPPED
 from driftwake.records import DriftEvent, RegionFeature
 
 _START_SCORE = 10.0
@@ -106,6 +107,17 @@ class EpisodeTracker(Struct):
         episode.started = structs.replace(episode.started, cause="stopped_arriving")
         episode.prolong(windows)
         self.open, self.explained = [episode], [(episode.started.episode, Period(-1, episode.seen))]
+
+    def drop(self, numbers: list[int], classes: list[str], windows: Windows) -> None:
+        """Follow a retirement of classes. `numbers` and `classes` are by old number, and `windows` the new ones."""
+        self.flags = [one for one in self.flags if numbers[one.label] != DROPPED]
+        self.evidence = [one for one in self.evidence if numbers[one.label] != DROPPED]
+        for flag in self.flags:
+            flag.label = numbers[flag.label]
+        for evidence in self.evidence:
+            evidence.label = numbers[evidence.label]
+        for episode in self.open:
+            episode.renumber(numbers, classes, windows)
 
     def fits(self, classes: int) -> bool:
         """Whether all its class numbers exist."""
