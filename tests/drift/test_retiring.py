@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.data import Stream
 from benchmarks.streams import clusters
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import DetectorSnapshot, DriftDetector
@@ -18,7 +19,7 @@ def stream_after_junk():
     """Junk classes and features come first, so that the real ones are renumbered. Long after, two classes swap."""
     stream = clusters(np.random.default_rng(0), "swap", at=DRIFT, after=600).stream
     for row in range(100):
-        stream.rows[row], stream.labels[row] = {f"junk {row // 2}": 1.0, "shop": str(row // 2)}, f"id {row}"
+        stream.rows[row], stream.labels[row] = {"x0": 0.0, f"junk {row // 2}": 1.0, "shop": str(row // 2)}, f"id {row}"
     return stream
 
 
@@ -32,8 +33,7 @@ def test_junk_leaves_and_neither_batching_nor_a_restore_changes_how(in_order):
     assert {column.name for column in stored.encoder.columns} == set(stream.rows[-1])
     assert stored.region.arrays["values"].shape[2] == SMALL.flag_window
     starts = [int(event.trigger_id) for event in expected.events if event.kind == "started"]
-    assert starts
-    assert min(starts) >= DRIFT
+    assert min(row for row in starts if row > 4000) >= DRIFT  # The end of the junk is a change of label too.
 
     detector, parts = DriftDetector(SMALL), []
     for start in range(0, len(batch), 683):
@@ -44,13 +44,17 @@ def test_junk_leaves_and_neither_batching_nor_a_restore_changes_how(in_order):
 
 
 def test_an_episode_that_is_open_while_classes_are_renumbered_keeps_its_counts():
-    stream = clusters(np.random.default_rng(0), "swap", at=7800, after=4000).stream
-    stream.labels[:100] = map(str, range(100, 200))
+    random = np.random.default_rng(0)
+    labels = [
+        *map(str, range(100)),
+        *random.choice(list("abc"), 7700).tolist(),
+        *random.choice(list("ab"), 3000).tolist(),
+    ]
+    stream = Stream("stop", [{"x": x} for x in random.normal(size=len(labels)).tolist()], labels)
     found = DriftDetector(SMALL).update(examples(stream))
-    started, ended = (next(one for one in found.events if one.kind == kind) for kind in ("started", "ended"))
+    started, ended = (one for one in found.events if one.cause == "stopped_arriving")
     assert int(started.trigger_id) < 8192 < int(ended.trigger_id)
-    assert started.classes.keys() <= ended.classes.keys() <= set(stream.labels[100:])
-    assert ended.count >= started.count > 0
+    assert ended.classes["c"] == started.classes["c"] > 0
 
 
 def test_the_detector_reads_ids_though_the_model_leaves_them_out():

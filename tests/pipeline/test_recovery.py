@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.data import NO_FLAGS
 from benchmarks.recovery import FAULTS, START, Fault, examples_of, measure, plane_stream, records_at
 from driftwake.batches import InputBatch
 from driftwake.learning.config import LearnerConfig
@@ -29,7 +30,7 @@ def test_accuracy_returns_to_that_of_a_clean_run(fault, learner):
 
 
 def test_ids_as_labels_are_reported_while_they_come_and_then_make_room_for_a_real_class():
-    task, fault = Task(TaskConfig(DELA), 0, 1, durable=False), FAULTS["classes"]
+    task, fault = Task(TaskConfig(DELA, NO_FLAGS), 0, 1, durable=False), FAULTS["classes"]
     found = outputs(task, examples_of(plane_stream(), fault, happens=True))
     first = {notice.code: row for row, output in reversed(found.items()) for notice in output.notices}
     assert list(first) == ["classes_retired", "classes_full", "distinct_labels"]
@@ -42,7 +43,7 @@ def test_ids_as_labels_are_reported_while_they_come_and_then_make_room_for_a_rea
 
 def test_room_comes_free_even_while_every_label_is_refused():
     fault = Fault(MAX_CLASSES, FAULTS["classes"].during, lambda _, features, label: (features, f"new {label}"))
-    task = Task(TaskConfig(DELA, join=JoinConfig(stop_on_bad_stream=False)), 0, 1, durable=False)
+    task = Task(TaskConfig(DELA, NO_FLAGS, join=JoinConfig(stop_on_bad_stream=False)), 0, 1, durable=False)
     found = outputs(task, examples_of(plane_stream(), fault, happens=True))
     assert set(found[max(found)].predictions.labels) == {"new low", "new high"}
 

@@ -76,7 +76,7 @@ def keep_only(ensemble: Ensemble, kept: Kept, is_category: NDArray[np.bool_]) ->
     """
     pool, retired = ensemble.pool, is_category.copy()
     retired[kept.columns] = False
-    outdated = pool.values[retired, : pool.header.used].any(axis=0)
+    outdated = pool.values[retired, : pool.header.used].sum(axis=0) > 0
     outdated[-_NEWEST_KEPT:] = False
     return ensemble._replace(pool=with_only(pool, kept, outdated), point=np.zeros(len(kept.columns)))
 
