@@ -44,7 +44,16 @@ def assert_goes_on_as_released(task, outputs, then):
     predictions = [prediction for output in outputs for _, prediction in output.predictions]
     assert [prediction.model_version for prediction in predictions] == then["model_versions"]
     first = [prediction["probabilities"] for _, prediction in then["first_predictions"]]
-    assert_same_probabilities([prediction.probabilities for prediction in predictions[: len(first)]], first)
+    now = [prediction.probabilities for prediction in predictions[: len(first)]]
+    if then["settings"]["learner"] == "blend" and not then["status"]["model_version"]:
+        # A blend that starts anew has today's base learners.
+        assert list(map(list, now)) == list(map(list, first))
+    else:
+        # A blend's added base learners begin to count with the first label of a feature that was predicted after the
+        # upgrade, which is before the tenth prediction.
+        exact = 9 if then["settings"]["learner"] == "blend" else len(first)
+        assert_same_probabilities(now[:exact], first[:exact])
+        assert_same(now, first, "probabilities", tolerance=0.1)
 
 
 @pytest.mark.parametrize("state", STATES)

@@ -5,7 +5,7 @@ import pytest
 
 from driftwake.learning.blend import neighbours
 from driftwake.learning.blend.base import shrink_ring_buffer
-from driftwake.learning.blend.learner import Blend, new_base_learners
+from driftwake.learning.blend.learner import Blend, all_base_learners
 from driftwake.learning.model import Model
 from tests.learning.helpers import CONFIGS, accuracy, correct, linear_stream, run_prequential
 
@@ -14,7 +14,7 @@ BLEND = CONFIGS["blend"]
 
 def model_with_only(name):
     """A model whose blend has just the named base learner."""
-    return Model(BLEND, instance=Blend(BLEND, {name: new_base_learners(1)[name]}))
+    return Model(BLEND, instance=Blend(BLEND, {name: all_base_learners(1)[name]}))
 
 
 def examples_of(concept, rows=2000, width=2):
@@ -23,7 +23,7 @@ def examples_of(concept, rows=2000, width=2):
     return [({f"x{at}": x for at, x in enumerate(point)}, str(concept(*point))) for point in points]
 
 
-@pytest.mark.parametrize("base_learner", ["dela", "forest", "fourier", "recent_neighbours", "neighbours"])
+@pytest.mark.parametrize("base_learner", ["dela", "forest", "fourier", "recent_neighbours", "neighbours", "boosting"])
 def test_a_base_learner_learns_a_circular_boundary(base_learner):
     assert accuracy(model_with_only(base_learner), examples_of(lambda x, y: x * x + y * y > 1.4), last=500) > 0.9
 
@@ -32,7 +32,7 @@ def test_softmax_regression_learns_a_hyperplane_among_many_features():
     assert accuracy(model_with_only("linear"), examples_of(lambda *xs: sum(xs) > 0, width=40), last=500) > 0.9
 
 
-@pytest.mark.parametrize("base_learner", ["forest", "neighbours"])
+@pytest.mark.parametrize("base_learner", ["forest", "neighbours", "boosting"])
 def test_a_base_learner_finds_the_two_relevant_features_among_twenty(base_learner):
     examples = examples_of(lambda x, y, *_: x > -0.5 and y > -0.5, width=20)
     assert accuracy(model_with_only(base_learner), examples, last=500) > 0.93

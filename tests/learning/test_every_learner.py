@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from driftwake.errors import UsageError
-from driftwake.learning.batches import NOT_IN_BATCH, Estimates, Interleaving
+from driftwake.learning.batches import NOT_IN_BATCH, Interleaving
+from driftwake.learning.blend import crosses, text
+from driftwake.learning.blend.boosting import sample
 from driftwake.learning.config import LearnerName
 from driftwake.learning.model import Model
 from driftwake.records import MAX_CLASSES
@@ -45,7 +47,8 @@ def test_the_suite_covers_every_learner():
 
 
 def test_a_model_that_has_learned_nothing_predicts_nothing(config):
-    assert Model(config).predict([{"x": 1.0}]) == Estimates([None], [{}], [b""], [0])
+    estimates = Model(config).predict([{"x": 1.0}])
+    assert (estimates.likeliest, estimates.probabilities, estimates.model_versions) == ([None], [{}], [0])
 
 
 def test_a_linear_concept_is_learned_and_so_is_its_reversal(config):
@@ -63,13 +66,13 @@ def test_a_prediction_gives_probabilities_and_the_examples_learned_so_far(config
     assert estimates.model_versions == list(range(500))
 
 
-def test_predicting_between_examples_changes_nothing(config):
+def test_predicting_between_examples_changes_nothing_but_the_history(config):
     examples, predicting, learning_only = messy_stream(500), Model(config), Model(config)
     learning_only.learn(training_batch(examples))
     for features, label in examples:
         records = [{"x": 1e9, "unseen": 1.0, "shop": "unseen"}, features]
         predicting.apply(records, training_batch([(features, label)]), Interleaving([2], [NOT_IN_BATCH]))
-    assert predicting.snapshot() == learning_only.snapshot()
+    assert predicting.snapshot(with_history=False) == learning_only.snapshot(with_history=False)
 
 
 @pytest.mark.parametrize("delay", [0, 25])
@@ -175,15 +178,19 @@ def test_a_features_unit_and_zero_do_not_matter(learner, factor, shift):
     assert accuracy(Model(CONFIGS[learner]), converted) == pytest.approx(plain, abs=0.005)
 
 
-def test_memory_is_bounded(config):
+def test_memory_is_bounded(config, monkeypatch):
+    monkeypatch.setattr(sample, "SAMPLE_SIZE", 1000)
+    monkeypatch.setattr(crosses, "WEIGHT_BITS", 12)
+    monkeypatch.setattr(text, "WEIGHT_BITS", 12)
+
     def learn(start, rows):
         examples = enumerate(linear_stream(rows, seed=start), start)
-        unique = [(f | {"id": f"order {n}", f"once {n}": 1.0}, str(n % 3)) for n, (f, _) in examples]
-        model.learn(training_batch(unique))
+        unique = [(f | {"id": f"order number {n}", f"once {n}": 1.0}, str(n % 3)) for n, (f, _) in examples]
+        run_prequential(model, unique)
         return len(model.snapshot())
 
     # The encoder forgets one-off names after 4,096 of them.
-    model = Model(config.model_copy(update={"buffer_size": 100}))
+    model = Model(config.model_copy(update={"buffer_size": 100, "history_size": 1000}))
     early = max(learn(start, 1000) for start in range(0, 5000, 1000))
     assert learn(5000, 7000) < 1.3 * early
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from driftwake.learning.batches import Estimates, ModelResult
+from driftwake.learning.batches import Estimates, Interleaving, ModelResult
 from driftwake.learning.example_encoder import LARGEST_BATCH
 from driftwake.learning.model import Model
 from tests.learning.helpers import (
@@ -28,11 +28,11 @@ def late_label_steps(rows, seed):
 
 
 def run_record_by_record(config, examples, steps):
-    """The result and the final snapshot, with a call of `predict` or `learn` for each step."""
+    """The result and the final snapshot, with a call for each step."""
     model, estimates, likeliest = Model(config), [], []
     for row in steps:
         if row == len(estimates):
-            estimates.append(model.predict([examples[row][0]]))
+            estimates.append(model.apply([examples[row][0]], training_batch([]), Interleaving([], [])).estimates)
         else:
             likeliest += model.learn(training_batch([examples[row]], estimates[row].contexts[0]))
     return ModelResult(Estimates.concat(estimates), likeliest), model.snapshot()

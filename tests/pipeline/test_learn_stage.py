@@ -37,7 +37,8 @@ def test_it_restores_from_its_own_snapshot_and_journal():
     for start in 0, 20:
         prequential(stage, start, start + 20)
         store(entries, stores.flush())
-    assert {key.partition(b"+")[0] for key in entries} == {b"head", b"model/000000000000", b"model/000000000001"}
+    numbered = {b"%b/00000000000%d" % (name, number) for name in (b"model", b"history") for number in (0, 1)}
+    assert {key.partition(b"+")[0] for key in entries} == {b"head", *numbered}
     restored = LearnStage(BLEND, 0, restored_stores(entries))
     assert (stage.is_new, restored.is_new, restored.model.snapshot()) == (True, False, stage.model.snapshot())
     assert prequential(restored, 40, 60) == prequential(stage, 40, 60)

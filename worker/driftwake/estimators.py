@@ -89,8 +89,7 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _test_then_train(
         self, rows: list[Features], labels: list[str], ids: list[str], positions: list[int]
     ) -> Detections:
-        size = len(rows)
-        order = Interleaving(positions=list(range(1, size + 1)), prediction_rows=list(range(size)))
+        size, order = len(rows), Interleaving.test_then_train(len(rows))
         likeliest = self._model.apply(rows, TrainingBatch(rows, labels, [b""] * size), order).likeliest
         nulls: list[Any] = [None] * size
         observed = ObservedBatch(ids, nulls, rows, labels, likeliest, positions, positions, positions, nulls, nulls)
@@ -185,6 +184,9 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if "_model" in state:
             learner, flags = state["_configs"]
             self._configs = LearnerConfig(**learner), FlagConfig(**flags)
+            # A parameter that is newer than the pickle has its default.
+            newer = self.get_params().keys() & LearnerConfig.model_fields.keys() - self._built_with.keys()
+            self._built_with |= {name: getattr(self._configs[0], name) for name in newer}
             self._model, self._lock = Model.restore(state["_model"], self._configs[0]), Lock()
             # A model's snapshot of format 1 holds the detector too.
             self._detector = DriftDetector.restore(state.get("_detector", state["_model"]), self._configs[1])
@@ -231,6 +233,9 @@ class BlendClassifier(_StreamClassifier):
     """The default learner, `blend`: a stacked ensemble of cheap learners. `random_state` is the setting `seed`."""
 
     random_state: int | np.random.RandomState | None = _LEARNER.seed
+    text: tuple[str, ...] = _LEARNER.text
+    not_text: tuple[str, ...] = _LEARNER.not_text
+    history_size: int = _LEARNER.history_size
 
     def _learner(self) -> dict[str, Any]:
         return {"learner": "blend", "seed": _seed(self.random_state)}

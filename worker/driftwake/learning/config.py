@@ -29,6 +29,13 @@ class LearnerConfig(Config):
     seed: int = Field(default=1, ge=0, lt=2**32)
     """Seeds the random choices of dela and blend."""
 
+    text: tuple[str, ...] = ()
+    """blend: features that are free text, whatever their values look like."""
+    not_text: tuple[str, ...] = ()
+    """blend: features that are never read as free text, and so are categories alone."""
+    history_size: int = Field(default=200_000, ge=1000, le=50_000_000)
+    """blend: the most categories, of all features together, whose history a model keeps. Each takes 280 bytes."""
+
     phis: tuple[Annotated[float, Field(ge=0.001, le=0.999)], ...] = Field(
         default=PHIS, min_length=1, max_length=MAX_MEMBERS
     )
@@ -65,6 +72,12 @@ class LearnerConfig(Config):
         if len(ordered) < len(phis):
             raise ValueError("phis holds a value twice")
         return ordered
+
+    @model_validator(mode="after")
+    def _check_text(self) -> Self:
+        if both := sorted({*self.text} & {*self.not_text}):
+            raise ValueError(f"text and not_text both name {both[0]!r}")
+        return self
 
     @model_validator(mode="after")
     def _check_voting_size(self) -> Self:

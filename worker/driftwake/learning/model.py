@@ -1,7 +1,7 @@
 """The model of one partition: an encoder and one online learner."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain, islice
 from typing import Any, Self
 
@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 
 from driftwake.batches import gather
 from driftwake.errors import RESET_MODEL, StateError, UsageError
-from driftwake.learning.batches import NOT_IN_BATCH, Estimates, Interleaving, ModelResult, TrainingBatch
+from driftwake.learning.batches import Estimates, Interleaving, ModelResult, Steps, TrainingBatch, merge_steps
 from driftwake.learning.config import LearnerConfig
+from driftwake.learning.derived import Derived, seal
+from driftwake.learning.deriver import Deriver, DerivingLearner
 from driftwake.learning.diwe.learner import Diwe
 from driftwake.learning.diwe.paper import DiwePaper
 from driftwake.learning.encoding import MAX_CATEGORY_COLUMNS, MAX_NUMBER_COLUMNS, StoredEncoder
 from driftwake.learning.example_encoder import LARGEST_BATCH, TOO_MANY_CLASSES, ExampleEncoder, Segment
-from driftwake.learning.learner import NO_CONTEXT, PREDICT, Batch, Column, Kept, Learner, RetiringLearner
+from driftwake.learning.history.history import History
+from driftwake.learning.learner import NO_CONTEXT, PREDICT, Arrays, Batch, Column, Kept, Learner, RetiringLearner
 from driftwake.learning.prediction_context import pack_contexts, unpack_contexts
 from driftwake.learning.renumbering import Renumberings
 from driftwake.learning.snapshot import (
@@ -43,6 +46,7 @@ class ModelSnapshot(Struct):
     learner: dict[str, StoredArray]
     usage: StoredUsage | None = None
     renumberings: Renumberings = field(default_factory=Renumberings)
+    history: bytes | None = None
 
 
 _MIGRATIONS: Migrations = {1: lambda snapshot: {name: part for name, part in snapshot.items() if name != "watcher"}}
@@ -67,22 +71,43 @@ class Model:
         """Those that the learner has, in the order first seen. The encoder is ahead in the middle of a batch."""
         self._config = config
         self._partition = partition
-        self._learner = _build_learner(config) if instance is None else instance
-        self._retiring = self._learner if isinstance(self._learner, RetiringLearner) else None
-        self.encoder.retires = self._retiring is not None
         self._renumberings = Renumberings()
         self._warned_full = False
+        self._set_learner(_build_learner(config) if instance is None else instance)
+
+    def _set_learner(self, learner: Learner) -> None:
+        self._learner = learner
+        self._retiring = learner if isinstance(learner, RetiringLearner) else None
+        self._deriver = Deriver(self._config, learner) if isinstance(learner, DerivingLearner) else None
+        self.encoder.retires, self.encoder.features.drop_ids = self._retiring is not None, self._deriver is not None
+
+    @property
+    def history(self) -> History | None:
+        """The history of the categories, for a learner that reads it."""
+        return self._deriver.history if self._deriver else None
 
     def predict(self, features: list[Features]) -> Estimates:
         """Changes nothing."""
-        return self.apply(features, TrainingBatch.empty(), Interleaving([], [])).estimates
+        return self._apply(features, TrainingBatch.empty(), Interleaving([], []), counted=False).estimates
 
     def learn(self, examples: TrainingBatch) -> list[str | None]:
         """Returns the class that was found likeliest for each, by its context."""
-        return self.apply([], examples, Interleaving([0] * len(examples), [NOT_IN_BATCH] * len(examples))).likeliest
+        return self.apply([], examples, Interleaving.of_examples_alone(len(examples))).likeliest
+
+    def replay(self, journal: TrainingBatch) -> None:
+        """`learn`, for examples that the history has counted already."""
+        self._apply([], journal, Interleaving.of_examples_alone(len(journal)), counted=False)
 
     def apply(self, features: list[Features], examples: TrainingBatch, order: Interleaving) -> ModelResult:
-        """Predict `features` and learn `examples` as if record by record, with one call of the learner for many."""
+        """Predict `features` and learn `examples` as if record by record, with one call of the learner for many.
+
+        The history counts `features` as traffic, and the labels of `examples`.
+        """
+        return self._apply(features, examples, order, counted=True)
+
+    def _apply(
+        self, features: list[Features], examples: TrainingBatch, order: Interleaving, counted: bool
+    ) -> ModelResult:
         parts: list[ModelResult] = []
         earlier: list[bytes] = []  # the contexts of the predictions made so far
         own_rows = np.array(order.prediction_rows, np.intp)
@@ -99,14 +124,9 @@ class Model:
                     self._drop(segment.kept)
                 if segment.grown:
                     self._grow(*segment.grown)
-                part = self._run(
-                    features[step - start : end - stop],
-                    segment,
-                    steps[start:stop] - step,
-                    own_rows[start:stop],
-                    examples.contexts[start:stop],
-                    earlier,
-                )
+                predicted, learned = features[step - start : end - stop], examples.slice(start, stop)
+                merged = merge_steps(predicted, learned, steps[start:stop] - step, own_rows[start:stop], earlier)
+                part = self._run(merged, segment, counted)
                 parts.append(part)
                 earlier += part.estimates.contexts
                 step = end
@@ -123,7 +143,11 @@ class Model:
         while pairs := list(islice(unread, LARGEST_BATCH)):
             if len({*self.classes, *(label for _, label in pairs)}) > MAX_CLASSES:
                 raise UsageError(TOO_MANY_CLASSES)
-            self.learn(TrainingBatch([pair[0] for pair in pairs], [pair[1] for pair in pairs], [b""] * len(pairs)))
+            batch = TrainingBatch([pair[0] for pair in pairs], [pair[1] for pair in pairs], [b""] * len(pairs))
+            if self._deriver:  # History features and the votes' weights come from predictions.
+                self.apply(batch.features, batch, Interleaving.test_then_train(len(batch)))
+            else:
+                self.learn(batch)
 
     def _start_regions(self, learner: DiwePaper, examples: Iterable[tuple[Features, str]]) -> None:
         encoder = self.encoder
@@ -137,72 +161,75 @@ class Model:
             rows = encoder.features.transform([features for features, _ in newest])
             learner.start(rows, np.array([encoder.class_numbers[label] for _, label in newest], np.int32))
 
-    def _run(
-        self,
-        features: list[Features],
-        examples: Segment,
-        learn_rows: NDArray[np.intp],
-        own_rows: NDArray[np.intp],
-        contexts: list[bytes],
-        earlier: list[bytes],
+    def _run(self, steps: Steps, examples: Segment, counted: bool) -> ModelResult:
+        """One call of the learner."""
+        size, count = len(steps.records), len(steps.records) - len(steps.learn_rows)
+        if not size:
+            return ModelResult(Estimates.empty(), [])
+        labels = np.full(size, PREDICT, np.int32)
+        labels[steps.learn_rows] = examples.labels
+        predict_rows = np.flatnonzero(labels == PREDICT)
+        versions = self.version + np.cumsum(labels != PREDICT) - (labels != PREDICT)  # by step, just before it
+        derived, stored = None, steps.stored
+        if self._deriver:
+            derived = self._deriver.derive(steps.records, labels, self.classes, counted)
+            derived.history[steps.own_rows] = derived.history[own := predict_rows[steps.own_predictions]]
+            derived.delays[steps.own_rows] = versions[steps.own_rows] - versions[own]
+            if stored:
+                derived, stored = self._deriver.recall(derived, steps.stored_rows, stored, versions[steps.stored_rows])
+
+        if self.classes:
+            estimates, likeliest = self._run_learner(steps._replace(stored=stored), examples, labels, derived)
+        else:
+            estimates, likeliest = Estimates([None] * count, [NO_PROBABILITIES] * count, [b""] * count, []), []
+        estimates.model_versions = versions[predict_rows].tolist()
+        if derived and count:
+            estimates.contexts = seal(estimates.contexts, estimates.model_versions, derived.history[predict_rows])
+        self.version += len(steps.learn_rows)
+        return ModelResult(estimates, likeliest)
+
+    def _run_learner(
+        self, steps: Steps, examples: Segment, labels: NDArray[np.int32], derived: Derived | None
     ) -> ModelResult:
-        """One call of the learner. `learn_rows` are the examples' places among its steps."""
-        count, size = len(features), len(features) + len(learn_rows)
-        if not self.classes or not size:
-            return ModelResult(Estimates([None] * count, [NO_PROBABILITIES] * count, [b""] * count, [0] * count), [])
-        width = examples.rows.shape[1]
+        """The estimates come without their model versions."""
+        size, width, predict_rows = len(labels), examples.rows.shape[1], np.flatnonzero(labels == PREDICT)
         batch = Batch(
             np.empty((size, width)),
-            np.full(size, PREDICT, np.int32),
+            labels,
             np.zeros((size, len(self.classes))),
             np.full((size, self._learner.context_size), np.nan, np.float32),
             np.full(size, NO_CONTEXT, np.int32),
         )
-        batch.rows[learn_rows], batch.labels[learn_rows] = examples.rows, examples.labels
-        predict_rows = np.flatnonzero(batch.labels == PREDICT)
-        if count:
+        batch.rows[steps.learn_rows] = examples.rows
+        if len(predict_rows):
             # The encoder has only appended columns since, so the first few are the encoding that held at this point.
+            features = gather(predict_rows.tolist())(steps.records)
             batch.rows[predict_rows] = self.encoder.features.transform(features)[:, :width]
-        likeliest = self._resolve_contexts(batch, predict_rows, learn_rows, own_rows, contexts, earlier)
+        batch.context_rows[steps.own_rows] = predict_rows[steps.own_predictions]
+        likeliest = self._unpack_contexts(batch, steps.stored_rows, steps.stored)
 
-        self._learner.apply(batch)
+        if self._deriver and derived:
+            self._deriver.learner.apply_derived(batch, derived)
+        else:
+            self._learner.apply(batch)
 
         estimates = Estimates.empty()
-        if count:
+        if len(predict_rows):
             probabilities = np.minimum(batch.probabilities[predict_rows], 1)  # A sum of shares can round to above it.
             likeliest[predict_rows] = best = probabilities.argmax(axis=1)
-            estimates = Estimates(
-                gather(best.tolist())(self.classes),
-                probability_rows(self.classes, probabilities),
-                self._renumberings.stamp(pack_contexts(best, batch.contexts[predict_rows])),
-                (self.version + predict_rows - np.arange(count)).tolist(),
-            )
-        self.version += len(learn_rows)
-        context_rows = batch.context_rows[learn_rows]
+            contexts = self._renumberings.stamp(pack_contexts(best, batch.contexts[predict_rows]))
+            names = gather(best.tolist())(self.classes)
+            estimates = Estimates(names, probability_rows(self.classes, probabilities), contexts, [])
+        context_rows = batch.context_rows[steps.learn_rows]
         numbers = np.where(context_rows == NO_CONTEXT, -1, likeliest[context_rows])
         return ModelResult(estimates, gather(numbers.tolist())([*self.classes, None]))
 
-    def _resolve_contexts(
-        self,
-        batch: Batch,
-        predict_rows: NDArray[np.intp],
-        learn_rows: NDArray[np.intp],
-        own_rows: NDArray[np.intp],
-        contexts: list[bytes],
-        earlier: list[bytes],
-    ) -> NDArray[np.int32]:
-        """Point each example at its context. Returns the likeliest class in each row of contexts that it fills."""
-        here = own_rows >= len(earlier)
-        batch.context_rows[learn_rows[here]] = predict_rows[own_rows[here] - len(earlier)]
+    def _unpack_contexts(self, batch: Batch, rows: NDArray[np.intp], stored: list[bytes]) -> NDArray[np.int32]:
+        """Put stored contexts in their examples' rows. Returns, by step, the likeliest class in such a context."""
         likeliest = np.full(len(batch.labels), -1, np.int32)
-        if len(others := np.flatnonzero(~here)):
-            stored = [
-                contexts[example] if own == NOT_IN_BATCH else earlier[own]
-                for example, own in zip(others.tolist(), own_rows[others].tolist(), strict=True)
-            ]
+        if stored:
             if self._retiring and self._renumberings.count:
                 stored = self._renumberings.translate(stored, self._retiring)
-            rows = learn_rows[others]
             likeliest[rows], batch.contexts[rows] = unpack_contexts(stored, batch.contexts.shape[1], len(self.classes))
             batch.context_rows[rows] = np.where(likeliest[rows] < 0, NO_CONTEXT, rows)
         return likeliest
@@ -226,12 +253,14 @@ class Model:
                 most_categories=MAX_CATEGORY_COLUMNS,
             )
 
-    def snapshot(self) -> bytes:
-        """The whole state as plain data. The same state gives the same bytes."""
+    def snapshot(self, *, with_history: bool = True) -> bytes:
+        """The state as plain data, whole or without the history. The same state gives the same bytes."""
         arrays = store_arrays(self._learner.state() if self.classes else {})
         encoder, usage = self.encoder.features.state(), self.encoder.usage.state()
+        history = self.history.dump() if self.history and with_history else None
+        settings, renumberings = self._config.shape(), self._renumberings
         return encode_snapshot(
-            ModelSnapshot(self._config.shape(), self.version, self.classes, encoder, arrays, usage, self._renumberings)
+            ModelSnapshot(settings, self.version, self.classes, encoder, arrays, usage, renumberings, history)
         )
 
     @classmethod
@@ -252,14 +281,22 @@ class Model:
         if len(snapshot.classes) > snapshot.version:
             raise ValueError("its classes do not add up")
         self.version = snapshot.version
-        self.encoder = ExampleEncoder.restore(snapshot.encoder, snapshot.classes, snapshot.usage)
         self._renumberings = snapshot.renumberings
         if snapshot.classes:
+            self._set_learner(_build_learner(self._config, snapshot.learner))
+            self.encoder = ExampleEncoder.restore(snapshot.encoder, snapshot.classes, snapshot.usage)
             self._grow(list(self.encoder.features.columns), snapshot.classes)
-            self._learner.load(read_arrays(snapshot.learner, like=self._learner.state()))
+            self._learner.load(self._read_arrays(snapshot.learner))
+        if self.history and snapshot.history is not None:
+            self.history.load(snapshot.history)
+
+    def _read_arrays(self, stored: dict[str, StoredArray]) -> Arrays:
+        if self._deriver and stored.keys() == (older := self._deriver.learner.format_1_state()).keys():
+            return self._deriver.learner.migrate(read_arrays(stored, like=older))
+        return read_arrays(stored, like=self._learner.state())
 
 
-def _build_learner(config: LearnerConfig) -> Learner:
+def _build_learner(config: LearnerConfig, stored_arrays: Collection[str] = ()) -> Learner:
     # Imported when chosen, since declaring a learner's kernels takes part of the time to start.
     match config.learner:
         case "diwe":
@@ -273,4 +310,4 @@ def _build_learner(config: LearnerConfig) -> Learner:
         case "blend":
             from driftwake.learning.blend.learner import Blend
 
-            return Blend(config)
+            return Blend.like_stored(config, stored_arrays)

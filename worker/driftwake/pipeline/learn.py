@@ -47,7 +47,10 @@ class LearnResult(NamedTuple):
 
 
 class LearnStage:
-    """Owns the model, which it keeps in the store `model` as a snapshot and a journal of the examples since."""
+    """Owns the model, which it keeps in the store `model` as a snapshot and a journal of the examples since.
+
+    The model's history changes with every record, labelled or not, so it has the store `history` to itself.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,7 @@ class LearnStage:
     ) -> None:
         """With no model stored, it begins from `start` or from nothing, at the feature `next_order`."""
         self.state = stores.section(LEARN)
-        self._store = stores.journal("model", TrainingBatch, lambda: self.model.snapshot())
+        self._store = stores.journal("model", TrainingBatch, lambda: self.model.snapshot(with_history=False))
         snapshot, journal = self._store.recover()
         self.is_new = snapshot is None
         """Whether no model was stored."""
@@ -68,7 +71,9 @@ class LearnStage:
                 self.state.baselines, start = start.baselines.as_warm_start(), start.snapshot
             snapshot, self.state.first_order = start, next_order
         self.model: Model = Model.restore(snapshot, config, partition) if snapshot else Model(config, partition)
-        self.model.learn(journal)
+        if self.model.history:
+            stores.rows("history", self.model.history)
+        self.model.replay(journal)
         self.state.learner = config.learner
         self._update_state()
 

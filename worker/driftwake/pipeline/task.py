@@ -189,7 +189,7 @@ def compile_kernels(learner: LearnerConfig, flags: FlagConfig) -> None:
     """Load or compile the chosen learner and the drift detector now, so that the first record does not wait for it."""
     task = Task(TaskConfig(learner, flags), 0, 1, durable=False)
     for row, label in enumerate("ab"):
-        records = Feature(label, {"x": float(row)}, None, row, 0), Label(label, label, None, row, 0)
+        records = Feature(label, {"x": float(row), "text": "a b"}, None, row, 0), Label(label, label, None, row, 0)
         task.offer_ordered(InputBatch.of(records))
     with announce_compiling():
         task.process()

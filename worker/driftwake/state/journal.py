@@ -11,8 +11,10 @@ _JOURNAL_EXAMPLES = 10_000
 _JOURNAL_BYTES = 4 * 1024 * 1024
 """A journal is folded into a snapshot past either limit, which bounds the time to replay it.
 
-A larger snapshot raises the limit on bytes to its own size, so that snapshots never cost more than the journal.
+A larger snapshot raises the limit on bytes to its own size, so that snapshots never cost more than the journal. It
+raises the limit on examples too, up to fivefold.
 """
+_SNAPSHOT_BYTES_PER_EXAMPLE = 200
 
 Batch = TypeVar("Batch", bound=Columns)
 
@@ -82,7 +84,8 @@ class JournalStore(Generic[Batch]):
     def flush(self, changes: ChangelogBatch, compact: bool) -> None:
         log, rows = self._log, self._journal_rows + sum(map(len, self._unwritten))
         snapshot_bytes = log.sizes[0] if log.sizes else 0
-        too_long = rows >= _JOURNAL_EXAMPLES or log.digest.size - snapshot_bytes >= max(_JOURNAL_BYTES, snapshot_bytes)
+        most_rows = min(max(snapshot_bytes // _SNAPSHOT_BYTES_PER_EXAMPLE, _JOURNAL_EXAMPLES), 5 * _JOURNAL_EXAMPLES)
+        too_long = rows >= most_rows or log.digest.size - snapshot_bytes >= max(_JOURNAL_BYTES, snapshot_bytes)
         if not log.sizes or too_long or (compact and rows):
             log.clear()
             log.append(self._snapshot())

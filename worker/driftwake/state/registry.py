@@ -12,6 +12,7 @@ from driftwake.state.journal import Batch, JournalStore, LogStore
 from driftwake.state.manifest import MANIFEST_KEY, Manifest, Section
 from driftwake.state.memory import MemoryStore
 from driftwake.state.migrations import FORMAT_VERSION, migrate_stores
+from driftwake.state.rows import RowStore, RowTable
 from driftwake.state.store import KeyedStore, Record, Serde, Store
 
 T = TypeVar("T", bound=Struct)
@@ -69,6 +70,10 @@ class StoreRegistry:
         store = JournalStore(name, *self._take(name, of_model=True), batch_type, snapshot, self._logged)
         self._stores[name] = store
         return store
+
+    def rows(self, name: str, table: RowTable) -> None:
+        """Register a table of the model, and load its stored rows into it. `reset --model-only` drops it."""
+        self._stores[name] = RowStore(name, *self._take(name, of_model=True), table)
 
     def sizes(self) -> dict[str, int]:
         """The number of records in each keyed store now."""

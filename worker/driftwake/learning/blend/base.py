@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.learning.derived import Derived
 from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import DROPPED, Arrays, Column, Kept, Ranges, load_in_place
 from driftwake.learning.scaling import StandardizedBatch
@@ -49,6 +50,32 @@ class BaseLearner(ABC):
     def load(self, state: Arrays, classes: int) -> None:
         """Restore a stored state. Raises ValueError if it is invalid."""
         load_in_place(self.state(), state, self.ranges(classes))
+
+
+class DerivedLearner(ABC):
+    """A base learner that also reads the derived features: hashed categories, text and history."""
+
+    smoothing: tuple[float, ...]
+
+    @abstractmethod
+    def grow(self, columns: list[Column], classes: int) -> None:
+        """Resize for new columns or classes."""
+
+    @abstractmethod
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns and classes. `grow` is always called next."""
+
+    @abstractmethod
+    def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, derived: Derived, votes: Votes) -> None:
+        """As `BaseLearner.vote`. A history feature that is left off must count the same as one that is missing."""
+
+    @abstractmethod
+    def state(self) -> Arrays:
+        """The arrays that a snapshot stores."""
+
+    @abstractmethod
+    def load(self, state: Arrays, classes: int) -> None:
+        """Restore a stored state. Raises ValueError if it is invalid."""
 
 
 def zero_pad(array: NDArray[Any], *shape: int) -> NDArray[Any]:

@@ -44,9 +44,9 @@ class FourierSoftmax(BaseLearner):
     It learns by second-order updates, in the manner of an extended Kalman filter.
     """
 
-    smoothing = (0.001,)
-
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, *, hard_vote: bool = False) -> None:
+        """`hard_vote` adds a vote for its likeliest class alone, which suits a sharp boundary with noisy labels."""
+        self.smoothing = (0.001, 0.2) if hard_vote else (0.001,)
         self._seed = seed
         phases = np.random.default_rng(seed).uniform(0, 1, N_COMPONENTS)
         self._regression = Regression(np.zeros((0, N_COMPONENTS)), phases, np.zeros((0, 0)), np.zeros((0, 0)))
@@ -110,6 +110,8 @@ def _run(
         vector_matrix_product(model.weights, terms, proba)
         softmax(proba)
         if inputs.labels[step] == PREDICT:
+            if len(votes) > 1:
+                votes[1, step, proba.argmax()] = 1
             continue
 
         curvature, variance = 1.0, 0.0

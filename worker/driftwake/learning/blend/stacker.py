@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.blend.base import Votes, add_outer, softmax, vector_matrix_product
+from driftwake.learning.blend.base import Votes, add_outer, softmax, vector_matrix_product, zero_pad
+from driftwake.learning.derived import NO_DELAY
 from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import DROPPED, NO_CONTEXT, PREDICT, Batch
 
@@ -19,7 +20,18 @@ MAX_CANDIDATES = 5
 PRIOR_VARIANCE = 0.03
 """The initial variance of each weight."""
 PROCESS_NOISE = 2e-6
-"""Added to that variance at every example. More follows a drift sooner, and fits noise when labels are delayed."""
+"""Added to that variance at every example when labels are immediate, so that the weights follow a drift."""
+DELAY_SCALE = 100.0
+"""In examples. With labels d late, let s = 1 + d / this. The process noise is divided by s², since what the newest
+labels say is old by then. An example counts as 1 / s ** `TEMPERING`, since the mistakes that all the waiting
+predictions share are one piece of evidence and not many."""
+TEMPERING = 0.55
+LOWEST_WEIGHT = -0.5
+"""Divided by s³. With late labels, negative weights fit what has passed, or predict the opposite of the truth."""
+DELAY_HORIZON = 1000.0
+"""d is a moving mean. An example's own delay may depend on its class, and so must not set its weight."""
+EARLY_EXAMPLES = 200.0
+"""The nth example also inflates the covariance by 1 / (n + this), so that the votes' first and worst days fade."""
 _RESOLUTION = 64.0
 """A context holds multiples of 1/64 below 32, which are exact in float16, so storing it changes no result."""
 
@@ -29,12 +41,19 @@ class Stacker(NamedTuple):
 
     weights: NDArray[np.float64]
     covariance: NDArray[np.float64]
+    multipliers: NDArray[np.float64]
+    """The Lagrange multiplier of each weight's lower bound."""
+    pace: NDArray[np.float64]
+    """The examples that it has learned from, and their mean delay."""
 
 
 class Workspace(NamedTuple):
     """The smoothing of each vote, and scratch arrays."""
 
     smoothing: NDArray[np.float64]
+    log_smoothing: NDArray[np.float64]
+    constrained: NDArray[np.float64]
+    """The weights with their lower bound applied, which are those that predict."""
     log_votes: NDArray[np.float64]
     """Classes × votes."""
     taken: NDArray[np.bool_]
@@ -47,8 +66,22 @@ class Workspace(NamedTuple):
 
 
 def new_stacker(initial_weights: NDArray[np.float64]) -> Stacker:
-    """A stacker with these weights, one for each vote, normalised to a sum of 1."""
-    return Stacker(initial_weights / initial_weights.sum(), PRIOR_VARIANCE * np.eye(len(initial_weights)))
+    """A stacker with these weights, one for each vote."""
+    votes = len(initial_weights)
+    return Stacker(initial_weights, PRIOR_VARIANCE * np.eye(votes), np.zeros(votes), np.zeros(2))
+
+
+def with_more_votes(weights: NDArray[np.float64], covariance: NDArray[np.float64], votes: int) -> Stacker:
+    """A stored stacker with further votes at the end, up to this many, which start at weight 0."""
+    known, wider = len(weights), PRIOR_VARIANCE * np.eye(votes)
+    wider[:known, :known] = covariance
+    return Stacker(zero_pad(weights, votes), wider, np.zeros(votes), np.zeros(2))
+
+
+def widen_context(context: NDArray[np.float16], known: int, votes: int) -> NDArray[np.float16]:
+    """A context that was written with `known` votes, as if the further ones had abstained."""
+    entries = context[1 : len(context) - (len(context) - 1) % (1 + known)].reshape(-1, 1 + known)
+    return np.append(context[:1], zero_pad(entries, len(entries), 1 + votes))
 
 
 def new_workspace(smoothing: NDArray[np.float64], classes: int) -> Workspace:
@@ -56,6 +89,8 @@ def new_workspace(smoothing: NDArray[np.float64], classes: int) -> Workspace:
     size = len(smoothing)
     return Workspace(
         smoothing,
+        np.log(smoothing),
+        np.zeros(size),
         np.zeros((classes, size)),
         np.zeros(classes, np.bool_),
         np.zeros((MAX_CANDIDATES, size)),
@@ -82,15 +117,18 @@ def renumber_context(context: NDArray[np.float32], votes: int, class_numbers: ND
 
 
 @noalloc_kernel
-def run(stacker: Stacker, workspace: Workspace, votes: Votes, batch: Batch, first: int) -> None:
+def run(
+    stacker: Stacker, workspace: Workspace, votes: Votes, batch: Batch, first: int, delays: NDArray[np.int64]
+) -> None:
     """Run the batch's steps from `first` on, as many as `votes` covers. An example with no context is skipped."""
+    _apply_multipliers(stacker, workspace.constrained)
     for step in range(votes.shape[1]):
         row = first + step
         if batch.labels[row] == PREDICT:
             _combine(stacker, workspace, votes, step, batch.probabilities[row])
             _write_context(workspace, batch.probabilities[row], batch.contexts[row])
         elif batch.context_rows[row] != NO_CONTEXT:
-            _learn(stacker, workspace, batch.contexts[batch.context_rows[row]], batch.labels[row])
+            _learn(stacker, workspace, batch.contexts[batch.context_rows[row]], batch.labels[row], delays[step])
 
 
 @noalloc_kernel
@@ -98,8 +136,10 @@ def _combine(stacker: Stacker, workspace: Workspace, votes: Votes, step: int, pr
     """Write the stacked class probabilities of one step, and leave its log votes in the workspace."""
     for label in range(len(proba)):
         for vote in range(len(stacker.weights)):
-            workspace.log_votes[label, vote] = np.log(votes[vote, step, label] + workspace.smoothing[vote])
-            proba[label] += stacker.weights[vote] * workspace.log_votes[label, vote]
+            share = votes[vote, step, label]
+            log = np.log(share + workspace.smoothing[vote]) if share else workspace.log_smoothing[vote]
+            workspace.log_votes[label, vote] = log
+            proba[label] += workspace.constrained[vote] * log
     softmax(proba)
 
 
@@ -155,8 +195,11 @@ def _merge_remaining(workspace: Workspace, proba: NDArray[np.float64]) -> float:
 
 
 @noalloc_kernel
-def _learn(stacker: Stacker, workspace: Workspace, context: NDArray[np.float32], label: int) -> None:
-    """One step of a Kalman filter on the weights, with the log loss taken as quadratic around them."""
+def _learn(stacker: Stacker, workspace: Workspace, context: NDArray[np.float32], label: int, delay: int) -> None:
+    """One step of a Kalman filter on the weights, with the log loss taken as quadratic around them.
+
+    A context of format 1 has NO_DELAY, and is learned as it was then: with no inflation and no lower bound.
+    """
     size, diffs, candidate_proba = len(workspace.smoothing), workspace.diffs, workspace.candidate_proba
     mean, direction = workspace.mean, workspace.direction
     count, correct = 1, 0 if context[0] == label else -1
@@ -177,6 +220,11 @@ def _learn(stacker: Stacker, workspace: Workspace, context: NDArray[np.float32],
     if correct < 0 or count == 1:
         return
 
+    if delay != NO_DELAY:
+        stacker.pace[0] += 1
+        stacker.pace[1] += (delay - stacker.pace[1]) / min(stacker.pace[0], DELAY_HORIZON)
+    slowness = 1 + stacker.pace[1] / DELAY_SCALE
+    importance = slowness**-TEMPERING
     softmax(candidate_proba[:count])
     vector_matrix_product(diffs, candidate_proba[:count], mean)
     for candidate in range(count):
@@ -186,10 +234,45 @@ def _learn(stacker: Stacker, workspace: Workspace, context: NDArray[np.float32],
         vector_matrix_product(stacker.covariance, diff, direction)
         for vote in range(size):
             variance += diff[vote] * direction[vote]
-        probability = candidate_proba[candidate]
+        probability = importance * candidate_proba[candidate]
         add_outer(stacker.covariance, direction, direction, -probability / (1 + probability * variance))
     vector_matrix_product(stacker.covariance, diffs[correct], direction)
     for vote in range(size):
-        stacker.weights[vote] += direction[vote]
-        if stacker.covariance[vote, vote] < PRIOR_VARIANCE:
-            stacker.covariance[vote, vote] += PROCESS_NOISE
+        stacker.weights[vote] += importance * direction[vote]
+    examples = stacker.pace[0]
+    _forget(stacker, direction, 1 / (examples + EARLY_EXAMPLES) if examples else 0.0, PROCESS_NOISE / slowness**2)
+    _constrain(stacker, workspace.constrained, LOWEST_WEIGHT / slowness**3 if examples else -np.inf)
+
+
+@noalloc_kernel
+def _constrain(stacker: Stacker, constrained: NDArray[np.float64], lowest: float) -> None:
+    """Find the likeliest weights that are all at least `lowest`, by coordinate ascent from the last multipliers."""
+    covariance, multipliers = stacker.covariance, stacker.multipliers
+    _apply_multipliers(stacker, constrained)
+    for _ in range(2):
+        for vote in range(len(constrained)):
+            step = max((lowest - constrained[vote]) / max(covariance[vote, vote], 1e-12), -multipliers[vote])
+            multipliers[vote] += step
+            for other in range(len(constrained) if step else 0):
+                constrained[other] += step * covariance[vote, other]
+    _apply_multipliers(stacker, constrained)  # as a restore does, to the last bit
+
+
+@noalloc_kernel
+def _apply_multipliers(stacker: Stacker, constrained: NDArray[np.float64]) -> None:
+    vector_matrix_product(stacker.covariance, stacker.multipliers, constrained)
+    for vote in range(len(constrained)):
+        constrained[vote] += stacker.weights[vote]
+
+
+@noalloc_kernel
+def _forget(stacker: Stacker, factors: NDArray[np.float64], growth: float, noise: float) -> None:
+    """Widen the weights' posterior, but none past its prior."""
+    covariance, inflation = stacker.covariance, np.sqrt(1 + growth)
+    for vote in range(len(factors)):
+        factors[vote] = inflation if covariance[vote, vote] < PRIOR_VARIANCE else 1.0
+    for vote in range(len(factors)):
+        for other in range(len(factors)):
+            covariance[vote, other] *= factors[vote] * factors[other]
+        if covariance[vote, vote] < PRIOR_VARIANCE:
+            covariance[vote, vote] += noise

@@ -1,0 +1,239 @@
+"""The boosted trees as a base learner: fitted anew from time to time, a tree at a time, while the last fit votes."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftwake.learning.blend.base import DerivedLearner, Votes, softmax, zero_pad
+from driftwake.learning.blend.boosting import sample as sampling
+from driftwake.learning.blend.boosting import trees
+from driftwake.learning.blend.boosting.sample import MISSING_NUMBER, Sample
+from driftwake.learning.blend.boosting.training_set import (
+    MAX_GROUPS,
+    MAX_NUMBERS,
+    NO_GROUP,
+    begin_fit,
+    no_ensemble,
+    no_training_set,
+)
+from driftwake.learning.blend.boosting.trees import N_TREES, Ensemble, TrainingSet
+from driftwake.learning.blend.boosting.validation import ABSENT_COLUMN, check_ensemble, check_fit, check_sample
+from driftwake.learning.derived import Derived
+from driftwake.learning.history.statistics import MISSING
+from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.learner import COUNTER, DROPPED, PREDICT, Arrays, Column, Kept, load_in_place
+from driftwake.learning.scaling import StandardizedBatch
+
+SHORTEST_INTERVAL, LONGEST_INTERVAL, INTERVAL_GROWTH = 200, 6000, 4
+"""The examples between two fits: a quarter of those learned, within these bounds. Many classes lengthen it."""
+FIT_SHARE = 4
+"""A fit is spread over one in so many of the examples until the next."""
+COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS = 0.35, 4, 32
+"""Each tree is grown on a random choice of the columns."""
+SHARE_HORIZON = 2000.0
+
+LEARNED, SAMPLED, NEXT_FIT, NEXT_TREE, STRIDE, GROWN = range(6)
+"""The items of the schedule, all counted in examples but the last, the trees of the fit under way."""
+
+
+class _Scratch(NamedTuple):
+    row: NDArray[np.float32]
+    scores: NDArray[np.float64]
+    totals: NDArray[np.float64]
+
+
+class BoostedTrees(DerivedLearner):
+    """One vote, from the numbers and the history features. It abstains until its first fit is complete."""
+
+    smoothing = (1e-5,)
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._schedule = np.array([0, 0, SHORTEST_INTERVAL, 0, 0, 0], np.int64)
+        self._sample = sampling.new_sample()
+        """Its first `schedule[SAMPLED]` rows are in use."""
+        self._voting, self._growing, self._data = no_ensemble(0), no_ensemble(0), no_training_set()
+        self._shares = np.zeros(0)
+        """The recent share of each class, which stands in for the trees where a class has no group of its own."""
+        self._numeric = np.zeros(0, np.int64)
+        row = np.full(ABSENT_COLUMN + 1, MISSING_NUMBER, np.float32)
+        self._scratch = _Scratch(row, np.zeros(MAX_GROUPS), np.zeros(MAX_GROUPS))
+
+    def grow(self, columns: list[Column], classes: int) -> None:
+        _load_kernels()
+        numeric = [index for index, column in enumerate(columns) if column.category is None]
+        self._numeric, self._shares = np.array(numeric[:MAX_NUMBERS], np.int64), zero_pad(self._shares, classes)
+        self._voting, self._growing = (
+            one._replace(groups=np.append(one.groups, np.full(classes - len(one.groups), NO_GROUP, np.int64)))
+            for one in (self._voting, self._growing)
+        )
+
+    def drop(self, kept: Kept) -> None:
+        """Forget the other columns and classes. The trees take a retired column as missing until they are replaced."""
+        self._make_room(0, 0)
+        stays, sample = np.flatnonzero(np.isin(self._numeric, kept.columns)), self._in_use()
+        labels = kept.class_numbers[sample.labels].astype(np.int32)
+        sample = sample._replace(numbers=sample.numbers.take(stays, axis=1), labels=labels)
+        self._set_sample(sampling.take(sample, np.flatnonzero(labels != DROPPED)))
+        moved = np.arange(ABSENT_COLUMN + 1)
+        moved[:MAX_NUMBERS] = ABSENT_COLUMN
+        moved[stays] = np.arange(len(stays))
+        self._voting, self._growing = (
+            one._replace(columns=moved[one.columns], groups=one.groups[kept.classes])
+            for one in (self._voting, self._growing)
+        )
+        self._data, self._shares = self._data._replace(sources=moved[self._data.sources]), self._shares[kept.classes]
+
+    def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, derived: Derived, votes: Votes) -> None:
+        schedule, step = self._schedule, 0
+        size = sampling.target_size(len(self._numeric))
+        while step < len(rows):
+            room = max(size + size // 4 - schedule[SAMPLED], 1)
+            due = schedule[NEXT_TREE if len(self._data.bins) else NEXT_FIT] - schedule[LEARNED]
+            examples = max(min(room, due), 1)
+            self._make_room(min(examples, len(rows) - step), derived.history.shape[1])
+            state = self._voting, self._sample, schedule, self._shares, self._scratch
+            until = schedule[LEARNED] + examples
+            step = _run(*state, self._numeric, rows, derived.history, inputs.labels, step, until, votes[0])
+            if schedule[LEARNED] == until:
+                if room <= examples:
+                    self._set_sample(sampling.thinned(self._in_use(), size, int(until), self._seed))
+                if due <= examples:
+                    self._advance_fit()
+
+    def _advance_fit(self) -> None:
+        """Do the next slice of work: begin a fit, or grow its next tree."""
+        schedule, learned = self._schedule, int(self._schedule[LEARNED])
+        if not len(self._data.bins):
+            begun = begin_fit(self._in_use(), learned, len(self._shares))
+            longest = LONGEST_INTERVAL * max(len(begun[0].intercepts) // 3 if begun else 1, 1)
+            interval = min(max(learned // INTERVAL_GROWTH, SHORTEST_INTERVAL), longest)
+            schedule[NEXT_FIT], schedule[STRIDE] = learned + interval, interval // (FIT_SHARE * N_TREES)
+            if begun:
+                self._growing, self._data = begun
+            else:
+                self._voting = no_ensemble(len(self._shares))
+        else:
+            width = len(self._data.sources)
+            count = min(max(round(COLUMN_SHARE * width), FEWEST_COLUMNS), MOST_COLUMNS)
+            chosen = np.sort(np.random.default_rng([self._seed, learned]).permutation(width)[:count])
+            trees.add_tree(self._growing, int(schedule[GROWN]), self._data, chosen)
+            schedule[GROWN] = (schedule[GROWN] + 1) % N_TREES
+            if not schedule[GROWN]:
+                self._voting, self._growing = self._growing, no_ensemble(len(self._shares))
+                self._data = no_training_set()
+        schedule[NEXT_TREE] = learned + schedule[STRIDE]
+
+    def _in_use(self) -> Sample:
+        return sampling.take(self._sample, slice(self._schedule[SAMPLED]))
+
+    def _set_sample(self, sample: Sample) -> None:
+        self._sample, self._schedule[SAMPLED] = sample, len(sample.labels)
+
+    def _make_room(self, examples: int, history: int) -> None:
+        (rows, numbers), known = self._sample.numbers.shape, self._sample.history.shape[1]
+        needed = int(self._schedule[SAMPLED]) + examples
+        if needed > rows or numbers < len(self._numeric) or known < history:
+            rows = needed + needed // 4 if needed > rows else rows
+            self._sample = sampling.enlarged(self._in_use(), rows, len(self._numeric), max(known, history))
+
+    def state(self) -> Arrays:
+        """The sample, the trees that vote, and the fit under way."""
+        self._make_room(0, 0)
+        sample = self._in_use()
+        width = np.flatnonzero((sample.history != MISSING).any(axis=0)).max(initial=-1) + 1
+        parts = {
+            "sample": sample._replace(history=sample.history[:, :width])._asdict(),
+            "voting": self._voting._asdict(),
+            "growing": self._growing._asdict(),
+            "data": self._data._asdict(),
+        }
+        arrays = {f"{name}.{key}": array for name, part in parts.items() for key, array in part.items()}
+        return arrays | {
+            "schedule": self._schedule,
+            "shares": self._shares,
+            "history_width": np.array([width], np.int64),
+        }
+
+    def load(self, state: Arrays, classes: int) -> None:
+        load_in_place({"schedule": self._schedule, "shares": self._shares}, state, {"schedule": COUNTER})
+        self._sample = Sample._make(state[f"sample.{key}"] for key in Sample._fields)
+        self._voting = Ensemble._make(state[f"voting.{key}"] for key in Ensemble._fields)
+        self._growing = Ensemble._make(state[f"growing.{key}"] for key in Ensemble._fields)
+        self._data = TrainingSet._make(state[f"data.{key}"] for key in TrainingSet._fields)
+        check_sample(self._sample, self._schedule[SAMPLED], self._schedule[LEARNED], len(self._numeric), classes)
+        check_ensemble(self._voting, classes)
+        check_fit(self._growing, self._data, self._schedule[GROWN], classes)
+        if state["history_width"].tolist() != [self._sample.history.shape[1]]:
+            raise ValueError("the array sample.history has the wrong size")
+        if ((self._shares < 0) | (self._shares > 1)).any():
+            raise ValueError("the array shares holds a value out of range")
+
+
+@cache
+def _load_kernels() -> None:
+    """Fit a tree to two examples, so that the kernels are compiled at start-up and not inside a later transaction."""
+    sample = sampling.new_sample(2, 1)
+    sample.labels[1] = sample.numbers[1] = 1
+    if begun := begin_fit(sampling.thinned(sample, 2, 2, 0), 2, 2):
+        trees.add_tree(begun[0], 0, begun[1], np.zeros(1, np.int64))
+
+
+@noalloc_kernel
+def _run(
+    ensemble: Ensemble,
+    sample: Sample,
+    schedule: NDArray[np.int64],
+    shares: NDArray[np.float64],
+    scratch: _Scratch,
+    numeric: NDArray[np.int64],
+    rows: NDArray[np.float64],
+    history: NDArray[np.int16],
+    labels: NDArray[np.int32],
+    first: int,
+    until: int,
+    votes: NDArray[np.float64],
+) -> int:
+    """Run the steps from `first` on, until that many examples are learned in all. Returns the next step."""
+    for column in range(history.shape[1], ABSENT_COLUMN - MAX_NUMBERS):
+        scratch.row[MAX_NUMBERS + column] = MISSING
+    for step in range(first, len(labels)):
+        at = schedule[SAMPLED]
+        numbers = scratch.row if labels[step] == PREDICT else sample.numbers[at]
+        for index, column in enumerate(numeric):
+            numbers[index] = MISSING_NUMBER if np.isnan(rows[step, column]) else rows[step, column]
+        if labels[step] == PREDICT:
+            if len(ensemble.intercepts):
+                for column in range(history.shape[1]):
+                    scratch.row[MAX_NUMBERS + column] = history[step, column]
+                _predict(ensemble, shares, scratch, votes[step])
+            continue
+        for column in range(history.shape[1]):
+            sample.history[at, column] = history[step, column]
+        sample.labels[at], sample.ordinals[at] = labels[step], schedule[LEARNED]
+        schedule[SAMPLED] += 1
+        schedule[LEARNED] += 1
+        rate = 1 / min(schedule[LEARNED], SHARE_HORIZON)
+        for label in range(len(shares)):
+            shares[label] += rate * ((label == labels[step]) - shares[label])
+        if schedule[LEARNED] == until:
+            return step + 1
+    return len(labels)
+
+
+@noalloc_kernel
+def _predict(ensemble: Ensemble, shares: NDArray[np.float64], scratch: _Scratch, proba: NDArray[np.float64]) -> None:
+    outputs = len(ensemble.intercepts)
+    scores = scratch.scores[: max(outputs, 2)]
+    scores[0] = 0
+    trees.score(ensemble, scratch.row, scores[len(scores) - outputs :])
+    softmax(scores)
+    scratch.totals[:] = 0
+    for label, group in enumerate(ensemble.groups):
+        if group != NO_GROUP:
+            scratch.totals[group] += shares[label] + 1e-9
+    for label, group in enumerate(ensemble.groups):
+        share = shares[label] + 1e-9
+        proba[label] = share if group == NO_GROUP else scores[group] * share / scratch.totals[group]

@@ -1,0 +1,67 @@
+"""The model's part that makes derived features from records, for a learner that reads them."""
+
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftwake.learning.categories import find_strings, hash_categories
+from driftwake.learning.config import LearnerConfig
+from driftwake.learning.derived import NO_DELAY, Derived, is_sealed, unseal
+from driftwake.learning.history.history import History, widened
+from driftwake.learning.learner import Arrays, Batch, Learner
+from driftwake.learning.text import Tokenizer
+from driftwake.records import Features
+
+
+@runtime_checkable
+class DerivingLearner(Learner, Protocol):
+    """A learner that also reads derived features. The model keeps a history for it, and gives its ids no columns."""
+
+    def apply_derived(self, batch: Batch, derived: Derived) -> None:
+        """`apply`, with the derived features of the batch's steps."""
+
+    def widen_context(self, context: NDArray[np.float16]) -> NDArray[np.float16]:
+        """The learner's numbers in a context of format 1, as they would be written today."""
+
+    def format_1_state(self) -> Arrays:
+        """The arrays of `state` that format 1 had."""
+
+    def migrate(self, state: Arrays) -> Arrays:
+        """A state of format 1, with the parts that it lacks as they are in this new learner."""
+
+
+class Deriver:
+    """The history and the tokenizer of a model."""
+
+    def __init__(self, config: LearnerConfig, learner: DerivingLearner) -> None:
+        self.learner = learner
+        self.history = History(config.history_size)
+        self._tokenizer = Tokenizer(config.text, config.not_text)
+
+    def derive(self, records: list[Features], labels: NDArray[np.int32], classes: list[str], count: bool) -> Derived:
+        """The derived features of some steps, with no history yet for the examples. The rest is as in `History.run`."""
+        strings = find_strings(records)
+        categories = hash_categories(strings)
+        history = self.history.run(records, categories, labels, classes, count)
+        return Derived(
+            categories, self._tokenizer.tokenize(strings), history, np.full(len(records), NO_DELAY, np.int64)
+        )
+
+    def recall(
+        self, derived: Derived, steps: NDArray[np.intp], envelopes: list[bytes], versions: NDArray[np.int64]
+    ) -> tuple[Derived, list[bytes]]:
+        """Fill in the examples at `steps` from what has waited with them. Also returns their prediction contexts."""
+        contexts, history, derived.delays[steps] = unseal(envelopes, versions)
+        derived = derived._replace(history=widened(derived.history, history.shape[1]))
+        derived.history[steps, : history.shape[1]] = history
+        for example in np.flatnonzero(derived.delays[steps] == NO_DELAY).tolist():
+            if contexts[example] and not is_sealed(envelopes[example]):
+                contexts[example] = self._migrate(contexts[example])
+        return derived, contexts
+
+    def _migrate(self, context: bytes) -> bytes:
+        if len(context) % 2:
+            return b""
+        numbers = np.frombuffer(context, "<f2")
+        return np.append(numbers[:1], self.learner.widen_context(numbers[1:])).astype("<f2").tobytes()
