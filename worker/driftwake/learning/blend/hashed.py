@@ -99,8 +99,7 @@ class HashedSoftmax:
         self._set_lanes(self.posterior.lanes)
         used, weights, precisions = np.flatnonzero(np.unpackbits(state["used"])), state["weights"], state["precisions"]
         sound = (np.abs(weights) < 1e9).all() and ((precisions >= 0) & (precisions < 1e30)).all()
-        sound = sound and len(state["used"]) in (0, self._size // 8)
-        if not (sound and len(used) == len(weights) == len(precisions)):
+        if not (sound and len(state["used"]) in (0, self._size // 8) and len(used) == len(weights) == len(precisions)):
             raise ValueError("the hashed weights are damaged")
         if len(used):
             self.allocate()

@@ -28,6 +28,8 @@ predictions share are one piece of evidence and not many."""
 TEMPERING = 0.55
 LOWEST_WEIGHT = -0.5
 """Divided by s³. With late labels, negative weights fit what has passed, or predict the opposite of the truth."""
+PULL = 0.002
+"""The share of the way to the bounded weights that the filter's own go at each example, lest they stray far."""
 DELAY_HORIZON = 1000.0
 """d is a moving mean. An example's own delay may depend on its class, and so must not set its weight."""
 EARLY_EXAMPLES = 200.0
@@ -255,6 +257,9 @@ def _constrain(stacker: Stacker, constrained: NDArray[np.float64], lowest: float
             multipliers[vote] += step
             for other in range(len(constrained) if step else 0):
                 constrained[other] += step * covariance[vote, other]
+    for vote in range(len(constrained)):
+        stacker.weights[vote] += PULL * (constrained[vote] - stacker.weights[vote])
+        multipliers[vote] *= 1 - PULL
     _apply_multipliers(stacker, constrained)  # as a restore does, to the last bit
 
 

@@ -14,7 +14,7 @@ N_BINS = 64
 LEARNING_RATE = 0.14
 L2 = 8.0
 """Added to a leaf's sum of Hessians."""
-MIN_HESSIAN = 0.5
+MIN_HESSIAN = 0.01
 """The least sum of Hessians on either side of a split."""
 LEAF = 0
 """In `Ensemble.children`."""

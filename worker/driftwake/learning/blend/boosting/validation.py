@@ -28,7 +28,7 @@ def check_sample(sample: Sample, size: int, learned: int, numbers: int, classes:
 def check_ensemble(ensemble: Ensemble, classes: int) -> None:
     outputs, children = len(ensemble.intercepts), ensemble.children
     like = new_ensemble(ensemble.intercepts[:MAX_GROUPS], np.zeros(classes, np.int64))
-    _require("trees", list(map(np.shape, ensemble)) == list(map(np.shape, like)))
+    _require("trees", [array.shape for array in ensemble] == [array.shape for array in like._asdict().values()])
     _require(
         "trees",
         _within(ensemble.columns, 0, ABSENT_COLUMN) and _within(ensemble.groups, NO_GROUP, max(outputs, 2) - 1),
