@@ -5,18 +5,22 @@ python -m benchmarks.accuracy DATA [--parts sets delays ...] [--models blend riv
 
 import argparse
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import starmap
+from math import isnan
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 import numpy as np
 from confluent_kafka import murmur2
 from sklearn.metrics import average_precision_score
 
+from benchmarks import business as tables
 from benchmarks.ablation import ablate
 from benchmarks.data import Run, Stream, best_peer, load_peers, load_stream, print_table, run_learner, run_river
 
 MODELS = ("blend", "diwe", "dela", "diwe-paper", "river")
+_SCORE_NAMES = ("log loss", "accuracy", "ROC AUC", "average precision")
 
 _runs: dict[tuple[str, str, int], Run] = {}
 
@@ -206,34 +210,89 @@ def partitions(folder: Path, models: list[str]) -> None:
     )
 
 
+def business(folder: Path, models: list[str]) -> None:
+    """`driftwake replay` on the business tables: scores of the last 70% of rows, and the best peer's in brackets."""
+    folder = tables.business_folder(folder)
+
+    def rows(learner: str) -> Iterator[list[str]]:
+        ratios = []
+        for name, peer in tables.best_peers(folder).items():
+            scores = tables.score(tables.replay(tables.read_table(folder, name), learner))
+            ratio = scores.log_loss / peer.scores.log_loss
+            ratios += [] if isnan(scores.roc_auc) else [ratio]
+            cells = [
+                "" if isnan(own) else f"{own:.4f} ({its:.4f})" for own, its in zip(scores, peer.scores, strict=True)
+            ]
+            yield [name, f"{ratio:.3f}", *cells, peer.name]
+        if ratios:
+            yield ["geometric mean, of those with two classes", f"{geometric_mean(ratios):.3f}", *[""] * 5]
+
+    for learner in (model for model in models if model != "river"):
+        print_table([learner, "log loss over the peer's", *_SCORE_NAMES, "best peer"], rows(learner))
+
+
+def shuffled(folder: Path, models: list[str]) -> None:
+    """The business tables with their labels in a random order, and in brackets the scores of chance."""
+    folder = tables.business_folder(folder)
+
+    def rows(learner: str) -> Iterator[list[str]]:
+        for name in tables.best_peers(folder):
+            result = tables.replay(tables.shuffled(tables.read_table(folder, name)), learner)
+            pairs = zip(tables.score(result), tables.chance(result.truths), strict=True)
+            yield [name, *("" if isnan(own) else f"{own:.4f} ({chance:.4f})" for own, chance in pairs)]
+
+    for learner in (model for model in models if model != "river"):
+        print_table([learner, *_SCORE_NAMES], rows(learner))
+
+
 def ablation(folder: Path, models: list[str]) -> None:
-    """The blend without each base learner, or with DiwE as one more: the change in accuracy, and its CPU time."""
+    """The blend without each part, or with one more: the change in accuracy, and the part's share of the CPU time."""
     if "blend" not in models:
         return
-    changes: dict[str, dict[str, float]] = {}
+    results = {name: ablate(load_stream(folder, name), lambda one: one.accuracy) for name in peer_sets(folder)}
+
+    def row(variant: str, share: str) -> list[str]:
+        changes = {name: variants[variant][0] - whole for name, (whole, variants) in results.items()}
+        most = max(changes, key=lambda name: abs(changes[name]))
+        return [variant, f"{fmean(changes.values()):+.2f}", f"{most} {changes[most]:+.2f}", share]
+
+    shares = _time_shares(variants for _, variants in results.values())
+    print_table(["blend", "mean change", "largest change", "time"], starmap(row, shares.items()))
+
+
+def business_ablation(folder: Path, models: list[str]) -> None:
+    """The same on the business tables: the change in log loss."""
+    if "blend" not in models:
+        return
+    folder = tables.business_folder(folder)
+    streams = (tables.as_stream(name, tables.read_table(folder, name)) for name in tables.best_peers(folder))
+    results = {stream.name: ablate(stream, lambda one: tables.score(one).log_loss) for stream in streams}
+    print_table(
+        ["blend", *results, "time"],
+        (
+            [variant, *(f"{variants[variant][0] / whole - 1:+.1%}" for whole, variants in results.values()), share]
+            for variant, share in _time_shares(variants for _, variants in results.values()).items()
+        ),
+    )
+
+
+def _time_shares(ablations: Iterable[dict[str, tuple[float, float]]]) -> dict[str, str]:
+    """For each variant: the CPU time of its base learner, as a share of that of all the default ones."""
     seconds: Counter[str] = Counter()
-    for name in peer_sets(folder):
-        for variant, (change, spent) in ablate(load_stream(folder, name)).items():
-            changes.setdefault(variant, {})[name] = change
-            seconds[variant] += spent
+    for variants in ablations:
+        seconds.update({variant: spent for variant, (_, spent) in variants.items()})
     whole = sum(spent for variant, spent in seconds.items() if variant.startswith("without"))
-
-    def row(variant: str) -> list[str]:
-        by_set = changes[variant]
-        most = max(by_set, key=lambda name: abs(by_set[name]))
-        mean, share = fmean(by_set.values()), seconds[variant] / whole
-        return [variant, f"{mean:+.2f}", f"{most} {by_set[most]:+.2f}", f"{share:.0%}"]
-
-    print_table(["blend", "mean change", "largest change", "share of the base learners' time"], map(row, changes))
+    return {variant: f"{spent / whole:.0%}" if spent else "" for variant, spent in seconds.items()}
 
 
-PARTS = {part.__name__: part for part in (sets, delays, calibration, rare, units, noise, partitions, ablation)}
+_ON_STREAMS = sets, delays, calibration, rare, units, noise, partitions, ablation
+PARTS = {part.__name__: part for part in (business, shuffled, business_ablation, *_ON_STREAMS)}
 
 
 def main() -> None:
     """Print the chosen parts as Markdown tables."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="a folder of NAME.csv.gz streams and peers.csv")
+    parser.add_argument("data", type=Path, help="a folder of NAME.csv.gz streams, peers.csv and business/")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument(
         "--models", nargs="+", choices=MODELS, help="default: all for the sets; blend and river for the other parts"

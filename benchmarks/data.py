@@ -7,6 +7,7 @@ import argparse
 import csv
 import gzip
 import time
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,8 @@ class Stream:
     name: str
     rows: list[Features]
     labels: list[str]
+    due: list[int] | None = None
+    """For each row: the row after which its label comes, where that is no fixed delay."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -152,16 +155,18 @@ def run_model(
     """
     run, size = Run(stream.labels), len(stream)
     contexts: list[bytes] = []
+    due = stream.due or range(delay, size + delay)
+    in_order = sorted(range(size), key=due.__getitem__)
     for start in range(0, size + delay, _BATCH_ROWS):
         features = stream.rows[start : start + _BATCH_ROWS]
-        due = range(max(start - delay, 0), min(start + _BATCH_ROWS - delay, size))
-        rows = [row for row in due if has_label is None or has_label[row]]
+        first, last = (bisect_left(in_order, edge, key=due.__getitem__) for edge in (start, start + _BATCH_ROWS))
+        rows = [row for row in in_order[first:last] if has_label is None or has_label[row]]
         observed = observed_batch(stream, rows, delay)
         examples = TrainingBatch(
             observed.features, observed.labels, [contexts[row] if row < start else b"" for row in rows]
         )
         order = Interleaving(
-            positions=[min(row + delay + 1 - start, len(features)) for row in rows],
+            positions=[min(due[row] + 1 - start, len(features)) for row in rows],
             prediction_rows=[NOT_IN_BATCH if row < start else row - start for row in rows],
         )
         began = time.process_time()

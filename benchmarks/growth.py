@@ -45,7 +45,7 @@ class Workload:
 WORKLOADS = {
     "base": Workload(),
     **{f"{count} features": Workload(features=count) for count in (32, 128, 500)},
-    **{f"{count} classes": Workload(classes=count) for count in (10, 40)},
+    **{f"{count} classes": Workload(classes=count) for count in (10, 77, 500)},
     "buffer of 10,000": Workload(buffer=10_000),
     **{f"{count} partitions": Workload(partitions=count) for count in (4, 16, 64)},
 }

@@ -37,9 +37,9 @@ def measure(rows: Rows, start: str, learner: str) -> tuple[float, float]:
     cut = int(PAST_SHARE * len(rows))
     past, live = rows[:cut], rows[cut:]
     if start == "uninterrupted":
-        probabilities = _replay(rows, [], learner)
+        probabilities = replay_table(rows, [], learner)
     else:
-        probabilities = _replay(live, _warm_start_table(past, start, now=int(live[0]["time"])), learner)
+        probabilities = replay_table(live, _warm_start_table(past, start, now=int(live[0]["time"])), learner)
     even = 1 / len({row["label"] for row in rows})
     given = [said.get(row["label"], 0.0) if (said := probabilities[row["id"]]) else even for row in live]
     losses = [-math.log(max(probability, FLOOR)) for probability in given]
@@ -57,7 +57,7 @@ def _warm_start_table(past: Rows, start: str, now: int) -> Rows:
     return past
 
 
-def _replay(rows: Rows, past: Rows, learner: str) -> dict[str, dict[str, float]]:
+def replay_table(rows: Rows, past: Rows, learner: str) -> dict[str, dict[str, float]]:
     """The probabilities that `driftwake replay` gives, by id."""
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
