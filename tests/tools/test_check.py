@@ -58,7 +58,7 @@ def test_check_does_not_disturb_a_running_worker(deployment):
 
 def test_features_are_shown_as_the_learner_sees_them_and_stay_text(deployment, check):
     def fields(n):
-        return {"x": n % 5 or None, "user": {"new": n % 4 == 0}, "[bold]\x1b[2J": "abc"[n % 3]}
+        return {"x": n % 5 or None, "user": {"new": n % 4 == 0}, "[bold]\x1b[2J": "abc"[n % 3], "note": f"call me {n}"}
 
     check(features(fields=fields), labels())
     shown = deployment("check", *JSON).stdout
@@ -66,6 +66,7 @@ def test_features_are_shown_as_the_learner_sees_them_and_stay_text(deployment, c
     assert ["x", "number", "20%", "1", "1", "to", "4"] in rows
     assert ["user.new", "boolean", "0%", "1", "25%", "true"] in rows
     assert ["[bold]\\x1b[2J", "category", "0%", "3"] in [row[:4] for row in rows]
+    assert ["note", "text", "0%", "0"] in [row[:4] for row in rows]
     assert "\x1b" not in shown
 
 

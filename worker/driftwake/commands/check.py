@@ -43,7 +43,7 @@ def _show(diagnosis: Diagnosis) -> None:
         say(_MARKS[finding.level], "  ", finding.message)
     if features := diagnosis.features:
         say()
-        rows = [(one.name, one.kind, f"{one.missing:.0%}", str(one.columns), one.values) for one in features]
+        rows = [(one.name, one.learned_as, f"{one.missing:.0%}", str(one.columns), one.values) for one in features]
         show_table(("feature", "kind", "missing", "columns", "values"), rows[:_SHOWN_FEATURES])
         if len(rows) > _SHOWN_FEATURES:
             say(f"and {len(rows) - _SHOWN_FEATURES:,} more, which --json lists")

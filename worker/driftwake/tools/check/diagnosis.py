@@ -52,7 +52,7 @@ def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decod
             findings.append(failure("sample", f"The records that a worker reads next could not be read: {error}"))
     findings += check_copartitioning(sample)
     findings += check_labels(sample, settings.task)
-    findings += check_features(sample, decoder.selection)
+    diagnosis.features = describe_features(sample, settings.task.learner)
+    findings += check_features(sample, diagnosis.features, decoder.selection, settings.task.learner)
     findings += scores
-    diagnosis.features = describe_features(sample)
     return diagnosis

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from driftwake.formats.selection import Selection
-from driftwake.learning.encoding import preview
+from driftwake.learning.config import LearnerConfig
 from driftwake.records import Features, Value, as_text
 from driftwake.tools.check.findings import FeatureSummary, Finding, failure, warning
 from driftwake.tools.check.sample import Sample
+from driftwake.tools.check.strings import StringPreview
 
 _MIN_VALUES = 50
 """The values that a feature needs before anything is concluded from them."""
@@ -25,12 +26,13 @@ def _values_by_name(sample: Sample) -> dict[str, list[float | bool | str]]:
     return {name: found for name, found in values.items() if found or name not in parents}
 
 
-def describe_features(sample: Sample) -> list[FeatureSummary]:
-    """A summary of each sampled feature."""
-    columns = Counter(column.name for column in preview([feature.features for _, feature in sample.features]))
+def describe_features(sample: Sample, config: LearnerConfig) -> list[FeatureSummary]:
+    """A summary of each sampled feature, as a new model of the chosen learner would read it."""
+    preview = StringPreview([feature.features for _, feature in sample.features], config)
     seen = []
     for name, values in _values_by_name(sample).items():
-        texts = Counter(value for value in values if isinstance(value, str))
+        strings = [value for value in values if isinstance(value, str)]
+        texts = Counter(strings)
         booleans = [value for value in values if isinstance(value, bool)]
         numbers = [value for value in values if not isinstance(value, str | bool)]
         kinds = {}
@@ -42,13 +44,15 @@ def describe_features(sample: Sample) -> list[FeatureSummary]:
             more = f" and {len(texts) - 3:,} more" if len(texts) > 3 else ""
             kinds["category"] = ", ".join(text[:20] for text, _ in texts.most_common(3)) + more
         missing = 1 - len(values) / len(sample.features)
-        seen.append(
-            FeatureSummary(name, " or ".join(kinds) or "empty", missing, columns[name], "; ".join(kinds.values()))
-        )
+        kind = " or ".join(kinds) or "empty"
+        learned_as = kind.replace("category", preview.kind(name, strings)) if strings else kind
+        seen.append(FeatureSummary(name, kind, missing, preview.columns[name], "; ".join(kinds.values()), learned_as))
     return seen
 
 
-def check_features(sample: Sample, selection: Selection) -> Iterator[Finding]:
+def check_features(
+    sample: Sample, summaries: list[FeatureSummary], selection: Selection, config: LearnerConfig
+) -> Iterator[Finding]:
     """Warn of features that would mislead the model: label leaks, ids, counters and numbers sent as text."""
     if not sample.features:
         return
@@ -57,6 +61,7 @@ def check_features(sample: Sample, selection: Selection) -> Iterator[Finding]:
         yield failure("no_features", "No sampled record has a feature. Check features_field, include and exclude")
     for setting, pattern in selection.unmatched():
         yield warning("unmatched", f"{setting} names {pattern!r}, which matches no field of the sample. Check it.")
+    yield from _check_text_settings(values, config)
     if withheld := sorted(selection.withheld):
         yield warning(
             "withheld",
@@ -65,6 +70,8 @@ def check_features(sample: Sample, selection: Selection) -> Iterator[Finding]:
         )
     enough = {name: found for name, found in values.items() if len(found) >= _MIN_VALUES}
     texts = {name: set(map(str, found)) for name, found in enough.items() if isinstance(found[0], str)}
+    free_text = {summary.name for summary in summaries if summary.learned_as.endswith("text")}
+    texts = {name: distinct for name, distinct in texts.items() if name not in free_text}
     numeric = [name for name in texts if not selection.is_category(name) and all(map(_is_number, texts[name]))]
     if numeric:
         yield warning(
@@ -74,7 +81,7 @@ def check_features(sample: Sample, selection: Selection) -> Iterator[Finding]:
         )
     unique = [name for name in texts if name not in numeric and len(texts[name]) > 0.9 * len(enough[name])]
     if unique:
-        yield warning("unique_text", f"Text that hardly repeats teaches nothing: {_list_names(unique)}. Exclude it.")
+        yield warning("unique_text", _about_unique(unique, config))
     if rising := _rising(sample):
         yield warning(
             "rising",
@@ -87,6 +94,35 @@ def check_features(sample: Sample, selection: Selection) -> Iterator[Finding]:
             f"In the sample, each of these gives the label away: {_list_names(leaks)}. "
             "If it is not known before the label is, exclude it.",
         )
+
+
+def _check_text_settings(values: dict[str, list[float | bool | str]], config: LearnerConfig) -> Iterator[Finding]:
+    for setting in ("text", "not_text"):
+        for name in getattr(config, setting):
+            if name not in values:
+                yield warning(
+                    "unmatched",
+                    f"{setting} names {name!r}, which matches no feature of the sample. "
+                    "Give a feature's full name, with no *.",
+                )
+    if numeric := [name for name in config.text if values.get(name) and str not in map(type, values[name])]:
+        yield warning(
+            "numbers_in_text",
+            f"Named in text, but never a string, and so learned as numbers: {_list_names(numeric)}. "
+            "To read them as text, name them in categorical too.",
+        )
+
+
+def _about_unique(names: list[str], config: LearnerConfig) -> str:
+    if config.learner == "blend":
+        return (
+            f"Ids that hardly repeat teach nothing: {_list_names(names)}. "
+            "Exclude them or, if they are free text, name them in text."
+        )
+    return (
+        f"Text that hardly repeats teaches {config.learner} nothing: {_list_names(names)}. "
+        "Exclude it or, if it is free text, use the learner blend."
+    )
 
 
 def _is_number(text: str) -> bool:

@@ -20,11 +20,14 @@ class FeatureSummary(Struct):
 
     name: str
     kind: str
+    """The type of its values: number, boolean or category, which is any string. Several are joined by "or"."""
     missing: float
     """The share of records without it."""
     columns: int
     """Those that the model gives it."""
     values: str
+    learned_as: str
+    """As `kind`, but with what the chosen learner makes of strings: category, id or text."""
 
 
 class Diagnosis(Struct):
