@@ -257,3 +257,9 @@ def test_live_labels_of_one_class_are_warned_of_though_the_warm_start_had_two(ta
         driver.send_feature(n, {"x": 1})
         driver.send_label(n, "fraud")
     assert "single_class" in [notice.code for notice in driver.notices]
+
+
+def test_a_name_in_text_that_is_no_column_is_warned_of(table):
+    with capture_logs() as logs:
+        Driver(warm_start=table(orders()), text="shop,shpo", **LABEL_TIMED)
+    assert notes(logs).strip() == "text names 'shpo', which matches no feature column"

@@ -174,3 +174,10 @@ def test_a_quantity_as_the_label_is_refused_and_earlier_results_stay(replay):
     failed = replay(TABLE, "--label", "noise", out=first.out)
     assert failed.code == 2 and "regression" in failed.stderr
     assert {file: file.read_bytes() for file in first.out.iterdir()} == before
+
+
+def test_a_column_named_in_text_is_read_as_strings_and_a_misspelt_name_is_warned_of(replay):
+    result = replay("code,x,label\n" + "007,1,a\n008,2,b\n" * 10, "--text", "code,bdoy", learner="blend")
+    assert result.summary["columns"] == {"code": "category", "x": "number"}
+    assert "Feature columns: 1 string, 1 number." in result.stdout and "As a string (1)" in result.report
+    assert "text names 'bdoy', which matches no feature column" in result.summary["warnings"]

@@ -105,3 +105,10 @@ def test_a_recordings_schemas_move_to_the_registry_that_is_named(deployment, reg
     registered = json.loads(ask(f"{registry}/subjects/{deployment.topic('features')}-value/versions/1")[1])
     assert json.loads(registered["schema"]) == schema
     assert [one.value() for one in deployment.messages("features")] == [avro(schema, {"amount": 3}, registered["id"])]
+
+
+def test_a_column_named_in_text_is_sent_as_strings(deployment, tmp_path):
+    (tmp_path / "t.csv").write_text("code,x,label\n007,1,a\n")
+    deployment("publish", tmp_path / "t.csv", "--format", "json", "--text", "code")
+    [message] = deployment.messages("features")
+    assert json.loads(message.value())["features"] == {"code": "007", "x": 1}

@@ -7,6 +7,7 @@ import pytest
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.table import Table
 from driftwake.formats.config import FormatConfig
+from driftwake.learning.config import LearnerConfig
 from driftwake.records import Feature, Label, Rejection
 from driftwake.settings import Settings
 
@@ -49,7 +50,7 @@ def read(tmp_path):
             settings["labels"] = tmp_path / "labels.csv"
             settings["labels"].write_text(labels)
         given = Settings.given(settings)
-        with Table(path, given.load(TableConfig), given.load(FormatConfig)) as table:
+        with Table(path, given.load(TableConfig), given.load(FormatConfig), given.load(LearnerConfig)) as table:
             return ReadResult(table, [routed for batch in table.batches(partitions) for routed in batch])
 
     return read

@@ -121,12 +121,11 @@ def test_a_late_thirteenth_settles_day_and_month(read):
     assert found.only(Feature)[0].timestamp == 1_706_745_600_000
 
 
-def test_a_number_that_only_rises_or_starts_with_an_outlier_is_warned_of(read):
+def test_a_number_that_only_rises_is_warned_of_and_one_that_starts_with_an_outlier_is_not(read):
     plain = [row * 7 % 50 for row in range(200)]
     found = read(table(order=range(200), amount=[99_999_999_999, *plain[1:]], age=plain, constant=[1] * 200))
-    rising, outlier = found.table.notes
+    [rising] = found.table.notes
     assert rising.startswith("column 'order' only rises")
-    assert outlier.startswith("column 'amount' starts with 1e+11")
 
 
 def test_with_label_value_each_row_of_a_labels_file_is_that_label(read):
@@ -138,3 +137,17 @@ def test_with_label_value_each_row_of_a_labels_file_is_that_label(read):
 
 def test_a_duration_with_no_time_column_is_explained(read):
     assert "--label-delay is 7,200,000 rows" in read(table(x=[1, 2]), label_delay="2h").table.notes[0]
+
+
+def test_a_column_named_in_text_is_read_as_strings_whatever_it_looks_like(read):
+    cells = {"code": ["007", "1.50", ""], "day": ["2024-01-31"] * 3, "x": ["1", "2", "3"]}
+    found = read(table(**cells), text="code,day", not_text="x")
+    assert [found.column(name) for name in cells] == [["007", "1.50", None], cells["day"], [1, 2, 3]]
+    assert found.table.notes == []
+
+
+@pytest.mark.parametrize("setting", ["text", "not_text"])
+@pytest.mark.parametrize("name", ["bdoy", "b*", "label", "left_out"])
+def test_a_name_in_text_or_not_text_that_is_no_feature_is_warned_of(read, setting, name):
+    found = read(table(body=["a b"], left_out=["c d"]), exclude="left_out", **{setting: name})
+    assert found.table.notes == [f"{setting} names {name!r}, which matches no feature column"]

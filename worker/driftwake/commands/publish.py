@@ -16,6 +16,7 @@ from driftwake.files.tables.table import Table
 from driftwake.formats.config import FormatConfig
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
+from driftwake.learning.config import LearnerConfig
 from driftwake.tools.admin import Deployment
 from driftwake.tools.publish import publish_recording, publish_table
 
@@ -32,8 +33,11 @@ def publish(
     topics: TopicConfig,
     table: TableConfig,
     formats: FormatConfig,
+    learner: LearnerConfig,
 ) -> None:
     """Send a table or a recording to the input topics, creating them if absent. All times are moved to end now.
+
+    Of the learner's settings only --text matters here: those columns of a table are sent as strings.
 
     Args:
         file: A table (CSV, TSV, Parquet or JSON Lines, gzipped or not), or a recording.
@@ -46,7 +50,7 @@ def publish(
         with Deployment(connection, topics) as deployment, progress(file.name, recording.count) as advance:
             published = publish_recording(deployment, recording, formats, partitions, advance)
     else:
-        with Table(file, table, formats) as rows:
+        with Table(file, table, formats, learner) as rows:
             for note in rows.notes:
                 log.warning(note)
             with Deployment(connection, topics) as deployment, progress(file.name, rows.rows + rows.labels) as advance:

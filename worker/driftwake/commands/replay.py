@@ -65,7 +65,8 @@ def replay(
     """
     configs = _for_each_learner(task, learner)
     with ExitStack() as stack:
-        source = stack.enter_context(open_source(file, partitions, _table_settings(file, warm_start), formats))
+        table = _table_settings(file, warm_start)
+        source = stack.enter_context(open_source(file, partitions, table, formats, task.learner))
         for note in source.notes:
             log.warning(note)
         folder = None if out is None else stack.enter_context(staged(out))
@@ -120,7 +121,7 @@ def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:
     first = summaries[0]
     say(f"{source.path}: {counted(first.rows, 'row')}, {first.labelled:,} labelled, {first.rejected:,} rejected")
     if source.columns:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(source.columns.values()).items())
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(source.column_types.values()).items())
         label = "" if source.label_column is None else f"Label column: {source.label_column!r}. "
         classes = f"Classes: {len(first.classes):,}. " if first.classes else ""
         say(f"{label}{classes}Feature columns: {kinds}.")

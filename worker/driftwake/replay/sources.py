@@ -14,6 +14,7 @@ from driftwake.files.recording import Recording, is_recording
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.table import Table
 from driftwake.formats.config import FormatConfig
+from driftwake.learning.config import LearnerConfig
 from driftwake.records import Side
 
 _BATCH_RECORDS = 2000
@@ -37,14 +38,21 @@ class Source:
     columns: dict[str, str] | None = None
     """How each feature of a table is read."""
 
+    @property
+    def column_types(self) -> dict[str, str]:
+        """`columns`, for people to read. A learner may take a string as a category, an id or free text."""
+        return {name: "string" if kind == "category" else kind for name, kind in (self.columns or {}).items()}
+
 
 @contextmanager
-def open_source(path: Path, partitions: int | None, table: TableConfig, formats: FormatConfig) -> Iterator[Source]:
+def open_source(
+    path: Path, partitions: int | None, table: TableConfig, formats: FormatConfig, learner: LearnerConfig | None = None
+) -> Iterator[Source]:
     """Open a recording if the file is one, and else a table."""
     if is_recording(path):
         yield _recording(path, partitions, table, formats)
         return
-    with Table(path, table, formats) as opened:
+    with Table(path, table, formats, learner) as opened:
         yield Source(
             path,
             partitions or 1,

@@ -13,6 +13,7 @@ from driftwake.files.tables.type_inference import ColumnParser, category_parser,
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.limits import BadRecord
 from driftwake.formats.selection import Selection, covers
+from driftwake.learning.config import LearnerConfig
 
 
 @dataclass
@@ -44,6 +45,7 @@ def assign_roles(
     labels: TextView | None,
     config: TableConfig,
     formats: FormatConfig,
+    learner: LearnerConfig,
     read_scores: bool,
 ) -> ColumnRoles:
     """Assign the roles from the settings and the header, and infer the features' types. Raises UsageError.
@@ -86,7 +88,9 @@ def assign_roles(
         raise UsageError(f"{rows.path}: {error.detail}") from None
 
     # The selection has made text of the number in each column that the settings call a category.
-    untyped = [candidates[name] for name, probe in chosen.items() if not isinstance(probe, str)]
+    untyped = [
+        candidates[name] for name, probe in chosen.items() if not isinstance(probe, str) and name not in learner.text
+    ]
     parsers = infer_types(database, rows, untyped, config.decimal)
     for name in chosen:
         parser = parsers.get(candidates[name]) or category_parser(candidates[name])
@@ -100,6 +104,10 @@ def assign_roles(
             roles.notes.append(f"column {name!r} is read as a feature; if it names the rows, give --id {name}")
     if not roles.features:
         raise UsageError(f"{rows.path} has no column left to be a feature. {_list_columns(rows)}")
+    for setting in ("text", "not_text"):
+        for name in getattr(learner, setting):
+            if name not in roles.features:
+                roles.notes.append(f"{setting} names {name!r}, which matches no feature column")
     if unnamed := [str(index + 1) for index, name in enumerate(rows.names) if not name]:
         roles.notes.append(f"a column with no name is left out: number {', '.join(unnamed)}")
 

@@ -24,7 +24,7 @@ def learn_table(path: Path, config: TableConfig, formats: FormatConfig, task: Ta
     """Learn the stream that `replay` would make of a table that holds its own labels."""
     config = config.model_copy(update={"labels": None, "key": None, "unlabelled": False})
     formats = formats.model_copy(update={"passthrough": ()})
-    with Table(path, config, formats, read_scores=False, optional_label_time=True) as table:
+    with Table(path, config, formats, task.learner, read_scores=False, optional_label_time=True) as table:
         for note in table.notes:
             log.warning("about the warm start's table", note=note)
         if config.label_time is not None and not table.labels_timed:

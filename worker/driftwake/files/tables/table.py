@@ -15,6 +15,7 @@ from driftwake.files.tables.score_column import score_warnings
 from driftwake.files.tables.stream import BATCH_ROWS, Rows, TableStream
 from driftwake.files.tables.warnings import numeric_warnings
 from driftwake.formats.config import FormatConfig
+from driftwake.learning.config import LearnerConfig
 
 _SORT_BYTES = 64 << 20
 """For each file, the memory beyond which rows are sorted on disk."""
@@ -24,6 +25,7 @@ class Table:
     """An open table file, with the roles and types of its columns.
 
     Opening reads it through, so that whatever is wrong with it as a whole is reported before any row is used.
+    The columns that `learner` names as text are read as strings, whatever they look like.
     Without `read_scores`, the column of `score_field` is ignored, and may be absent. With `optional_label_time`,
     the column of `label_time` may be absent too, and a label whose time is empty or before its row's has its row's.
     """
@@ -33,11 +35,13 @@ class Table:
         path: Path,
         config: TableConfig,
         formats: FormatConfig,
+        learner: LearnerConfig | None = None,
         *,
         read_scores: bool = True,
         optional_label_time: bool = False,
     ) -> None:
         self.path = path
+        learner = learner or LearnerConfig()
         self._delay = config.label_delay
         with ExitStack() as resources:
             scratch = Path(resources.enter_context(TemporaryDirectory(prefix="driftwake-")))
@@ -53,7 +57,7 @@ class Table:
                 database.execute(f"SET memory_limit = '{memory}B'")
                 if optional_label_time and (config.time is None or rows.find(config.label_time or "") is None):
                     config = config.model_copy(update={"label_time": None})
-                self._roles = assign_roles(database, rows, labels, config, formats, read_scores)
+                self._roles = assign_roles(database, rows, labels, config, formats, learner, read_scores)
                 self._queries = build_queries(database, rows, labels, self._roles, config, optional_label_time)
                 warnings = numeric_warnings(database, rows, self._roles.features)
                 warnings += score_warnings(database, rows, self._roles.score)
@@ -66,7 +70,7 @@ class Table:
         self.labels_timed = self._roles.label_time is not None
         self.label_column = None if self._roles.label is None else (labels or rows).names[self._roles.label]
         self.kinds = {name: str(parser.kind) for name, parser in self._roles.features.items()}
-        """How each feature is read: as a number, a boolean or a category."""
+        """How each feature is read: as a number, a boolean or a category, which is any string."""
         self.passthrough_only = self._roles.passthrough_only
         self.notes = self._roles.notes + warnings
         """What the user should know about how the table was read."""
