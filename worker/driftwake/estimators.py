@@ -1,9 +1,10 @@
 """The worker's learners as scikit-learn classifiers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import count
+from math import isfinite
 from numbers import Integral
 from threading import Lock
 from typing import Any, Literal, Self
@@ -35,6 +36,7 @@ __all__ = ["BlendClassifier", "DELAClassifier", "DiwEClassifier"]
 
 _LEARNER, _FLAGS = LearnerConfig.model_validate({}), FlagConfig()
 _BATCH = 1000
+_SHOWN_COLUMNS = 20
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -112,7 +114,7 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[likeliest])
 
     def _learner(self) -> dict[str, Any]:
-        """The settings that are not parameters by the same name."""
+        """The settings that are not parameters by the same name and in the same form."""
         raise NotImplementedError
 
     def _prepare(self, first: bool) -> None:
@@ -122,7 +124,7 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         own = {name: parameters[name] for name in parameters.keys() - FlagConfig.model_fields}
         if first:
             settings = {name: own[name] for name in own.keys() & LearnerConfig.model_fields}
-            self._configs = LearnerConfig(**settings, **self._learner()), flags
+            self._configs = LearnerConfig(**settings | self._learner()), flags
             self._model, self._detector, self._built_with = Model(self._configs[0]), DriftDetector(flags), own
             # Kernels release the GIL, and even a prediction writes to the model's working space.
             self._lock = Lock()
@@ -159,7 +161,11 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         names = self._names()
         for start in range(0, table.shape[0], _BATCH):
             part = table[start : start + _BATCH]
-            yield [dict(zip(names, row, strict=True)) for row in (part.toarray() if issparse(part) else part).tolist()]
+            rows = [dict(zip(names, row, strict=True)) for row in (part.toarray() if issparse(part) else part).tolist()]
+            for name in self._configs[0].text:
+                for row in rows:
+                    row[name] = _string(row[name])
+            yield rows
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
@@ -230,15 +236,29 @@ class DELAClassifier(_StreamClassifier):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class BlendClassifier(_StreamClassifier):
-    """The default learner, `blend`: a stacked ensemble of cheap learners. `random_state` is the setting `seed`."""
+    """The default learner, `blend`: a stacked ensemble of cheap learners. `random_state` is the setting `seed`.
+
+    `text` and `not_text` each take the name of a column, or several. A column in `text` is read as strings.
+    """
 
     random_state: int | np.random.RandomState | None = _LEARNER.seed
-    text: tuple[str, ...] = _LEARNER.text
-    not_text: tuple[str, ...] = _LEARNER.not_text
+    text: str | Sequence[str] = _LEARNER.text
+    not_text: str | Sequence[str] = _LEARNER.not_text
     history_size: int = _LEARNER.history_size
 
     def _learner(self) -> dict[str, Any]:
-        return {"learner": "blend", "seed": _seed(self.random_state)}
+        named = {"text": self._columns("text"), "not_text": self._columns("not_text")}
+        return {"learner": "blend", "seed": _seed(self.random_state), **named}
+
+    def _columns(self, parameter: str) -> tuple[str, ...]:
+        """The columns that a parameter names. Raises ValueError for one that X lacks."""
+        given, known = getattr(self, parameter), self._names()
+        names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+        for name in names:
+            if name not in known:
+                shown = ", ".join(map(repr, known[:_SHOWN_COLUMNS])) + (", ..." if known[_SHOWN_COLUMNS:] else "")
+                raise ValueError(f"{parameter} names {name!r}, which is no column of X. Its columns are {shown}")
+        return names
 
 
 def _seed(random_state: object) -> int:
@@ -247,6 +267,10 @@ def _seed(random_state: object) -> int:
 
 def _texts(labels: NDArray[Any]) -> list[str]:
     return [as_text(label) for label in labels.tolist()]
+
+
+def _string(value: Value) -> str | None:
+    return None if value is None or (isinstance(value, float) and not isfinite(value)) else as_text(value)
 
 
 def _frame_cells(frame: Any) -> NDArray[Any]:
