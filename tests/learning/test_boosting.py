@@ -8,9 +8,10 @@ from sklearn.metrics import log_loss
 from driftwake.learning.blend.boosting import learner, sample, trees
 from driftwake.learning.blend.boosting.learner import BoostedTrees
 from driftwake.learning.blend.boosting.training_set import begin_fit
+from driftwake.learning.blend.forest import Forest
 from driftwake.learning.blend.learner import Blend
 from driftwake.learning.model import Model
-from tests.learning.helpers import CONFIGS, accuracy, linear_stream, run_prequential, training_batch
+from tests.learning.helpers import CONFIGS, accuracy, correct, linear_stream, run_prequential, training_batch
 
 BLEND = CONFIGS["blend"]
 
@@ -85,11 +86,29 @@ def test_missing_values_can_be_split_off():
     assert accuracy(trees_alone(), examples, last=200) > 0.98
 
 
-def test_the_blend_remembers_a_rare_class_from_beyond_its_windows():
-    def rare(features):
-        return {"x": features["x"] + 8, "y": features["y"] + 8}
+def test_they_remember_what_has_left_the_window_of_the_forest():
+    def holiday(examples):
+        return [(f | {"holiday": 1.0}, {"high": "low", "low": "high"}[label]) for f, label in examples]
 
-    early = [(rare(f), "rare") if row % 50 == 0 else (f, label) for row, (f, label) in enumerate(linear_stream(3000))]
-    model = trees_alone()
-    run_prequential(model, early + linear_stream(20_000, seed=1))
-    assert model.predict([rare(features) for features, _ in linear_stream(20, seed=2)]).likeliest == ["rare"] * 20
+    usual = [(features | {"holiday": 0.0}, label) for features, label in linear_stream(15_000)]
+    early = [one for pair in zip(holiday(linear_stream(1500, seed=1)), usual, strict=False) for one in pair]
+    again = holiday(linear_stream(200, seed=2))
+
+    def remembered(model):
+        run_prequential(model, early + usual[1500:])
+        return np.mean(correct(model.predict([features for features, _ in again]), again))
+
+    assert remembered(trees_alone()) > 0.75
+    assert remembered(Model(BLEND, instance=Blend(BLEND, {"forest": Forest(1)}))) < 0.25
+
+
+def test_a_rare_class_in_a_small_region_is_found():
+    stream = linear_stream(10_000)
+    rare = {row for row in range(10_000) if row % 250 == 100}
+    examples = [
+        ({"x": f["x"] / 4 + 4}, "rare") if row in rare else ({"x": f["x"]}, "usual")
+        for row, (f, _) in enumerate(stream)
+    ]
+    likeliest = run_prequential(trees_alone(), examples).likeliest
+    found = {row for row in range(7000, 10_000) if likeliest[row] == "rare"}
+    assert len(found & rare) >= 10 and len(found - rare) <= 3
