@@ -109,6 +109,25 @@ def state_fixture(learner, *, episode_in_journal=False, model_dropped=False):
     }
 
 
+def journal_fixture():
+    """A blend whose first commit came before any label, so that all it has learned is in the journal."""
+    inputs = [record for _, record in Recording(RECORDING).inputs(FormatConfig())]
+    settings, commits = SETTINGS | {"learner": "blend"}, [3, 1200]
+    task, states = Task(streams.task_config(**settings), 0, 1), [{}]
+    for first, last in zip([0, *commits], commits, strict=False):
+        task.offer_ordered(inputs[first:last])
+        drain(task)
+        states.append(store(dict(states[-1]), task.changes()))
+    task.offer_ordered(inputs[commits[-1] :])
+    return {
+        "settings": settings,
+        "stop_at": commits[-1],
+        "entries_before_any_label": states[1],
+        "entries": states[2],
+        "probabilities": [prediction.probabilities for _, prediction in drain(task).predictions[:PROBED_ROWS]],
+    }
+
+
 def estimator_fixture(estimator):
     """An estimator pickled while the second episode is open, and what it gives once it is unpickled."""
     rows, labels = zip(*((list(features.values()), label) for features, label in examples()), strict=True)
@@ -146,6 +165,7 @@ FIXTURES = {
     "drift-diwe-episode-in-journal": lambda: state_fixture("diwe", episode_in_journal=True),
     "drift-diwe-model-dropped": lambda: state_fixture("diwe", model_dropped=True),
     "drift-blend-model-dropped": lambda: state_fixture("blend", model_dropped=True),
+    "blend-in-journal": journal_fixture,
     "pickle-blend": lambda: estimator_fixture(BlendClassifier(**SMALL_DETECTOR)),
     "pickle-diwe": lambda: estimator_fixture(DiwEClassifier(buffer_size=40, **SMALL_DETECTOR)),
     "pickle-diwe-paper": lambda: estimator_fixture(DiwEClassifier(paper=True, buffer_size=40, **SMALL_DETECTOR)),

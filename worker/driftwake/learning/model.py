@@ -264,9 +264,19 @@ class Model:
         )
 
     @classmethod
-    def restore(cls, data: bytes, config: LearnerConfig, partition: int = 0) -> Self:
-        """The model of a snapshot, of this format or an earlier one."""
+    def restore(
+        cls, data: bytes, config: LearnerConfig, partition: int = 0, *, journal_of_format_1: bool = False
+    ) -> Self:
+        """The model of a snapshot, of this format or an earlier one.
+
+        With `journal_of_format_1`, an empty snapshot gives the blend of that format, which is to replay its journal.
+        """
         model = cls(config, partition)
+        if journal_of_format_1 and config.learner == "blend":
+            from driftwake.learning.blend.learner import Blend
+
+            model._set_learner(Blend.of_format_1(config))
+            model.encoder.features.drop_ids = False
         with reading_snapshot("model"):
             model._load(decode_snapshot(data, ModelSnapshot, _MIGRATIONS))
         return model

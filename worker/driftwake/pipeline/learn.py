@@ -23,6 +23,8 @@ class LearnState(Struct):
     first_order: int = 0
     """The order of the first feature that this model predicted. Earlier ones had a model that was dropped."""
     baselines: Baselines = field(default_factory=Baselines)
+    learned_in_format_1: bool = False
+    """Its snapshot does not tell this if that was taken before the first example."""
 
 
 LEARN = Section("learn", LearnState, of_model=True)
@@ -70,7 +72,11 @@ class LearnStage:
             if isinstance(start, WarmState):
                 self.state.baselines, start = start.baselines.as_warm_start(), start.snapshot
             snapshot, self.state.first_order = start, next_order
-        self.model: Model = Model.restore(snapshot, config, partition) if snapshot else Model(config, partition)
+        self.model: Model = (
+            Model.restore(snapshot, config, partition, journal_of_format_1=self.state.learned_in_format_1)
+            if snapshot
+            else Model(config, partition)
+        )
         if self.model.history:
             stores.rows("history", self.model.history)
         self.model.replay(journal)

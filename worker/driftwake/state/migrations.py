@@ -82,6 +82,7 @@ def _manifest_from_1(head: Document) -> Document:
     sections["learn"] = {
         **{name: model[name] for name in ("learner", "version", "classes")},
         "first_order": join.pop("model_since"),
+        "learned_in_format_1": model["version"] > 0,
         "baselines": join.pop("baselines"),
     }
     sections["scores"] = head["scores"] | {"positive_class": head["positive_class"]}

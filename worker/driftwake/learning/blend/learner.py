@@ -75,6 +75,15 @@ class Blend:
         """A new blend with the base learners that a stored one had, going by the names of its arrays."""
         return cls(config, all_base_learners(config.seed) if any(name.startswith("dela.") for name in names) else None)
 
+    @classmethod
+    def of_format_1(cls, config: LearnerConfig) -> Self:
+        """A blend as it began in format 1, with the added votes at weight 0."""
+        blend = cls(config, all_base_learners(config.seed))
+        weights = blend._stacker.weights
+        weights[_FORMAT_1_VOTES:] = 0
+        weights /= weights.sum()
+        return blend
+
     def grow(self, columns: list[Column], classes: int) -> None:
         """Resize for new columns or classes."""
         self._scales = grow_scales(self._scales, columns)
