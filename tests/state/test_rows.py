@@ -76,6 +76,17 @@ def test_rows_that_never_change_again_outlive_their_segment(monkeypatch):
     assert partition.stage.model.snapshot() == expected
 
 
+def test_the_rows_of_a_large_commit_are_copied_over_many_later_ones(monkeypatch):
+    monkeypatch.setattr(rows, "_MOST_SEGMENTS", 100)
+    monkeypatch.setattr(rows, "_SEGMENT_ROWS", 50)
+    partition = Partition()
+    whole = partition.commit(range(1900))
+    assert max(partition.commit([1]) for _ in range(300)) < whole / 5
+    expected = partition.stage.model.snapshot()
+    partition.restart()
+    assert partition.stage.model.snapshot() == expected
+
+
 def test_a_lost_segment_is_refused_and_a_reset_of_the_model_drops_them_all():
     partition = Partition()
     for start in 0, 100:

@@ -12,6 +12,8 @@ from driftwake.state.changelog import ChangelogBatch, Digest, store_key
 _NUMBER_SIZE = 6
 _SPARE_ROWS = 256
 _MOST_SEGMENTS = 4096
+_SEGMENT_ROWS = 2048
+"""Twice as many rows are split over several segments, since the rows of one are copied within one commit."""
 
 
 class RowTable(Protocol):
@@ -77,6 +79,11 @@ class RowStore:
             parts.append(current := oldest.rows[self._latest[oldest.rows] == oldest.number].astype(np.intp))
             excess, budget = excess - len(oldest.rows) + len(current), budget - len(current)
         rows = np.unique(np.concatenate(parts)) if len(parts) > 1 else rows
+        size = max(_SEGMENT_ROWS, 4 * len(self._table) // _MOST_SEGMENTS)
+        for offset, part in enumerate(np.array_split(rows, max(len(rows) // size, 1))):
+            self._append(changes, number + offset, part)
+
+    def _append(self, changes: ChangelogBatch, number: int, rows: NDArray[np.intp]) -> None:
         value = number.to_bytes(_NUMBER_SIZE) + self._table.dump(rows)
         changes.put(store_key(self._name, number), value)
         self.digest.add(value)
