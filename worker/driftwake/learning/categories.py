@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.hashing import combine, hash_name
-from driftwake.learning.jit import kernel
+from driftwake.learning.jit import inline_kernel, kernel
 from driftwake.records import Features
 
 
@@ -69,12 +69,24 @@ def _hash_and_sort(categories: Categories, points: NDArray[np.uint32], bounds: N
     starts, names, keys = categories
     for record in range(len(starts) - 1):
         for value in range(starts[record], starts[record + 1]):
-            name = names[value]
-            key = combine(name, bounds[value + 1] - bounds[value])
+            key = combine(names[value], bounds[value + 1] - bounds[value])
             for at in range(bounds[value], bounds[value + 1]):
                 key = combine(key, points[at])
-            place = value
-            while place > starts[record] and names[place - 1] > name:
-                names[place], keys[place] = names[place - 1], keys[place - 1]
-                place -= 1
+            keys[value] = key
+        _sort(names[starts[record] : starts[record + 1]], keys[starts[record] : starts[record + 1]])
+
+
+@inline_kernel
+def _sort(names: NDArray[np.uint64], keys: NDArray[np.uint64]) -> None:
+    """Shellsort by name, and by key where two names have the same hash."""
+    gap = 1
+    while gap < len(names) // 9:
+        gap = 3 * gap + 1
+    while gap:
+        for value in range(gap, len(names)):
+            name, key, place = names[value], keys[value], value
+            while place >= gap and (names[place - gap], keys[place - gap]) > (name, key):
+                names[place], keys[place] = names[place - gap], keys[place - gap]
+                place -= gap
             names[place], keys[place] = name, key
+        gap //= 3
