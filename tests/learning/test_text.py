@@ -6,7 +6,7 @@ import pytest
 from driftwake.learning.categories import find_strings
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
-from driftwake.learning.text import MAX_TOKENS, Tokenizer
+from driftwake.learning.text import LONGEST_TEXT, MAX_TOKENS, Tokenizer
 from tests.learning.helpers import accuracy, prequential_call, run_calls
 
 ALPHABETS = {
@@ -102,3 +102,8 @@ def test_batching_and_restores_change_nothing():
     calls = [prequential_call(range(start, start + 50), 9) for start in range(0, 400, 50)]
     parts, restored = run_calls(Model(config), examples, calls, lambda one: Model.restore(one.snapshot(), config))
     assert (parts, restored.snapshot()) == (whole, model.snapshot())
+
+
+def test_a_huge_value_is_judged_by_the_part_that_is_read():
+    strings = find_strings([{"attachment": "a1" * LONGEST_TEXT + " two words"}])
+    assert not len(Tokenizer().tokenize(strings).hashes)

@@ -49,16 +49,17 @@ class Tokenizer:
 
     def tokenize(self, strings: Strings) -> Tokens:
         is_text = np.zeros(len(strings.values), np.bool_)
-        _recognize(*_characters(strings.values)[1:], is_text)
+        values = [value[:LONGEST_TEXT] for value in strings.values]
+        _recognize(*_characters(values)[1:], is_text)
         for name, verdict in self._overruled:
             is_text[strings.names == name] = verdict
         chosen = np.flatnonzero(is_text)
-        texts = [_fold(strings.values[index]) for index in chosen.tolist()]
+        texts = [_fold(values[index]) for index in chosen.tolist()]
         return Tokens(*_tokenize(*_characters(texts), strings.names[chosen], chosen.searchsorted(strings.starts)))
 
 
 def _fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", text[:LONGEST_TEXT]).casefold()
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _characters(values: list[str]) -> tuple[NDArray[np.uint32], NDArray[np.uint8], NDArray[np.int64]]:
