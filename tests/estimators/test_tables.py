@@ -69,3 +69,9 @@ def test_labels_that_are_ids_are_refused():
 def test_columns_with_one_name_are_refused():
     with pytest.raises(ValueError, match=r"same name|[Uu]nique|[Dd]uplicate"):
         DiwEClassifier().fit(pd.DataFrame([[0, 1], [1, 0]], columns=["a", "a"]), [0, 1])
+
+
+@pytest.mark.parametrize("column", [pd.Series(NUMBERS, dtype="Int64"), pd.Series(TEXT, dtype="string"), DAYS])
+def test_the_missing_values_of_pandas_are_missing_outside_a_frame_too(column):
+    frame = pd.concat([pd.DataFrame({"x0": column, "x1": list("vwxyz")})] * 8, ignore_index=True)
+    assert shares(frame.to_numpy()) == shares(frame.to_numpy().tolist()) == shares(frame)

@@ -37,6 +37,8 @@ __all__ = ["BlendClassifier", "DELAClassifier", "DiwEClassifier"]
 _LEARNER, _FLAGS = LearnerConfig.model_validate({}), FlagConfig()
 _BATCH = 1000
 _SHOWN_COLUMNS = 20
+_PANDAS_MISSING = "NAType", "NaTType"
+"""By name, since pandas may not be installed."""
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -295,6 +297,8 @@ def _plain(cell: Any) -> Value:
         cell = cell.item()
     if isinstance(cell, Value):
         return cell
+    if type(cell).__name__ in _PANDAS_MISSING:
+        return None
     if isinstance(cell, timedelta):
         return cell / timedelta(milliseconds=1)
     if isinstance(cell, datetime) and cell.tzinfo:
