@@ -1,5 +1,6 @@
 """What X may hold."""
 
+import pickle
 from datetime import date
 from decimal import Decimal
 
@@ -75,3 +76,10 @@ def test_columns_with_one_name_are_refused():
 def test_the_missing_values_of_pandas_are_missing_outside_a_frame_too(column):
     frame = pd.concat([pd.DataFrame({"x0": column, "x1": list("vwxyz")})] * 8, ignore_index=True)
     assert shares(frame.to_numpy()) == shares(frame.to_numpy().tolist()) == shares(frame)
+
+
+def test_lone_surrogates_are_learned_and_pickled():
+    halves = ["cut \ud83d", "cut \ud83e"]
+    rows = [[half] for half in halves]
+    estimator = pickle.loads(pickle.dumps(DiwEClassifier().fit(rows * 20, halves * 20)))
+    assert estimator.predict(rows).tolist() == halves

@@ -268,7 +268,12 @@ def _seed(random_state: object) -> int:
 
 
 def _texts(labels: NDArray[Any]) -> list[str]:
-    return [as_text(label) for label in labels.tolist()]
+    return [_encodable(as_text(label)) for label in labels.tolist()]
+
+
+def _encodable(text: str) -> str:
+    """The text with any lone surrogate escaped, such as half of an emoji that was cut. UTF-8 cannot hold one."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _string(value: Value) -> str | None:
@@ -295,6 +300,8 @@ def _plain(cell: Any) -> Value:
         return float(cell / np.timedelta64(1, "ms"))
     if isinstance(cell, np.generic):
         cell = cell.item()
+    if isinstance(cell, str):
+        return _encodable(cell)
     if isinstance(cell, Value):
         return cell
     if type(cell).__name__ in _PANDAS_MISSING:
