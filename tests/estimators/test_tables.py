@@ -83,3 +83,9 @@ def test_lone_surrogates_are_learned_and_pickled():
     rows = [[half] for half in halves]
     estimator = pickle.loads(pickle.dumps(DiwEClassifier().fit(rows * 20, halves * 20)))
     assert estimator.predict(rows).tolist() == halves
+
+
+def test_integers_beyond_64_bits_count_as_they_do_in_a_record():
+    huge, plain = [[10**30], [10**400], [1], [2], [-(2**64)]] * 8, [[1e30], [None], [1], [2], [-(2.0**64)]] * 8
+    estimator = pickle.loads(pickle.dumps(DiwEClassifier().fit(huge, Y)))
+    assert estimator.predict_proba(huge).tolist() == shares(plain)

@@ -26,6 +26,7 @@ from sklearn.utils.validation import (
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import Detections, DriftDetector
 from driftwake.drift.instances import ObservedBatch
+from driftwake.formats.selection import plain_value
 from driftwake.learning.batches import Interleaving, TrainingBatch
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
@@ -303,7 +304,7 @@ def _plain(cell: Any) -> Value:
     if isinstance(cell, str):
         return _encodable(cell)
     if isinstance(cell, Value):
-        return cell
+        return plain_value(cell)
     if type(cell).__name__ in _PANDAS_MISSING:
         return None
     if isinstance(cell, timedelta):
