@@ -47,12 +47,13 @@ def test_a_list_of_text_and_numbers_keeps_its_numbers():
     assert estimator.predict([["shop", 3.5], ["unknown", 33.5], [None, 35.5]]).tolist() == [0, 1, 1]
 
 
-def test_a_cell_that_cannot_be_used_names_its_column_and_nothing_is_learned():
+@pytest.mark.parametrize(("cell", "error"), [({"x"}, TypeError), (b"x", ValueError)])
+def test_a_cell_that_cannot_be_used_names_its_column_and_nothing_is_learned(cell, error):
     good = pd.DataFrame({"size": np.arange(2000.0), "tags": "x"}).astype({"tags": object})
     estimator = DiwEClassifier().fit(good[:40], Y)
     before, bad = estimator.predict_proba(good[:40]), good.copy()
-    bad.at[1999, "tags"] = {"x"}
-    with pytest.raises(TypeError, match="the column 'tags'"):
+    bad.at[1999, "tags"] = cell
+    with pytest.raises(error, match="the column 'tags'"):
         estimator.partial_fit(bad, ["c"] * 2000)
     assert np.array_equal(estimator.predict_proba(good[:40]), before)
 

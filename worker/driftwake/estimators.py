@@ -153,8 +153,9 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         for column, name in enumerate(names):
             try:
                 plain[:, column] = [_plain(cell) for cell in table[:, column]]
-            except TypeError as error:
-                raise TypeError(f"the column {name!r} cannot be used: {error}") from error
+            except (TypeError, ValueError) as error:
+                refusal = TypeError if isinstance(error, TypeError) else ValueError
+                raise refusal(f"the column {name!r} cannot be used: {error}") from error
         return plain
 
     def _names(self) -> list[str]:
