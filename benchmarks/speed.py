@@ -28,7 +28,7 @@ from driftwake.replay.driver import run_tasks
 from driftwake.replay.files import RecordFiles
 from driftwake.replay.sources import open_source
 
-LEARNERS = {"diwe": Diwe, "dela": Dela, "blend": Blend}
+LEARNERS = {"diwe": (Diwe, "apply"), "dela": (Dela, "apply"), "blend": (Blend, "apply_derived")}
 METHOD = """\
 {name}, {rows:,} rows, test-then-train, on one core; CPU time, the median of {rounds} rounds that take turns.
 River {river}: ARFClassifier(n_models=10), given every column as a float. Only its predicting and learning are timed.
@@ -52,13 +52,15 @@ def time_calls(owner: type, name: str) -> Iterator[list[float]]:
 
     with patch.object(owner, name, timed):
         yield seconds
+    if not seconds:
+        raise RuntimeError(f"{owner.__name__}.{name} was never called, so its time is unknown")
 
 
 def time_replay(path: Path, config: TaskConfig) -> tuple[float, float, float, float]:
     """One replay's CPU seconds in all, in the learner and in the drift detector, and the accuracy in percent."""
     with (
         open_source(path, 1, TableConfig(), FormatConfig()) as source,
-        time_calls(LEARNERS[config.learner.learner], "apply") as learning,
+        time_calls(*LEARNERS[config.learner.learner]) as learning,
         time_calls(DriftDetector, "update") as detecting,
     ):
         began = time.process_time()
