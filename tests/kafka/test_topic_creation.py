@@ -55,7 +55,7 @@ def test_the_state_topic_is_compacted_and_has_all_else_that_the_service_allows(
 ):
     hosted, state = HostedAdminMock(admin, rules), settings.topics.topic("state")
     assert failures_of_check(hosted, settings) == [] and not hosted.created
-    assert ensure_topics(hosted, settings) == 2
+    assert ensure_topics(hosted, settings) == dict.fromkeys(settings.topics.inputs, 2)
     config, asked_replicas = hosted.created[state]
     config.pop("min.insync.replicas", None)
     assert (config, asked_replicas) == (

@@ -1,6 +1,6 @@
 """The detect stage alone, with no model: its counts and its store."""
 
-from driftwake.batches import FeatureBatch, PredictionBatch
+from driftwake.batches import FeatureBatch
 from driftwake.learning.batches import NOT_IN_BATCH, Interleaving
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.detect import DetectCounts, DetectStage
@@ -21,7 +21,7 @@ def detect(stage, start, stop):
     labelled, size = examples(ROWS[start:stop], LABELS[start:stop], start), stop - start
     order = Interleaving([0] * size, [NOT_IN_BATCH] * size)
     joined = JoinResult(size, size, FeatureBatch.empty(), [], labelled, order, [], likeliest, [{}] * size, stop)
-    return stage.run(joined, likeliest, PredictionBatch.empty())
+    return stage.run(joined, likeliest, [])
 
 
 def test_it_counts_what_it_publishes():

@@ -7,7 +7,7 @@ from confluent_kafka import murmur2
 
 from driftwake.drift.config import FlagConfig
 from driftwake.learning.config import LearnerConfig
-from driftwake.pipeline.config import JoinConfig, TaskConfig
+from driftwake.pipeline.config import JoinConfig, TaskConfig, TopologyConfig
 from driftwake.records import Side
 
 START = 1_700_000_000_000
@@ -31,7 +31,7 @@ SMALL_MODEL = {"buffer_size": 40, "flag_window": 100, "flag_alpha": 0.1}
 def task_config(**settings):
     """A `TaskConfig` from flat settings, as the command line takes them."""
     settings = {"learner": "diwe"} | SMALL_MODEL | settings
-    sections = {"learner": LearnerConfig, "flags": FlagConfig, "join": JoinConfig}
+    sections = {"learner": LearnerConfig, "flags": FlagConfig, "join": JoinConfig, "topology": TopologyConfig}
     return TaskConfig(
         **{
             name: section(**{key: value for key, value in settings.items() if key in section.model_fields})

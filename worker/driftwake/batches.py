@@ -186,6 +186,28 @@ class InputBatch(Struct):
     def offsets(self) -> list[int]:
         return self.in_order(self.features.offsets, self.labels.offsets, column_of(self.unusable, "offset"))
 
+    def unseen(self, offset: int) -> tuple[Self, int]:
+        """Of one partition's records, those from `offset` on that repeat no earlier one. Also the offset after them."""
+        offsets = self.offsets()
+        if not offsets or (offsets[0] >= offset and offsets == sorted(set(offsets))):
+            return self, offsets[-1] + 1 if offsets else offset
+        records = []
+        for record in self:
+            if record.offset >= offset:
+                offset = record.offset + 1
+                records.append(record)
+        return self.of(records), offset
+
+    def take_each(self, selections: Iterable[Sequence[int]]) -> Iterator[Self]:
+        """For each list of positions, the records at them, in that order."""
+        in_own_column = self.in_order(*[range(len(self))] * 3)
+        for select in map(gather, selections):
+            kinds, rows = select(self.kinds), select(in_own_column)
+            features, labels, unusable = (list(compress(rows, map(kind.__eq__, kinds))) for kind in range(3))
+            yield type(self)(
+                kinds, self.features.take(features), self.labels.take(labels), gather(unusable)(self.unusable)
+            )
+
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` records, and the rest."""
         if count >= len(self):
@@ -223,21 +245,10 @@ class RoutedBatch(Struct):
         inputs, present = self.inputs, set(self.partitions)
         if len(present) == 1:
             return {present.pop(): inputs}
-        kinds: dict[int, list[int]] = {partition: [] for partition in present}
-        rows: dict[int, tuple[list[int], ...]] = {partition: ([], [], []) for partition in present}
-        numbers = inputs.in_order(*[range(len(inputs))] * 3)
-        for partition, kind, row in zip(self.partitions, inputs.kinds, numbers, strict=True):
-            kinds[partition].append(kind)
-            rows[partition][kind].append(row)
-        return {
-            partition: InputBatch(
-                kinds[partition],
-                inputs.features.take(features),
-                inputs.labels.take(labels),
-                gather(unusable)(inputs.unusable),
-            )
-            for partition, (features, labels, unusable) in rows.items()
-        }
+        rows: dict[int, list[int]] = {partition: [] for partition in present}
+        for row, partition in enumerate(self.partitions):
+            rows[partition].append(row)
+        return dict(zip(rows, inputs.take_each(rows.values()), strict=True))
 
 
 class KeyedBatch(Columns, Generic[T]):

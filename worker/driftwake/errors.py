@@ -30,3 +30,11 @@ RESET_MODEL = "`driftwake reset --model-only` drops the model and keeps the wait
 def damaged(cause: str, remedy: str) -> StateError:
     """The error for corrupt stored state. `remedy` is what to do if there is no copy."""
     return StateError(f"The stored state is damaged: {cause}. Restore the state topic from a copy, or {remedy}.")
+
+
+def other_topology(stored: str) -> StateError:
+    """The error for state that was stored with the topology `stored`, which is not the one that is set."""
+    return StateError(
+        f"The stored state is of the {stored} topology, and one topology cannot open the other's state. "
+        f"Go back to --topology {stored}, or run under another --name, or {RESET}."
+    )

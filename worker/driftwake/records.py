@@ -17,6 +17,8 @@ Headers: TypeAlias = list[tuple[str, bytes | None]]
 OutcomeStatus: TypeAlias = Literal["learned", "defaulted", "expired", "evicted", "replaced"]
 Cause: TypeAlias = Literal["label_changed", "stopped_arriving", "input_changed"]
 
+Topology: TypeAlias = Literal["partitioned", "shared"]
+
 CAUSES: tuple[Cause, ...] = "label_changed", "stopped_arriving", "input_changed"
 NO_TIME = -1
 """The timestamp of a record that has none, as in Kafka."""
@@ -125,6 +127,8 @@ class Rejection(Struct, gc=False):
     offset: int
     label_offset: int | None = None
     """Set by the task, for a feature: the next label offset unprocessed at that moment."""
+    partition: int | None = None
+    """The input partition, in the shared topology. Otherwise that is the task's own."""
 
 
 Input: TypeAlias = Feature | Label | Tombstone | Rejection

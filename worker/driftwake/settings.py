@@ -24,13 +24,14 @@ from driftwake.kafka.config import TopicConfig, WorkerConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.learning.config import LearnerConfig
 from driftwake.ops.config import LogConfig, OpsConfig
-from driftwake.pipeline.config import DecisionConfig, JoinConfig
+from driftwake.pipeline.config import DecisionConfig, JoinConfig, TopologyConfig
 from driftwake.records import as_text
 
 PREFIX = "DRIFTWAKE_"
 SECTIONS: dict[type[Config], str] = {
     ConnectionConfig: "Connection",
     TopicConfig: "Topics",
+    TopologyConfig: "Topology",
     WorkerConfig: "Worker",
     FormatConfig: "Formats and mapping",
     TableConfig: "Tables",

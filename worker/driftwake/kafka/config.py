@@ -1,5 +1,6 @@
 """The names of a deployment's topics, and the settings of a worker."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 from pydantic import AfterValidator, Field, model_validator
@@ -9,6 +10,9 @@ from driftwake.errors import UsageError
 
 Kind: TypeAlias = Literal["features", "labels", "predictions", "flags", "events", "dead_letter", "outcomes", "state"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+InternalKind: TypeAlias = Literal["repartition", "examples", "checkpoint"]
+INTERNAL_KINDS: tuple[InternalKind, ...] = get_args(InternalKind)
+"""The topics that only the shared topology has."""
 _SUFFIXES = {"flags": "drift-flags", "events": "drift-events", "dead_letter": "dead-letter"}
 
 
@@ -43,15 +47,25 @@ class TopicConfig(Config):
     """Where outcomes go, if they are switched on. Unset, NAME.outcomes."""
     state_topic: _Topic | None = None
     """The compacted topic that holds the models and the waiting records. Unset, NAME.state."""
+    repartition_topic: _Topic | None = None
+    """Shared topology: the topic by which all input partitions reach the join. Unset, NAME.repartition."""
+    examples_topic: _Topic | None = None
+    """Shared topology: the topic from which every worker learns. Unset, NAME.examples."""
+    checkpoint_topic: _Topic | None = None
+    """Shared topology: the compacted topic that holds the model and the inputs' offsets. Unset, NAME.checkpoint."""
 
     @model_validator(mode="after")
     def _topics_differ(self) -> Self:
         if self.name is not None:
-            uses: dict[str, Kind] = {}
-            for kind, topic in self.topics.items():
-                if uses.setdefault(topic, kind) != kind:
-                    raise ValueError(f"{uses[topic]}_topic and {kind}_topic are both {topic}; each needs its own")
+            self.require_distinct(KINDS)
         return self
+
+    def require_distinct(self, kinds: Iterable[Kind | InternalKind]) -> None:
+        """Raise ValueError if two of these kinds have one topic."""
+        uses: dict[str, str] = {}
+        for kind in kinds:
+            if uses.setdefault(topic := self.topic(kind), kind) != kind:
+                raise ValueError(f"{uses[topic]}_topic and {kind}_topic are both {topic}; each needs its own")
 
     @property
     def group(self) -> str:
@@ -60,7 +74,7 @@ class TopicConfig(Config):
             raise UsageError("the deployment has no name: give --name NAME, or set name")
         return self.name
 
-    def topic(self, kind: Kind) -> str:
+    def topic(self, kind: Kind | InternalKind) -> str:
         """The name of the topic of this kind. The `state` topic is the changelog."""
         return getattr(self, f"{kind}_topic") or f"{self.group}.{_SUFFIXES.get(kind, kind)}"
 

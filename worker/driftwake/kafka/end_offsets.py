@@ -1,6 +1,7 @@
 """The end offsets of the inputs at one moment, and whether the group has committed up to them."""
 
 import time
+from collections.abc import Mapping
 
 from confluent_kafka import KafkaException, TopicPartition
 
@@ -27,8 +28,9 @@ def all_offsets(
 class EndOffsets:
     """The last stable offset of each input partition that holds records, as of construction."""
 
-    def __init__(self, cluster: Cluster, inputs: tuple[str, str], partitions: int) -> None:
-        topic_partitions = [(topic, partition) for topic in inputs for partition in range(partitions)]
+    def __init__(self, cluster: Cluster, inputs: Mapping[str, int]) -> None:
+        """`inputs` has each topic's number of partitions."""
+        topic_partitions = [(topic, partition) for topic, count in inputs.items() for partition in range(count)]
         starts, ends = all_offsets(cluster, topic_partitions, "start"), all_offsets(cluster, topic_partitions, "stable")
         self.ends = {tp: end for tp, end in ends.items() if end > starts[tp]}
 
@@ -42,3 +44,7 @@ class EndOffsets:
             raise_if_fatal(failure.args[0])
             return False
         return all(one.offset >= self.ends[one.topic, one.partition] for one in committed)
+
+    def passed_by(self, offsets: Mapping[TopicPartitionKey, int]) -> bool:
+        """Whether these offsets have reached all of them."""
+        return all(offsets.get(tp, 0) >= end for tp, end in self.ends.items())

@@ -70,19 +70,24 @@ def partition_count(admin: AdminClient, topic: str, wait: float = _OPTIONAL_SECO
 
 def input_partitions(admin: AdminClient, inputs: tuple[str, str]) -> int:
     """The inputs' number of partitions. Raises unless both exist and are co-partitioned."""
-    counts = partition_counts(admin, inputs, EXPECTED_SECONDS, lambda found: len(set(found.values())) == 1)
+    return input_counts(admin, inputs, shared=False)[inputs[0]]
+
+
+def input_counts(admin: AdminClient, inputs: tuple[str, str], *, shared: bool) -> PartitionCounts:
+    """Each input's number of partitions. Raises unless both exist and, if the topology is not shared, have the same."""
+    counts = partition_counts(admin, inputs, EXPECTED_SECONDS, lambda found: shared or len(set(found.values())) == 1)
     if missing := " and ".join(topic for topic in inputs if topic not in counts):
         raise DriftwakeError(
-            f"missing input: {missing}. Create the two inputs with one partition count, send a file with "
-            "`driftwake publish`, or name your own with --features-topic and --labels-topic"
+            f"missing input: {missing}. Create the two inputs{'' if shared else ' with one partition count'}, send a "
+            "file with `driftwake publish`, or name your own with --features-topic and --labels-topic"
         )
     features, labels = (counts[topic] for topic in inputs)
-    if features != labels:
+    if features != labels and not shared:
         raise UsageError(
             f"{inputs[0]} has {features} partitions and {inputs[1]} has {labels}. A label must reach the partition of "
-            "its feature, so both need the same number"
+            "its feature, so both need the same number. For inputs that are not co-partitioned, set --topology shared"
         )
-    return features
+    return {topic: counts[topic] for topic in inputs}
 
 
 def topic_settings(admin: AdminClient, topic: str) -> dict[str, str] | None:
@@ -130,10 +135,16 @@ def check_state_topic(admin: AdminClient, topic: str, partitions: int) -> None:
     if count < partitions:
         raise UsageError(
             f"the state topic {topic} has {count} partitions and the inputs have {partitions}. If the inputs have "
-            "grown, keys no longer go where their model is: `driftwake reset` drops the state and starts again"
+            "grown, keys no longer go where their model is: `driftwake reset` drops the state and starts again. "
+            "If the state is of the shared topology, set --topology shared"
         )
+    require_compacted(admin, "state", topic)
+
+
+def require_compacted(admin: AdminClient, kind: str, topic: str) -> None:
+    """Raise unless a topic that holds state is compacted, with no deletion by age."""
     if (policy := (topic_settings(admin, topic) or {}).get("cleanup.policy", "compact")).lower() != "compact":
         raise UsageError(
-            f"the state topic {topic} has cleanup.policy={policy}, so Kafka would delete the model. "
+            f"the {kind} topic {topic} has cleanup.policy={policy}, so Kafka would delete the model. "
             "Set it to compact alone or, if the service cannot change it, create the topic anew"
         )

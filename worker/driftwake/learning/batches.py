@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.batches import Columns
+from driftwake.batches import Columns, gather
+from driftwake.learning.learner import PREDICT
 from driftwake.probabilities import Probabilities
 from driftwake.records import Features
 
@@ -53,6 +54,17 @@ class Steps(NamedTuple):
     """The other examples."""
     stored: list[bytes]
     """Their contexts."""
+
+    def labels(self, of_examples: NDArray[np.int32]) -> NDArray[np.int32]:
+        """By step: the example's class number, or `PREDICT`."""
+        labels = np.full(len(self.records), PREDICT, np.int32)
+        labels[self.learn_rows] = of_examples
+        return labels
+
+    def examples(self) -> "Steps":
+        """The examples alone. None of them may have been predicted in this call."""
+        rows = np.arange(len(self.learn_rows))
+        return Steps(gather(self.learn_rows.tolist())(self.records), rows, rows[:0], rows[:0], rows, self.stored)
 
 
 def merge_steps(

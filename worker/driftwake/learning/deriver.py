@@ -48,6 +48,10 @@ class Deriver:
             categories, self._tokenizer.tokenize(strings), history, np.full(len(records), NO_DELAY, np.int64)
         )
 
+    def count(self, records: list[Features], labels: NDArray[np.int32], classes: list[str]) -> None:
+        """Change the history as `derive` does when it counts."""
+        self.history.run(records, hash_categories(find_strings(records)), labels, classes, count=True)
+
     def recall(
         self, derived: Derived, steps: NDArray[np.intp], envelopes: list[bytes], versions: NDArray[np.int64]
     ) -> tuple[Derived, list[bytes]]:

@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 
 from driftwake.batches import gather
 from driftwake.errors import RESET_MODEL, StateError, UsageError
-from driftwake.learning.batches import Estimates, Interleaving, ModelResult, Steps, TrainingBatch, merge_steps
+from driftwake.learning.batches import (
+    NOT_IN_BATCH,
+    Estimates,
+    Interleaving,
+    ModelResult,
+    Steps,
+    TrainingBatch,
+    merge_steps,
+)
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.derived import Derived, seal
 from driftwake.learning.deriver import Deriver, DerivingLearner
@@ -105,8 +113,20 @@ class Model:
         """
         return self._apply(features, examples, order, counted=True)
 
+    def observe(self, features: list[Features], examples: TrainingBatch, positions: list[int]) -> list[str | None]:
+        """`apply`, for `features` that were predicted elsewhere. Returns what `learn` does."""
+        if self._deriver is None:
+            return self.learn(examples)
+        order = Interleaving(positions, [NOT_IN_BATCH] * len(examples))
+        return self._apply(features, examples, order, counted=True, predict=False).likeliest
+
     def _apply(
-        self, features: list[Features], examples: TrainingBatch, order: Interleaving, counted: bool
+        self,
+        features: list[Features],
+        examples: TrainingBatch,
+        order: Interleaving,
+        counted: bool,
+        predict: bool = True,
     ) -> ModelResult:
         parts: list[ModelResult] = []
         earlier: list[bytes] = []  # the contexts of the predictions made so far
@@ -126,7 +146,7 @@ class Model:
                     self._grow(*segment.grown)
                 predicted, learned = features[step - start : end - stop], examples.slice(start, stop)
                 merged = merge_steps(predicted, learned, steps[start:stop] - step, own_rows[start:stop], earlier)
-                part = self._run(merged, segment, counted)
+                part = self._run(merged, segment, counted) if predict else self._count_and_learn(merged, segment)
                 parts.append(part)
                 earlier += part.estimates.contexts
                 step = end
@@ -161,13 +181,18 @@ class Model:
             rows = encoder.features.transform([features for features, _ in newest])
             learner.start(rows, np.array([encoder.class_numbers[label] for _, label in newest], np.int32))
 
+    def _count_and_learn(self, steps: Steps, examples: Segment) -> ModelResult:
+        """Count every step in the history, and run the learner on the examples alone."""
+        if self._deriver and steps.records:
+            self._deriver.count(steps.records, steps.labels(examples.labels), self.classes)
+        return self._run(steps.examples(), examples, counted=False)
+
     def _run(self, steps: Steps, examples: Segment, counted: bool) -> ModelResult:
         """One call of the learner."""
         size, count = len(steps.records), len(steps.records) - len(steps.learn_rows)
         if not size:
             return ModelResult(Estimates.empty(), [])
-        labels = np.full(size, PREDICT, np.int32)
-        labels[steps.learn_rows] = examples.labels
+        labels = steps.labels(examples.labels)
         predict_rows = np.flatnonzero(labels == PREDICT)
         versions = self.version + np.cumsum(labels != PREDICT) - (labels != PREDICT)  # by step, just before it
         derived, stored = None, steps.stored

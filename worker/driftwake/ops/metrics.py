@@ -90,6 +90,18 @@ class Metrics:
         self.model_version = gauge("model_examples", "Examples that the model has learned in its life.", "partition")
         self.model_size = gauge("model_bytes", "Stored size of the model and the drift detector.", "partition")
 
+        self.unjoined = gauge(
+            "repartition_lag_records", "Records forwarded and not yet taken by the shared task.", "partition", "side"
+        )
+        self.awaited = gauge(
+            "awaited_partitions", "Input partitions that have held the shared task back for over 30 s.", "partition"
+        )
+        self.replica_position = gauge(
+            "replica_position", "The shared task's position that this worker predicts from.", "partition"
+        )
+        self.replica_version = gauge("replica_examples", "Examples in this worker's copy of the model.", "partition")
+        self.replica_restores = counter("replica_restores_total", "Replicas restored from the checkpoint.")
+
         self.partitions = gauge("partitions", "Partitions that this worker holds.", "state")
         self.restore = gauge("restore_progress_ratio", "Share of the stored state read so far.", "partition")
         self.ready = gauge("ready", "1 when /readyz passes, else 0.")

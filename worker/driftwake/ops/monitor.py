@@ -27,6 +27,8 @@ class Monitor:
         self.health = health = Health(clock)
         self.settled = True
         """False during a commit, and while a task has more to do than its last commit holds."""
+        self.joined_offsets: dict[tuple[str, int], int] = {}
+        """In the shared topology: how far the join has taken each input partition, with nothing left to time out."""
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._metrics = metrics = Metrics(self.registry)
@@ -72,9 +74,13 @@ class Monitor:
     def running(self, status: TaskStatus) -> None:
         """Note that a task has started. What it counted before its restore is not counted again."""
         self._last_totals[status.partition] = self._read_counts(status.counts)
-        self._set(self._metrics.restore, 1.0, status.partition)
         self.report(status)
-        self.health.run(status.partition)
+        self.restored(status.partition)
+
+    def restored(self, partition: int) -> None:
+        """Note that a partition is being read, whether or not it has a task of its own."""
+        self._set(self._metrics.restore, 1.0, partition)
+        self.health.run(partition)
 
     def released(self, partition: int) -> None:
         """Remove a revoked partition's gauges, which would contradict the next owner's."""
@@ -147,6 +153,20 @@ class Monitor:
 
     def lag(self, partition: int, side: Side, records: int) -> None:
         self._set(self._metrics.lag, max(0, records), partition, side.name.lower())
+
+    def unjoined(self, partition: int, side: Side, records: int) -> None:
+        self._set(self._metrics.unjoined, records, partition, side.name.lower())
+
+    def replica(self, position: int, version: int) -> None:
+        """Note where this worker's copy of the shared model stands."""
+        self._set(self._metrics.replica_position, position, 0)
+        self._set(self._metrics.replica_version, version, 0)
+
+    def replica_restored(self) -> None:
+        self._metrics.replica_restores.inc()
+
+    def awaited(self, sources: int) -> None:
+        self._set(self._metrics.awaited, sources, 0)
 
     def input_gap(self) -> None:
         self._metrics.input_gaps.inc()

@@ -29,9 +29,10 @@ class RejectionBreaker(Struct):
         self.runs[side] = max(0, self.runs[side] - _GOOD_RECORD * max(0, good - self.good[side])) + 1
         self.good[side] = good
         if self.runs[side] >= RUN:
+            partition = "" if rejection.partition is None else f" of partition {rejection.partition}"
             raise BadStreamError(
                 f"Nearly every record of the {side.name.lower()} is rejected. "
-                f"At offset {rejection.offset}: {rejection.reason}: {rejection.detail.rstrip('.')}. "
+                f"At offset {rejection.offset}{partition}: {rejection.reason}: {rejection.detail.rstrip('.')}. "
                 f"Check the format and the fields that are read. {_OVERRIDE}"
             )
 

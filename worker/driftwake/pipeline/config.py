@@ -9,9 +9,21 @@ from driftwake.config import Config, Duration
 from driftwake.drift.config import FlagConfig
 from driftwake.errors import UsageError
 from driftwake.learning.config import LearnerConfig
+from driftwake.records import Topology
 
 _MINUTE = 60_000
 _HOUR = 60 * _MINUTE
+
+
+class TopologyConfig(Config):
+    """How the work is divided among tasks. A change needs a reset."""
+
+    topology: Topology = "partitioned"
+    """partitioned: co-partitioned inputs, and a model for each partition. shared: any two topics, and one model."""
+
+    @property
+    def shared(self) -> bool:
+        return self.topology == "shared"
 
 
 class JoinConfig(Config):
@@ -89,6 +101,7 @@ class TaskConfig:
     decision: DecisionConfig = field(default_factory=DecisionConfig)
     score_field: str | None = None
     """The name by which episodes call the user's own score, if records have one."""
+    topology: TopologyConfig = field(default_factory=TopologyConfig)
 
     @property
     def named_classes(self) -> list[str]:

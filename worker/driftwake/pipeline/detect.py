@@ -1,22 +1,23 @@
 """The detect stage: drift flags and episodes, from labelled examples and from the records that are predicted."""
 
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct, field, structs
 
-from driftwake.batches import FeatureBatch, PredictionBatch
+from driftwake.batches import FeatureBatch
 from driftwake.drift.detector import DriftDetector
 from driftwake.drift.episode_log import EpisodeLog
 from driftwake.drift.findings import Finding
 from driftwake.drift.flags import FlagBatch
 from driftwake.drift.instances import ObservedBatch
-from driftwake.drift.segments import rows_in
+from driftwake.drift.segments import Segment, rows_in
 from driftwake.learning.example_encoder import ExampleEncoder
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.input_monitor import InputMonitor
 from driftwake.pipeline.join_result import JoinResult
-from driftwake.records import DriftEvent
+from driftwake.probabilities import Probabilities
+from driftwake.records import DriftEvent, Features
 from driftwake.state.manifest import Section
 from driftwake.state.registry import StoreRegistry
 
@@ -40,6 +41,10 @@ DETECT = Section("detect", DetectCounts)
 EPISODES = Section("episodes", EpisodeLog, of_model=True)
 _EXAMPLES, _INPUTS = "examples", "inputs"
 """The sources of findings in the episode log."""
+
+
+EpisodeSegments: TypeAlias = list[tuple[int, Segment]]
+"""The number and the segment of each open episode. A record in several belongs to the first."""
 
 
 class Detected(NamedTuple):
@@ -79,7 +84,7 @@ class DetectStage:
             self._unsent.events += self._log.forget(_INPUTS, partition)
             self._inputs.clear()
 
-    def run(self, joined: JoinResult, likeliest: list[str | None], predictions: PredictionBatch) -> Detected:
+    def run(self, joined: JoinResult, likeliest: list[str | None], probabilities: list[Probabilities]) -> Detected:
         """`likeliest` is the model's class for each example, from which an episode reports accuracy."""
         examples = joined.examples
         observed = ObservedBatch(
@@ -98,7 +103,7 @@ class DetectStage:
         flags, findings = self._detector.update(observed)
         placed = []
         if self._has_episodes:
-            changes = self._inputs.run(joined.features, predictions.probabilities, joined.first_order)
+            changes = self._inputs.run(joined.features, probabilities, joined.first_order)
             placed += [(finding.row + 1, _INPUTS, finding) for finding in changes]
         placed += [(joined.order.positions[finding.row], _EXAMPLES, finding) for finding in findings]
         events, episodes = self._apply(sorted(placed, key=itemgetter(0)), joined.features)
@@ -111,6 +116,9 @@ class DetectStage:
         self.counts.episodes += sum(event.kind == "started" for event in events)
         return Detected(flags, events, episodes)
 
+    def segments(self) -> EpisodeSegments:
+        return self._log.segments()
+
     def _apply(
         self, placed: list[tuple[int, str, Finding]], features: FeatureBatch
     ) -> tuple[list[DriftEvent], list[int | None]]:
@@ -118,15 +126,17 @@ class DetectStage:
         events: list[DriftEvent] = []
         episodes: list[int | None] = []
         for position, source, finding in placed:
-            episodes += self._episodes_of(features, len(episodes), position)
+            episodes += episodes_of(self.segments(), features.features[len(episodes) : position])
             admitted = self._log.admit(source, finding)
             if admitted and admitted.event:
                 events.append(admitted.event)
-        return events, episodes + self._episodes_of(features, len(episodes), len(features))
+        return events, episodes + episodes_of(self.segments(), features.features[len(episodes) :])
 
-    def _episodes_of(self, features: FeatureBatch, start: int, stop: int) -> list[int | None]:
-        episodes: list[int | None] = [None] * (stop - start)
-        for episode, segment in reversed(self._log.segments()):
-            for row in rows_in(segment, features.features, list(range(start, stop))):
-                episodes[row - start] = episode
-        return episodes
+
+def episodes_of(segments: EpisodeSegments, features: list[Features]) -> list[int | None]:
+    """For each record, the open episode whose segment holds it."""
+    episodes: list[int | None] = [None] * len(features)
+    for episode, segment in reversed(segments):
+        for row in rows_in(segment, features, list(range(len(features)))):
+            episodes[row] = episode
+    return episodes

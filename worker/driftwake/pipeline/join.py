@@ -14,6 +14,7 @@ from driftwake.pipeline.circuit_breaker import check_classes
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join_result import JoinOutput, JoinResult
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
+from driftwake.pipeline.offsets import unpack_offset
 from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureSerde, PendingLabel, pending_labels
 from driftwake.pipeline.stream_time import NEVER, StreamTime
 from driftwake.records import (
@@ -164,6 +165,7 @@ class JoinStage:
         offsets[0] = feature.offset + 1
         self._counts.predicted += 1
         self._output.label_offsets.append(offsets[1] or 0)
+        self._output.timed_out_before.append(self._output.timed_out)
         if (self._sampling or self._near_full) and not self._admit(feature.id):
             return
         if (replaced := self.features.add(feature)) is not None:
@@ -243,7 +245,7 @@ class JoinStage:
         self._output.rejections.append(rejection)
 
     def _sampled(self, id: str) -> bool:
-        return int.from_bytes(blake2b(id.encode(), digest_size=6).digest()) < self._config.join_sample * 2**48
+        return is_sampled(id, self._config.join_sample)
 
     def _give_label(self, label: PendingLabel, now: int) -> bool:
         """Give a label to the feature that waits for it. False if none does."""
@@ -339,6 +341,7 @@ class JoinStage:
             if not (self._time_out_feature() or self._time_out_label()):
                 self.state.overdue = False
                 return
+            output.timed_out += 1
             output.work += self._cost
 
     def _time_out_feature(self) -> bool:
@@ -392,6 +395,11 @@ class JoinStage:
         return True
 
 
+def is_sampled(id: str, share: float) -> bool:
+    """Whether an id is in the sample of this share. A smaller sample is part of a larger one."""
+    return int.from_bytes(blake2b(id.encode(), digest_size=6).digest()) < share * 2**48
+
+
 def _is_due(store: KeyedStore[PendingFeature] | KeyedStore[PendingLabel], timeout: int, time: StreamTime) -> bool:
     """Whether the oldest record has waited for longer than `timeout`."""
     if (oldest := store.oldest) is None:
@@ -404,4 +412,5 @@ def _is_due(store: KeyedStore[PendingFeature] | KeyedStore[PendingLabel], timeou
 
 
 def _rejection(label: PendingLabel, reason: str, detail: str) -> Rejection:
-    return Rejection(Side.LABELS, reason, detail, label.key, label.value, label.offset)
+    partition, offset = unpack_offset(label.offset)
+    return Rejection(Side.LABELS, reason, detail, label.key, label.value, offset, partition=partition)

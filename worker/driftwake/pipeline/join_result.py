@@ -30,6 +30,10 @@ class JoinResult(Struct):
     probabilities: list[Probabilities]
     first_order: int
     """The position of the first of `features` among all of the partition's."""
+    timed_out: int = 0
+    """The records that left because they were due, or to make room."""
+    timed_out_before: list[int] = []
+    """For each feature, how many of them had left when it was taken."""
 
 
 class JoinOutput:
@@ -38,13 +42,14 @@ class JoinOutput:
     def __init__(self, first_order: int) -> None:
         self.arrived: list[PendingFeature] = []
         self.label_offsets: list[int] = []
-        """One for each feature taken so far."""
+        """One for each feature taken so far, as has the next."""
+        self.timed_out_before: list[int] = []
         self.labelled: list[tuple[PendingFeature, int, int | None, int]] = []
         """Each with the time, the order of the oldest feature still waiting, and the number of features taken."""
         self.completed: list[tuple[PendingFeature, OutcomeStatus]] = []
         """Every example that left the join, if outcomes are published."""
         self.rejections: list[Rejection] = []
-        self.taken = self.work = 0
+        self.taken = self.timed_out = self.work = 0
         self._features: list[FeatureBatch] = []
         self._first_order = first_order
 
@@ -76,9 +81,8 @@ class JoinOutput:
         features = FeatureBatch.concat(self._features).slice(0, len(self.arrived))
         order = Interleaving(positions, rows)
         stored = column_of(records, "predicted"), column_of(records, "probabilities")
-        return JoinResult(
-            self.work, self.taken, features, self.label_offsets, examples, order, self.rejections, *stored, first_order
-        )
+        matched = features, self.label_offsets, examples, order, self.rejections
+        return JoinResult(self.work, self.taken, *matched, *stored, first_order, self.timed_out, self.timed_out_before)
 
     def attach(self, pending: PendingBatch, expected: list[int]) -> None:
         """Keep each prediction, and its expected accuracy, with its feature."""

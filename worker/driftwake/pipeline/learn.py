@@ -28,6 +28,7 @@ class LearnState(Struct):
 
 
 LEARN = Section("learn", LearnState, of_model=True)
+MODEL_STORE, HISTORY_STORE = "model", "history"
 
 
 class WarmState(NamedTuple):
@@ -46,6 +47,8 @@ class LearnResult(NamedTuple):
     baselines: BaselinePredictions
     likeliest: list[str | None]
     """For each example, the class that this model had found likeliest. None if it had not predicted it."""
+    examples: TrainingBatch
+    """The examples with their prediction contexts, from which another copy of the model learns the same."""
 
 
 class LearnStage:
@@ -64,7 +67,7 @@ class LearnStage:
     ) -> None:
         """With no model stored, it begins from `start` or from nothing, at the feature `next_order`."""
         self.state = stores.section(LEARN)
-        self._store = stores.journal("model", TrainingBatch, lambda: self.model.snapshot(with_history=False))
+        self._store = stores.journal(MODEL_STORE, TrainingBatch, lambda: self.model.snapshot(with_history=False))
         snapshot, journal = self._store.recover()
         self.is_new = snapshot is None
         """Whether no model was stored."""
@@ -78,28 +81,45 @@ class LearnStage:
             else Model(config, partition)
         )
         if self.model.history:
-            stores.rows("history", self.model.history)
+            stores.rows(HISTORY_STORE, self.model.history)
         self.model.replay(journal)
         self.state.learner = config.learner
         self._update_state()
 
     def run(self, examples: ExampleBatch, features: list[Features], order: Interleaving) -> LearnResult:
         """Learn the examples, and ask the model about each of `features` at its place among them."""
+        training = self._training(examples)
+        estimates, likeliest = self.model.apply(features, training, order)
+        training.contexts = [
+            context if row == NOT_IN_BATCH else estimates.contexts[row]
+            for context, row in zip(training.contexts, order.prediction_rows, strict=True)
+        ]
+        return LearnResult(estimates, self._learned(training, len(features), order.positions), likeliest, training)
+
+    def observe(self, examples: ExampleBatch, features: list[Features], positions: list[int]) -> LearnResult:
+        """`run`, where all `features` were predicted elsewhere. It gives no estimates."""
+        return self.follow(self._training(examples), features, positions)
+
+    def follow(self, examples: TrainingBatch, features: list[Features], positions: list[int]) -> LearnResult:
+        """`observe`, for examples that another copy of the model has learned."""
+        likeliest = self.model.observe(features, examples, positions)
+        return LearnResult(Estimates.empty(), self._learned(examples, 0, positions), likeliest, examples)
+
+    def read(self, features: list[Features]) -> tuple[Estimates, BaselinePredictions]:
+        """Ask the model and the baselines as they stand, and change nothing."""
+        return self.model.predict(features), self.state.baselines.apply(len(features), [], [])
+
+    def _training(self, examples: ExampleBatch) -> TrainingBatch:
+        """The examples, without the contexts that a dropped model wrote."""
         contexts, first_order = examples.contexts, self.state.first_order
         if min(examples.orders, default=first_order) < first_order:
             contexts = [one if its >= first_order else b"" for one, its in zip(contexts, examples.orders, strict=True)]
-        estimates, likeliest = self.model.apply(
-            features, TrainingBatch(examples.features, examples.labels, contexts), order
-        )
-        if self._store.logged:
-            contexts = [
-                context if row == NOT_IN_BATCH else estimates.contexts[row]
-                for context, row in zip(contexts, order.prediction_rows, strict=True)
-            ]
-            self._store.append(TrainingBatch(examples.features, examples.labels, contexts))
+        return TrainingBatch(examples.features, examples.labels, contexts)
+
+    def _learned(self, examples: TrainingBatch, predictions: int, positions: list[int]) -> BaselinePredictions:
+        self._store.append(examples)
         self._update_state()
-        baselines = self.state.baselines.apply(len(features), examples.labels, order.positions)
-        return LearnResult(estimates, baselines, likeliest)
+        return self.state.baselines.apply(predictions, examples.labels, positions)
 
     def _update_state(self) -> None:
         self.state.version, self.state.classes = self.model.version, self.model.classes

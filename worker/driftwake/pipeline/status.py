@@ -12,6 +12,7 @@ from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE, Join
 from driftwake.pipeline.learn import LEARN
 from driftwake.pipeline.probability_scores import PROBABILITY_SCORES, ProbabilitySummary
 from driftwake.pipeline.scores import SCORES, ScoreSummary
+from driftwake.pipeline.shared.state import SHARED
 from driftwake.pipeline.stream_time import NEVER
 from driftwake.state.changelog import Entries
 from driftwake.state.manifest import Manifest, read_manifest
@@ -62,6 +63,8 @@ def task_status(manifest: Manifest, sizes: Mapping[str, int]) -> TaskStatus:
     join, learn = manifest.section(JOIN), manifest.section(LEARN)
     now = join.stream_time.timestamp
     episodes = manifest.section(EPISODES).open_episodes()
+    counts = Counts(**structs.asdict(join.counts), **structs.asdict(manifest.section(DETECT)))
+    manifest.section(SHARED).add_unsampled(counts)
     return TaskStatus(
         partition=manifest.partition,
         format_version=manifest.format,
@@ -74,7 +77,7 @@ def task_status(manifest: Manifest, sizes: Mapping[str, int]) -> TaskStatus:
         classes=list(learn.classes),
         model_version=learn.version,
         model_bytes=manifest.model_bytes,
-        counts=Counts(**structs.asdict(join.counts), **structs.asdict(manifest.section(DETECT))),
+        counts=counts,
         scores=manifest.section(SCORES).summary(),
         expected_accuracy=manifest.section(EXPECTED).summary({episode.cause for episode in episodes}),
         comparison=manifest.section(COMPARISON).summary(),

@@ -11,25 +11,18 @@ from driftwake.learning.config import LearnerConfig
 from driftwake.learning.jit import announce_compiling
 from driftwake.pipeline.clock_skew import ClockSkew
 from driftwake.pipeline.config import TaskConfig
-from driftwake.pipeline.detect import DetectStage
-from driftwake.pipeline.diagnostics import Diagnostics
-from driftwake.pipeline.expected_accuracy import EXPECTED
-from driftwake.pipeline.join import JoinStage
 from driftwake.pipeline.join_result import JoinResult
-from driftwake.pipeline.learn import LearnStage, Start
+from driftwake.pipeline.learn import Start
 from driftwake.pipeline.merge import Merge
 from driftwake.pipeline.output import Output
-from driftwake.pipeline.predict import PredictStage
-from driftwake.pipeline.probability_scores import PROBABILITY_SCORES, ProbabilityCounts
-from driftwake.pipeline.scorer import Scorer
-from driftwake.pipeline.status import TaskStatus, task_status
+from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.records import Feature, Label, Side
 from driftwake.state.changelog import ChangelogRecord, Entries
 from driftwake.state.manifest import Manifest
 from driftwake.state.registry import StoreRegistry
 
 
-class Task:
+class Task(StageRunner):
     """One partition's work, from decoded records to outputs and changelog records.
 
     It is a deterministic state machine: its outputs depend only on its settings and the order of its records.
@@ -48,6 +41,7 @@ class Task:
         """The task whose `changes` left these entries. They are taken out of `entries` as they are read."""
         stores = StoreRegistry.restore(entries)
         manifest = stores.manifest
+        manifest.require_topology("partitioned")
         if (manifest.partition, manifest.partitions) != (partition, partitions):
             raise StateError(
                 f"The stored state is of partition {manifest.partition} of {manifest.partitions}, and this is "
@@ -60,17 +54,7 @@ class Task:
         return task
 
     def _open(self, config: TaskConfig, stores: StoreRegistry, start: Start | None) -> None:
-        self._stores, self._manifest = stores, stores.manifest
-        partition = stores.manifest.partition
-        self._join = JoinStage(config.join, partition, stores, config.named_classes)
-        self._learn = LearnStage(config.learner, partition, stores, start, self._join.state.counts.predicted)
-        self._predict = PredictStage(config.decision, partition)
-        self._detect = DetectStage(config, partition, stores, self._learn.model.encoder)
-        if self._learn.is_new:
-            self._join.start_model(self._learn.model.classes)
-        self._scorer, self._expected = Scorer(config, stores), stores.section(EXPECTED)
-        self._diagnostics = Diagnostics(config, self._join, self._learn.state.baselines)
-
+        self._open_stages(config, stores, start)
         self._merge = Merge(config.join.skew, ClockSkew(config.join, self._join))
         self._ordered = InputQueue()
         self._offered = [offset or 0 for offset in self._manifest.offsets]
@@ -78,16 +62,7 @@ class Task:
 
     def offer(self, side: Side, batch: InputBatch) -> None:
         """Buffer records of one side, in order of offset. Those that were offered before are dropped."""
-        offsets = batch.offsets()
-        if offsets and (offsets[0] < self._offered[side] or offsets != sorted(set(offsets))):
-            unseen = []
-            for record in batch:
-                if record.offset >= self._offered[side]:
-                    self._offered[side] = record.offset + 1
-                    unseen.append(record)
-            batch = InputBatch.of(unseen)
-        elif offsets:
-            self._offered[side] = offsets[-1] + 1
+        batch, self._offered[side] = batch.unseen(self._offered[side])
         self._merge.offer(side, batch)
 
     def offer_ordered(self, batch: InputBatch) -> None:
@@ -110,20 +85,10 @@ class Task:
         self._join.seek(side, offset)
         self._ends[side] = None
 
-    def advance_time(self, to: int) -> None:
-        """Move stream time as if later records had come. For tests: no recording can show this."""
-        self._join.advance_time(to)
-
     @property
     def idle(self) -> bool:
         """Whether nothing is buffered, nothing is due, and no warning is still to be given."""
-        due = self._join.state.overdue or self._diagnostics.at_start
-        return not (self._ordered or due or any(self.buffered(side) for side in Side))
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        """The driver's own facts, stored with the state."""
-        return self._manifest.metadata
+        return not (self._ordered or self._due or any(self.buffered(side) for side in Side))
 
     @property
     def offsets(self) -> tuple[int | None, int | None]:
@@ -141,26 +106,17 @@ class Task:
             joined = self._match(limit, by_cost)
         except BadStreamError as error:
             raise BadStreamError(f"Partition {self._manifest.partition}: {error}") from None
-        notices = self._diagnostics.take_at_start()
         if not joined.work:
-            return Output(notices=notices)
+            return self._no_output()
 
         learned = self._learn.run(joined.examples, joined.features.features, joined.order)
         predictions, pending = self._predict.run(
             joined.features, learned.estimates, learned.baselines, joined.label_offsets
         )
-        # A model is not scored on the predictions of one that was dropped.
-        first_order = self._learn.state.first_order
-        expected = self._expected.estimate(pending, joined, first_order)
-        scored, outcomes = self._join.complete(pending, expected, score_from=first_order)
-        flags, events, predictions.episodes = self._detect.run(joined, learned.likeliest, predictions)
-        self._scorer.add(scored)
-        self._expected.check(scored)
-
+        output, predictions.episodes = self._complete(joined, learned.likeliest, pending)
+        output.predictions = predictions
         self._advance_offsets()
-        self._stores.end_batch()
-        notices += self._diagnostics.notices(joined.features.features)
-        return Output(joined.work, predictions, flags, events, outcomes, joined.rejections, scored, notices, expected)
+        return output
 
     def _match(self, limit: int, by_cost: bool) -> JoinResult:
         """Run the join. The merge may ask it what waits, so it is given more only when it has taken all it had."""
@@ -181,16 +137,6 @@ class Task:
         """What to write to the changelog, all or nothing, since the last call. `snapshot` folds the journals."""
         self._scorer.flush()
         return [] if self.offsets == (None, None) else self._stores.flush(compact=snapshot)
-
-    def status(self) -> TaskStatus:
-        """The counts and scores as they stand, committed or not."""
-        self._scorer.flush()
-        return task_status(self._manifest, self._stores.sizes())
-
-    def probability_counts(self) -> ProbabilityCounts:
-        """The counts behind the status's `probability_scores`, which add up over partitions."""
-        self._scorer.flush()
-        return self._manifest.section(PROBABILITY_SCORES)
 
 
 def compile_kernels(learner: LearnerConfig, flags: FlagConfig) -> None:

@@ -34,7 +34,10 @@ class RecordCollector:
             # One key to a partition, so that an episode's end comes after its start.
             send(topics["events"], [(b"%d" % partition, encoder.event(one), None) for one in output.events])
         if output.rejections:
-            dead_letters = [encoder.dead_letter(one, self._inputs[one.side], partition) for one in output.rejections]
+            dead_letters = [
+                encoder.dead_letter(one, self._inputs[one.side], partition if one.partition is None else one.partition)
+                for one in output.rejections
+            ]
             send(topics["dead_letter"], dead_letters)
 
     def store(self, partition: int, changes: list[ChangelogRecord]) -> None:

@@ -9,7 +9,6 @@ from zlib import crc32
 import msgspec
 
 from driftwake.kafka.protocols import Message
-from driftwake.pipeline.task import Task
 from driftwake.records import Side
 
 
@@ -46,26 +45,26 @@ def _key(side: Side) -> str:
 
 
 class Fingerprinter:
-    """Holds a task's buffered messages, and fingerprints them once the task has taken them."""
+    """Holds the buffered messages of one input partition, and fingerprints them once they are taken."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._buffered: tuple[deque[list[Message]], ...] = deque(), deque()
+    def __init__(self, metadata: dict[str, str], side: Side) -> None:
+        """`metadata` is stored with the offset that is reached."""
+        self._metadata, self._side = metadata, side
+        self._buffered = deque[list[Message]]()
 
-    def offered(self, side: Side, messages: list[Message]) -> None:
-        """Note records that were offered to the task, in order of offset."""
+    def offered(self, messages: list[Message]) -> None:
+        """Note records that were buffered, in order of offset."""
         if messages:
-            self._buffered[side].append(messages)
+            self._buffered.append(messages)
 
-    def update(self) -> None:
-        """Add the first and the last record taken since the last call to the fingerprints in the task's metadata."""
-        for side, batches, offset in zip(Side, self._buffered, self._task.offsets, strict=True):
-            taken: list[Message] = []
-            while batches and (count := bisect_left(batches[0], offset or 0, key=lambda message: message.offset())):
-                batch = batches.popleft()
-                taken[1:] = batch[0], batch[count - 1]
-                if rest := batch[count:]:
-                    batches.appendleft(rest)
-            if taken:
-                metadata = self._task.metadata
-                store_fingerprints(metadata, side, [*stored_fingerprints(metadata, side), *map(Fingerprint.of, taken)])
+    def update(self, offset: int) -> None:
+        """Add the first and the last record taken since the last call, before `offset`, to the fingerprints."""
+        batches, taken = self._buffered, list[Message]()
+        while batches and (count := bisect_left(batches[0], offset, key=lambda message: message.offset())):
+            batch = batches.popleft()
+            taken[1:] = batch[0], batch[count - 1]
+            if rest := batch[count:]:
+                batches.appendleft(rest)
+        if taken:
+            stored = stored_fingerprints(self._metadata, self._side)
+            store_fingerprints(self._metadata, self._side, [*stored, *map(Fingerprint.of, taken)])

@@ -37,6 +37,11 @@ class TopicIds(NamedTuple):
         """Whether the brokers give an id that the state does not have, as after an upgrade or a move."""
         return self.now not in (self.stored, NO_TOPIC_ID)
 
+    @property
+    def to_store(self) -> str:
+        """A broker that is not upgraded yet must not erase the id that another has given."""
+        return self.stored if self.now == NO_TOPIC_ID else self.now
+
 
 class Changelog(NamedTuple):
     """What the changelog that a task was restored from shows of a move."""

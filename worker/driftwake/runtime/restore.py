@@ -23,7 +23,7 @@ log = structlog.get_logger()
 _REQUEST_SECONDS = 1.0
 _SLICE_SECONDS = 0.1
 _STALL_SECONDS = 60.0
-_SHORT_LOG_SECONDS = 5.0
+SHORT_LOG_SECONDS = 5.0
 """How long a log must end before what the group has committed, for it to count as cut short."""
 
 
@@ -118,7 +118,7 @@ class Restorer:
     def _begin(self) -> list[ActiveTask]:
         active_tasks, now = [], self._clients.clock.monotonic()
         for partition, offsets in self._fetch_offsets(list(self._queued)).items():
-            if _logs_are_short(offsets) and now < self._short_since.setdefault(partition, now) + _SHORT_LOG_SECONDS:
+            if _logs_are_short(offsets) and now < self._short_since.setdefault(partition, now) + SHORT_LOG_SECONDS:
                 self._clients.clock.sleep(0.05)
                 continue
             self._short_since.pop(partition, None)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from driftwake.errors import UsageError
 from driftwake.formats.config import FormatConfig
-from driftwake.kafka.config import KINDS, Kind, TopicConfig, WorkerConfig
+from driftwake.kafka.config import INTERNAL_KINDS, KINDS, InternalKind, Kind, TopicConfig, WorkerConfig
 from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.pipeline.config import TaskConfig
 
@@ -19,11 +20,22 @@ class WorkerSettings:
 
     def __post_init__(self) -> None:
         self.task.check_score_class()
+        if self.shared and self.topics.name is not None:
+            try:
+                self.topics.require_distinct((*KINDS, *INTERNAL_KINDS))
+            except ValueError as error:
+                raise UsageError(str(error)) from None
 
     @property
-    def used_topics(self) -> dict[Kind, str]:
-        """The topics by kind, without the outcomes unless they are switched on."""
-        return {kind: self.topics.topic(kind) for kind in KINDS if kind != "outcomes" or self.task.join.outcomes}
+    def shared(self) -> bool:
+        """Whether the topology is the shared one."""
+        return self.task.topology.shared
+
+    @property
+    def used_topics(self) -> dict[Kind | InternalKind, str]:
+        """The topics by kind: with the outcomes if they are switched on, and the internal ones of a shared topology."""
+        kinds = *KINDS, *(INTERNAL_KINDS if self.shared else ())
+        return {kind: self.topics.topic(kind) for kind in kinds if kind != "outcomes" or self.task.join.outcomes}
 
     def inputs(self, partition: int) -> list[TopicPartitionKey]:
         """A task's two input partitions, indexed by `Side`."""

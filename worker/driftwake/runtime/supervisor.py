@@ -18,11 +18,15 @@ from driftwake.kafka.client_log import undecodable_token_reply
 from driftwake.kafka.confluent import KafkaClients
 from driftwake.kafka.connection import ConnectionConfig, close_admin, connect
 from driftwake.kafka.errors import ConnectionStalled, DuplicateInstance
+from driftwake.kafka.protocols import Clients
+from driftwake.kafka.topics import PartitionCounts
 from driftwake.kafka.versions import require_fencing
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.task import compile_kernels
+from driftwake.runtime.loop import PollLoop
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.shared.worker import SharedWorker
 from driftwake.runtime.topics import ensure_topics
 from driftwake.runtime.worker import Worker
 
@@ -47,12 +51,12 @@ def run_worker(
         admin = connect(connection)
         stack.callback(lambda: close_admin(admin))  # whichever one is in use by then
         require_fencing(connection)
-        partitions = ensure_topics(admin, settings)
+        counts = ensure_topics(admin, settings)
         compile_kernels(settings.task.learner, settings.task.flags)  # before joining: the group would not wait so long
         warm_start = starting_model()
         instance_id = stack.enter_context(_instance_id(settings.worker.instance_id, group))
         log.info("worker starting", name=group, instance_id=instance_id, learner=settings.task.learner.learner)
-        worker = Worker(settings, KafkaClients(connection, admin, group, instance_id), monitor, partitions, warm_start)
+        worker = new_worker(settings, KafkaClients(connection, admin, group, instance_id), monitor, counts, warm_start)
         fenced_at = float("-inf")
         while True:
             try:
@@ -78,6 +82,15 @@ def run_worker(
                 log.warning("the group has fenced this worker, which joins again", instance_id=instance_id)
             worker.connect(KafkaClients(connection, admin, group, instance_id))
         log.info("worker stopped")
+
+
+def new_worker(
+    settings: WorkerSettings, clients: Clients, monitor: Monitor, counts: PartitionCounts, warm_start: Start | None
+) -> PollLoop:
+    """The worker of the topology that is set. `counts` has each input's number of partitions."""
+    if settings.shared:
+        return SharedWorker(settings, clients, monitor, counts, warm_start)
+    return Worker(settings, clients, monitor, counts[settings.topics.topic("features")], warm_start)
 
 
 def _reconnect(connection: ConnectionConfig, monitor: Monitor, should_stop: Callable[[], bool]) -> AdminClient | None:

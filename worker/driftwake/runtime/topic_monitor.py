@@ -3,6 +3,7 @@
 import structlog
 
 from driftwake.errors import RESET, DriftwakeError
+from driftwake.kafka.config import INTERNAL_KINDS
 from driftwake.kafka.protocols import NO_TOPIC_ID, Clients, TopicInfo
 from driftwake.runtime.settings import WorkerSettings
 
@@ -11,13 +12,17 @@ log = structlog.get_logger()
 _INTERVAL_SECONDS = 2.0
 MISSING_SECONDS = 15.0
 """How long a topic or a partition must be missing to count as deleted. A restarted broker may not know it yet."""
+_READ_KINDS = "features", "labels", "state", *INTERNAL_KINDS
 
 
 class TopicMonitor:
     """Compares the topics' ids and partition counts with those seen before, at most every two seconds."""
 
     def __init__(self, settings: WorkerSettings, clients: Clients, partitions: int, ids: dict[str, str]) -> None:
-        """`ids` has the id of each topic seen so far. It is updated in place, so that it outlives a reconnect."""
+        """`partitions` is the number of tasks. In the shared topology, the inputs may have any number.
+
+        `ids` has the id of each topic seen so far. It is updated in place, so that it outlives a reconnect.
+        """
         self._settings, self._clients, self._partitions = settings, clients, partitions
         self._ids = ids
         self._checked_at = float("-inf")
@@ -33,14 +38,16 @@ class TopicMonitor:
         if self._clients.clock.monotonic() < self._checked_at + _INTERVAL_SECONDS:
             return False
         topics, replaced = self._settings.topics, False
+        fixed = () if self._settings.shared else topics.inputs
+        read = [topic for kind, topic in self._settings.used_topics.items() if kind in _READ_KINDS]
         answers = self._clients.cluster.topics(list(self._settings.used_topics.values()), 1.0)
         self._missing_since = {name: since for name, since in self._missing_since.items() if name in answers}
         for name, info in answers.items():
-            if info is None or (name in topics.inputs and info.partitions != self._partitions):
+            if info is None or (name in fixed and info.partitions != self._partitions):
                 self._raise_if_lasting(name, info)
                 continue
             self._missing_since.pop(name, None)
-            if name in (*topics.inputs, topics.topic("state")):
+            if name in read:
                 replaced |= self._may_be_replaced(name, info.id)
             elif info.id != NO_TOPIC_ID:
                 if self._ids.get(name, info.id) != info.id:
@@ -63,7 +70,8 @@ class TopicMonitor:
             raise DriftwakeError(f"The topic {name} was deleted. Create it again, then start the worker.")
         raise DriftwakeError(
             f"{name} now has {info.partitions} partitions, not {self._partitions}, so keys no longer go where "
-            f"their features wait and their model is. Give both inputs the same count; then {RESET}."
+            f"their features wait and their model is. Give both inputs the same count, or set --topology shared, "
+            f"under which they may grow; then {RESET}."
         )
 
     def _may_be_replaced(self, name: str, topic_id: str) -> bool:

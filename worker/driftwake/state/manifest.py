@@ -7,7 +7,8 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct, field
 
-from driftwake.errors import RESET, StateError, damaged
+from driftwake.errors import RESET, StateError, damaged, other_topology
+from driftwake.records import Topology
 from driftwake.state.changelog import (
     ChangelogBatch,
     ChangelogRecord,
@@ -53,6 +54,12 @@ class Manifest(Struct):
     stores: dict[str, Digest] = field(default_factory=dict)
     of_model: list[str] = field(default_factory=list)
     """The names of the sections and stores that `reset --model-only` drops."""
+    topology: Topology = "partitioned"
+
+    def require_topology(self, topology: Topology) -> None:
+        """Refuse state of the other topology."""
+        if self.topology != topology:
+            raise other_topology(self.topology)
 
     def section(self, section: Section[T]) -> T:
         """A stage's state, with its defaults if none is stored. Changes nothing."""

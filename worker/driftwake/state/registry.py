@@ -34,14 +34,14 @@ class StoreRegistry:
         self._written_manifest = b""
 
     @classmethod
-    def restore(cls, entries: Entries) -> Self:
+    def restore(cls, entries: Entries, *, logged: bool = True) -> Self:
         """A registry over a folded changelog. Values leave `entries` as their stores are registered.
 
         An older format is migrated in memory. The changelog follows at the first flush, in that commit's transaction.
         """
         written = take_value(entries, MANIFEST_KEY)
         manifest = Manifest.from_bytes(written)
-        registry = cls(manifest)
+        registry = cls(manifest, logged=logged)
         registry._entries, registry._written_manifest = entries, written
         registry._digests = {name: copy(digest) for name, digest in manifest.stores.items()}
         registry._unwritten = migrate_stores(entries, registry._digests, manifest.sections, manifest.stores_format)

@@ -12,7 +12,8 @@ from driftwake.kafka.cluster import KafkaCluster
 from driftwake.kafka.confluent import new_reader
 from driftwake.kafka.connection import ConnectionConfig, connect
 from driftwake.kafka.end_offsets import EndOffsets
-from driftwake.kafka.topics import create_missing, input_partitions, partition_count
+from driftwake.kafka.protocols import RestoreConsumer
+from driftwake.kafka.topics import create_missing, input_counts, partition_count
 from driftwake.ops.monitor import Monitor
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.supervisor import run_worker
@@ -27,7 +28,10 @@ class RunningWorker:
     ) -> None:
         self._connection, self._settings, self._monitor, self._running = connection, worker_settings, monitor, running
         self.topics: dict[str, str] = {str(kind): topic for kind, topic in worker_settings.used_topics.items()}
-        """By kind: features, labels, predictions, flags, events, dead_letter, state and, if on, outcomes."""
+        """By kind: features, labels, predictions, flags, events, dead_letter, state and, if on, outcomes.
+
+        The shared topology adds repartition, examples and checkpoint.
+        """
 
     def wait_until_caught_up(self, timeout: float = 120.0) -> None:
         """Return once all that the inputs hold now is processed and committed. Flush your producer first.
@@ -36,15 +40,22 @@ class RunningWorker:
         """
         deadline, topics = time.monotonic() + timeout, self._settings.topics
         with connect(self._connection) as admin:
-            end_offsets = EndOffsets(KafkaCluster(admin), topics.inputs, input_partitions(admin, topics.inputs))
+            counts = input_counts(admin, topics.inputs, shared=self._settings.shared)
+            end_offsets = EndOffsets(KafkaCluster(admin), counts)
         with closing(new_reader(self._connection, topics.group)) as reader:
-            while not (self._monitor.health.ready and end_offsets.reached(reader) and self._monitor.settled):
+            while not self._has_reached(end_offsets, reader):
                 if self._running.done():
                     return self._running.result()
                 if time.monotonic() > deadline:
                     phase = self._monitor.health.phase
                     raise TimeoutError(f"the worker has not caught up in {timeout:g} s; it is {phase}")
                 time.sleep(0.02)
+
+    def _has_reached(self, end_offsets: EndOffsets, reader: RestoreConsumer) -> bool:
+        monitor = self._monitor
+        if not (monitor.health.ready and end_offsets.reached(reader)):
+            return False
+        return monitor.settled and (not self._settings.shared or end_offsets.passed_by(monitor.joined_offsets))
 
 
 @contextmanager

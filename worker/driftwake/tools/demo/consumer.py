@@ -129,4 +129,4 @@ def _create_demo_topics(deployment: Deployment, settings: WorkerSettings) -> int
             "Give another --name, or none"
         )
     ensure_inputs(deployment, 1, {})
-    return ensure_topics(deployment.admin, settings)
+    return ensure_topics(deployment.admin, settings)[settings.topics.topic("features")]

@@ -1,0 +1,75 @@
+"""The shared model as a source sees it: the task's own copy, or a replica that follows the examples topic."""
+
+from typing import Self
+
+from msgspec import structs
+
+from driftwake.batches import FeatureBatch, PredictionBatch
+from driftwake.pipeline.batches import PendingBatch
+from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.detect import EPISODES, EpisodeSegments, episodes_of
+from driftwake.pipeline.join_state import JOIN
+from driftwake.pipeline.learn import HISTORY_STORE, MODEL_STORE, LearnStage
+from driftwake.pipeline.predict import PredictStage
+from driftwake.pipeline.shared.messages import ModelUpdate
+from driftwake.pipeline.shared.state import SHARED, Progress, SourceId
+from driftwake.state.changelog import Entries, store_of
+from driftwake.state.manifest import MANIFEST_KEY, Manifest
+from driftwake.state.registry import StoreRegistry
+
+
+def in_checkpoint(key: bytes) -> bool:
+    """Whether a record of the shared task's changelog is one that a replica restores from."""
+    return key.startswith(MANIFEST_KEY) or store_of(key) in (MODEL_STORE, HISTORY_STORE)
+
+
+class ModelReplica:
+    """The model at one position of the shared task, with the open episodes and the sources' progress at that moment.
+
+    A prediction changes nothing, so it is a function of its record and of the position.
+    """
+
+    def __init__(self, config: TaskConfig, learn: LearnStage, manifest: Manifest) -> None:
+        state = manifest.section(SHARED)
+        self._learn, self._predict = learn, PredictStage(config.decision, 0)
+        self.number, self.position, self.join_sample = state.updates, state.position, state.join_sample
+        self.overdue = manifest.section(JOIN).overdue
+        self._segments: EpisodeSegments = manifest.section(EPISODES).segments()
+        self.progress = {one.source: one.taken for one in state.sources}
+
+    @classmethod
+    def restore(cls, config: TaskConfig, checkpoint: Entries) -> Self:
+        """The replica of the changelog records that are `in_checkpoint`."""
+        stores = StoreRegistry.restore(checkpoint, logged=False)
+        return cls(config, LearnStage(config.learner, 0, stores), stores.manifest)
+
+    @property
+    def version(self) -> int:
+        """The examples learned."""
+        return self._learn.model.version
+
+    def snapshot(self) -> bytes:
+        """The whole model. It is the same, bit for bit, in every replica at this position."""
+        return self._learn.model.snapshot()
+
+    def taken(self, source: SourceId) -> Progress:
+        """How far the task has taken a source's batches."""
+        return self.progress.get(source) or Progress()
+
+    def apply(self, update: ModelUpdate) -> None:
+        """Learn what the task learned in its next step."""
+        self._learn.follow(update.examples, update.traffic, update.positions)
+        self.note(update)
+
+    def note(self, update: ModelUpdate) -> None:
+        """`apply`, for a model that has learned it already."""
+        self.number, self.position, self.overdue = update.number, update.position, update.overdue
+        self.join_sample, self._segments = update.join_sample, update.segments
+        self.progress.update(update.progress)
+
+    def predict(self, features: FeatureBatch, partitions: list[int]) -> tuple[PredictionBatch, PendingBatch]:
+        """The predictions to publish, and what is to wait with each feature. `partitions` has each one's."""
+        estimates, baselines = self._learn.read(features.features)
+        predictions, pending = self._predict.run(features, estimates, baselines, [self.position] * len(features))
+        episodes = episodes_of(self._segments, features.features)
+        return structs.replace(predictions, partitions=partitions, episodes=episodes), pending

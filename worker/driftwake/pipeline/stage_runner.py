@@ -1,0 +1,76 @@
+"""What the tasks of both topologies share: the four stages, the scores and the warnings, over one set of stores."""
+
+from driftwake.batches import PredictionBatch
+from driftwake.pipeline.batches import PendingBatch
+from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.detect import DetectStage
+from driftwake.pipeline.diagnostics import Diagnostics
+from driftwake.pipeline.expected_accuracy import EXPECTED
+from driftwake.pipeline.join import JoinStage
+from driftwake.pipeline.join_result import JoinResult
+from driftwake.pipeline.learn import LearnStage, Start
+from driftwake.pipeline.output import Output
+from driftwake.pipeline.predict import PredictStage
+from driftwake.pipeline.probability_scores import PROBABILITY_SCORES, ProbabilityCounts
+from driftwake.pipeline.scorer import Scorer
+from driftwake.pipeline.status import TaskStatus, task_status
+from driftwake.state.registry import StoreRegistry
+
+
+class StageRunner:
+    """The base of a task. A subclass orders the records, runs the join and the model, and then calls `_complete`."""
+
+    def _open_stages(self, config: TaskConfig, stores: StoreRegistry, start: Start | None) -> None:
+        self._stores, self._manifest = stores, stores.manifest
+        partition = stores.manifest.partition
+        self._join = JoinStage(config.join, partition, stores, config.named_classes)
+        self._learn = LearnStage(config.learner, partition, stores, start, self._join.state.counts.predicted)
+        self._predict = PredictStage(config.decision, partition)
+        self._detect = DetectStage(config, partition, stores, self._learn.model.encoder)
+        if self._learn.is_new:
+            self._join.start_model(self._learn.model.classes)
+        self._scorer, self._expected = Scorer(config, stores), stores.section(EXPECTED)
+        self._diagnostics = Diagnostics(config, self._join, self._learn.state.baselines)
+
+    def advance_time(self, to: int) -> None:
+        """Move stream time as if later records had come. For tests: no recording can show this."""
+        self._join.advance_time(to)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The driver's own facts, stored with the state."""
+        return self._manifest.metadata
+
+    def status(self) -> TaskStatus:
+        """The counts and scores as they stand, committed or not."""
+        self._scorer.flush()
+        return task_status(self._manifest, self._stores.sizes())
+
+    def probability_counts(self) -> ProbabilityCounts:
+        """The counts behind the status's `probability_scores`, which add up over partitions."""
+        self._scorer.flush()
+        return self._manifest.section(PROBABILITY_SCORES)
+
+    @property
+    def _due(self) -> bool:
+        """Whether records may have to time out, or a warning is still to be given."""
+        return self._join.state.overdue or bool(self._diagnostics.at_start)
+
+    def _no_output(self) -> Output:
+        return Output(notices=self._diagnostics.take_at_start())
+
+    def _complete(
+        self, joined: JoinResult, likeliest: list[str | None], pending: PendingBatch
+    ) -> tuple[Output, list[int | None]]:
+        """Store the predictions, detect and score. Gives all output but the predictions, and each feature's episode."""
+        # A model is not scored on the predictions of one that was dropped.
+        first_order = self._learn.state.first_order
+        expected = self._expected.estimate(pending, joined, first_order)
+        scored, outcomes = self._join.complete(pending, expected, score_from=first_order)
+        flags, events, episodes = self._detect.run(joined, likeliest, pending.probabilities)
+        self._scorer.add(scored)
+        self._expected.check(scored)
+        self._stores.end_batch()
+        notices = self._diagnostics.take_at_start() + self._diagnostics.notices(joined.features.features)
+        published = PredictionBatch.empty(), flags, events, outcomes, joined.rejections
+        return Output(joined.work, *published, scored, notices, expected), episodes

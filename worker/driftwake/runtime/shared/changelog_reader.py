@@ -1,0 +1,139 @@
+"""Reading compacted partitions and single input records in small steps, for the restores of the shared topology."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import TypeAlias, TypeVar
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
+
+from driftwake.kafka.errors import raise_if_fatal
+from driftwake.kafka.protocols import Clients, OffsetKind, TopicInfo, TopicPartitionKey
+from driftwake.kafka.topics import STATE_RETENTION_SECONDS
+from driftwake.runtime.fingerprints import Fingerprint
+from driftwake.runtime.read_back import ReadBack
+from driftwake.runtime.restore import SHORT_LOG_SECONDS
+from driftwake.state.changelog import ChangelogTable, Entries
+
+T = TypeVar("T")
+Steps: TypeAlias = Generator[None, None, T]
+"""Work that yields whenever the worker may go on with something else, and returns its result."""
+
+_REQUEST_SECONDS = 1.0
+_STALL_SECONDS = 60.0
+
+
+class RestoreStalled(Exception):
+    """A read has made no progress for a minute, or has outlasted the retention of tombstones."""
+
+
+class ChangelogReader:
+    """One consumer outside the group, and the brokers' answers. Every request is repeated until it is answered."""
+
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self.consumer = clients.restore_consumer()
+        self.progress: tuple[int, int] | None = None
+        """While a partition is being read: the offset that is reached, and the one to reach."""
+        self._assigned: TopicPartitionKey | None = None
+        self._read_backs: dict[TopicPartitionKey, ReadBack] = {}
+
+    def committed(self, topic_partitions: Sequence[TopicPartitionKey]) -> Steps[list[TopicPartition]]:
+        """The group's offsets. Ask for them first: that waits out what their last owner may yet commit."""
+        while True:
+            try:
+                found = self.consumer.committed([TopicPartition(*tp) for tp in topic_partitions], _REQUEST_SECONDS)
+                errors = [one.error for one in found if one.error]
+            except KafkaException as failure:
+                errors = [failure.args[0]]
+            if not errors:
+                by_partition = {(one.topic, one.partition): one for one in found}
+                return [by_partition[tp] for tp in topic_partitions]
+            for error in errors:
+                raise_if_fatal(error)
+            yield from self.pause()
+
+    def offsets(self, topic_partitions: Sequence[TopicPartitionKey], kind: OffsetKind) -> Steps[list[int]]:
+        while len(found := self._clients.cluster.offsets(topic_partitions, kind, _REQUEST_SECONDS)) < len(
+            topic_partitions
+        ):
+            yield from self.pause()
+        return [found[tp] for tp in topic_partitions]
+
+    def topics(self, names: Sequence[str]) -> Steps[list[TopicInfo]]:
+        while True:
+            found = self._clients.cluster.topics(names, _REQUEST_SECONDS)
+            if len(known := [info for name in names if (info := found.get(name))]) == len(names):
+                return known
+            yield from self.pause()
+
+    def pause(self) -> Steps[None]:
+        self._clients.clock.sleep(0.05)
+        yield
+
+    def wait_for_logs(self) -> Steps[None]:
+        """Wait for as long as a broker that is starting may take to load its logs."""
+        deadline = self._clients.clock.monotonic() + SHORT_LOG_SECONDS
+        while self._clients.clock.monotonic() < deadline:
+            yield from self.pause()
+
+    def read(self, tp: TopicPartitionKey, complete: Callable[[bytes, Entries], bool] | None = None) -> Steps[Entries]:
+        """The latest value of each key, with all that was committed before the call.
+
+        Others may be writing, and compaction removes what they supersede, so the read goes on to an EOF event: with
+        `complete`, to one at which that holds for the last key and the entries.
+        """
+        # The uncommitted end, since an open transaction of anyone's hides what was committed behind it.
+        (end,), table, last_key = (yield from self.offsets([tp], "end")), ChangelogTable(), b""
+        if not end and complete is None:
+            return table.entries
+        clock, self._assigned, self.progress = self._clients.clock, tp, (0, end)
+        self.consumer.incremental_assign([TopicPartition(*tp, OFFSET_BEGINNING)])
+        started_at = last_progress_at = clock.monotonic()
+        while True:
+            for message in self.consumer.consume(20_000, 0.01):
+                if (error := message.error()) is not None:
+                    raise_if_fatal(error)
+                if (message.topic(), message.partition()) != tp:
+                    continue
+                if error is None:
+                    table.apply(last_key := message.key() or b"", message.value())
+                    self.progress, last_progress_at = (message.offset(), end), clock.monotonic()
+                elif (
+                    error.code() == KafkaError._PARTITION_EOF
+                    and message.offset() >= end
+                    and (complete is None or complete(last_key, table.entries))
+                ):
+                    self.cancel()
+                    return table.entries
+            now = clock.monotonic()
+            if now - last_progress_at > _STALL_SECONDS or now - started_at > STATE_RETENTION_SECONDS:
+                raise RestoreStalled(f"partition {tp[1]} of {tp[0]}")
+            yield
+
+    def read_back(
+        self, wanted: dict[TopicPartitionKey, tuple[list[int], int]]
+    ) -> Steps[dict[TopicPartitionKey, list[Fingerprint]]]:
+        """The fingerprints at some offsets of each partition, given with the offset before which they must lie."""
+        self._read_backs = reads = {tp: ReadBack(self.consumer, tp, *offsets) for tp, offsets in wanted.items()}
+        deadline = self._clients.clock.monotonic() + _STALL_SECONDS
+        while not all(one.done for one in reads.values()):
+            for message in self.consumer.consume(20_000, 0.01):
+                if (error := message.error()) is not None:
+                    raise_if_fatal(error)
+                if (read := reads.get((message.topic(), message.partition()))) is not None:
+                    read.take(message)
+            for read in reads.values():
+                read.fetch_next()
+            if self._clients.clock.monotonic() > deadline:
+                raise RestoreStalled("the inputs")
+            yield
+        self.cancel()
+        return {tp: read.found for tp, read in reads.items()}
+
+    def cancel(self) -> None:
+        """Stop fetching."""
+        assigned, read_backs = self._assigned, self._read_backs
+        self._assigned, self._read_backs, self.progress = None, {}, None
+        for read in read_backs.values():
+            read.cancel()
+        if assigned is not None:
+            self.consumer.incremental_unassign([TopicPartition(*assigned)])
