@@ -10,6 +10,7 @@ from driftwake.kafka.errors import DuplicateInstance
 from tests.simulation import streams
 from tests.simulation.backends import SimulatedBackend
 from tests.simulation.broker.process import Crash
+from tests.simulation.shared_group import SharedGroup
 from tests.simulation.worker_group import WorkerGroup
 
 WORKERS = "a", "b", "c"
@@ -26,6 +27,7 @@ FAULTS = (
 )
 CALLS = "any", "produce", "flush", "send_offsets", "commit", "begin_transaction", "committed", "offsets", "read_state"
 CHANGES = "nothing", "join", "leave", "compact", "slow_input"
+SHARED_CHANGES = *CHANGES, "grow", "retention", "slow_internal_topic", "trickle"
 _ZOMBIE_ITERATIONS = 50
 
 
@@ -134,8 +136,11 @@ class Simulation(WorkerGroup):
         process.dead = True
 
     def _send_some(self, count):
-        self.send(self._unsent[:count])
-        del self._unsent[:count]
+        records, self._unsent = self._unsent[:count], self._unsent[count:]
+        self._produce(records)
+
+    def _produce(self, records):
+        self.send(records)
 
     def _before_call(self, process, call):
         for position, fault in enumerate(self._armed):
@@ -194,10 +199,46 @@ class Simulation(WorkerGroup):
 
     def _compact(self):
         # Tombstones outlive any restore, by `delete.retention.ms`.
-        restoring = any(reader.cursors for process in self.clients.values() for reader in process.readers)
-        for log in self.broker.topics[self.topics.topic("state")]:
-            log.compact(self.random, tombstones=not restoring)
+        read = {tp for process in self.clients.values() for reader in process.readers for tp in reader.cursors}
+        for kind in "state", "checkpoint":
+            for log in self.broker.topics.get(self.topics.topic(kind), ()):
+                log.compact(self.random, tombstones=log.topic_partition not in read)
 
     def _slow_input(self):
-        tp = self.random.choice(self.topics.inputs), self.random.randrange(self.partitions)
+        side = self.random.randrange(2)
+        tp = self.topics.inputs[side], self.random.randrange(self.counts[side])
         self.broker.slow_until[tp] = self.broker.now + self.random.choice([0.5, 5])
+
+
+class SharedSimulation(Simulation, SharedGroup):
+    """The same for the shared topology. Records go to any partition, and the replicas are compared after each step."""
+
+    def idle(self, seconds):
+        super().idle(seconds)
+        self.look_at_replicas()
+
+    def _produce(self, records):
+        self.scatter(records)
+
+    def _grow(self):
+        """The new partition has records for a while before the group notices it."""
+        side = self.random.randrange(2)
+        self.grow(side, self.counts[side] + 1)
+        self._send_some(self._share // 2)
+        self.idle(self.random.choice([0.3, 5]))
+        self.broker.group.rebalance()
+
+    def _retention(self):
+        self.delete_updates()
+        tp = self.topics.topic("repartition"), 0
+        self.broker.log(tp).truncate(self.broker.group.offsets.get(tp, (0, None))[0])
+
+    def _slow_internal_topic(self):
+        tp = self.topics.topic(self.random.choice(["repartition", "examples", "checkpoint"])), 0
+        self.broker.slow_until[tp] = self.broker.now + self.random.choice([0.5, 5])
+
+    def _trickle(self):
+        """Live traffic, which the sources predict themselves."""
+        for _ in range(self._share // 8):
+            self._send_some(8)
+            super().idle(0.05)

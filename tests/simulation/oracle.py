@@ -25,10 +25,9 @@ def check(read, topics, config, partitions, *, complete=False):
     `read(topic)` gives a topic's committed messages. The task is fed the order that `label_offset` recorded or, if the
     inputs were `complete` before they were read, is left to merge them itself.
     """
-    kinds = [kind for kind in OUTPUTS if kind != "outcomes" or config.join.outcomes]
-    found = {kind: [_content(message) for message in read(topics.topic(kind))] for kind in kinds}
+    found = outputs(read, topics, config)
     label_offsets = _label_offsets(found, topics)
-    inputs, states = _inputs(read, topics), stored_entries(read(topics.topic("state")))
+    inputs, states = decoded_inputs(read, topics), stored_entries(read(topics.topic("state")))
     expected, statuses = defaultdict(list), {}
     for partition in range(partitions):
         task = Task(config, partition, partitions, durable=False)
@@ -39,19 +38,33 @@ def check(read, topics, config, partitions, *, complete=False):
                 task.set_caught_up(side, True)
         else:
             task.offer_ordered(InputBatch.of(_committed_order(*sides, label_offsets[partition], partition)))
-        _run(task, partition, topics, expected)
+        while (output := task.process()).work:
+            add_output(expected, output, partition, topics)
         if any(sides):
             statuses[partition] = task.status()
-    for kind in kinds:
-        _compare(kind, found[kind], expected[kind])
+    compare_outputs(found, expected)
     for partition, status in statuses.items():
         if not states[partition]:
             raise Mismatch(f"partition {partition} has no stored state")
-        stored = describe(states[partition])
-        for field in "counts", "scores", "waiting_features", "waiting_labels", "model_version", "stream_time":
-            if getattr(stored, field) != getattr(status, field):
-                raise Mismatch(f"partition {partition} stores {getattr(stored, field)}, not {getattr(status, field)}")
-    return {kind: len(found[kind]) for kind in kinds}
+        compare_status(partition, describe(states[partition]), status)
+    return {kind: len(records) for kind, records in found.items()}
+
+
+def outputs(read, topics, config):
+    """The committed records of each kind of output."""
+    kinds = [kind for kind in OUTPUTS if kind != "outcomes" or config.join.outcomes]
+    return {kind: [_content(message) for message in read(topics.topic(kind))] for kind in kinds}
+
+
+def compare_outputs(found, expected, order_of_predictions=True):
+    for kind, records in found.items():
+        _compare(kind, records, expected[kind], order_of_predictions or kind != "predictions")
+
+
+def compare_status(partition, stored, status):
+    for field in "counts", "scores", "waiting_features", "waiting_labels", "model_version", "stream_time":
+        if getattr(stored, field) != getattr(status, field):
+            raise Mismatch(f"partition {partition} stores {getattr(stored, field)}, not {getattr(status, field)}")
 
 
 def stored_status(messages, partition):
@@ -73,7 +86,8 @@ def _content(message):
     return message.key(), message.value(), tuple(message.headers() or ())
 
 
-def _inputs(read, topics):
+def decoded_inputs(read, topics):
+    """(side, partition) -> its records."""
     decoder, inputs = Decoder(JSON), defaultdict(list)
     for side in Side:
         for message in read(topics.inputs[side]):
@@ -109,19 +123,20 @@ def _committed_order(features, labels, label_offsets, partition):
     yield from labels
 
 
-def _run(task, partition, topics, expected):
+def add_output(expected, output, partition, topics):
+    """Adds a task's output to the `expected` records of each kind."""
     encoder = Encoder(JSON, {})
-    while (output := task.process()).work:
-        expected["predictions"] += [(key, encoder.prediction(each), ()) for key, each in output.predictions]
-        expected["flags"] += [(key, encoder.flag(each), ()) for key, each in output.flags]
-        expected["outcomes"] += [(key, encoder.outcome(each), ()) for key, each in output.outcomes]
-        expected["events"] += [(None, encoder.event(each), ()) for each in output.events]
-        for rejection in output.rejections:
-            key, value, headers = encoder.dead_letter(rejection, topics.inputs[rejection.side], partition)
-            expected["dead_letter"].append((key, value, tuple(headers)))
+    expected["predictions"] += [(key, encoder.prediction(each), ()) for key, each in output.predictions]
+    expected["flags"] += [(key, encoder.flag(each), ()) for key, each in output.flags]
+    expected["outcomes"] += [(key, encoder.outcome(each), ()) for key, each in output.outcomes]
+    expected["events"] += [(None, encoder.event(each), ()) for each in output.events]
+    for rejection in output.rejections:
+        its = partition if rejection.partition is None else rejection.partition
+        key, value, headers = encoder.dead_letter(rejection, topics.inputs[rejection.side], its)
+        expected["dead_letter"].append((key, value, tuple(headers)))
 
 
-def _compare(kind, found, expected):
+def _compare(kind, found, expected, ordered):
     """The same records, and in the same order wherever Kafka keeps one: among those of a key."""
     if kind == "events":
         found = [(None, *rest) for _, *rest in found]
@@ -131,7 +146,7 @@ def _compare(kind, found, expected):
             f"{kind}: {extra.total()} are repeated or different and {missing.total()} are missing, of {len(expected)}."
             f"\nFirst extra: {next(iter(extra), None)}\nFirst missing: {next(iter(missing), None)}"
         )
-    if _by_key(found) != _by_key(expected):
+    if ordered and _by_key(found) != _by_key(expected):
         raise Mismatch(f"{kind}: the records of a key are out of order")
 
 

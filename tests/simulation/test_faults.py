@@ -1,11 +1,9 @@
 """The real loop under faults that Hypothesis picks. `make soak` runs many more."""
 
-import os
 from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import Phase, given
 
 from driftwake.errors import StateError
 from driftwake.kafka import transactions
@@ -14,37 +12,9 @@ from driftwake.runtime import restore, task_factory, worker
 from driftwake.state import journal
 from tests.simulation import streams
 from tests.simulation.backends import Stalled
-from tests.simulation.fault_injection import CALLS, CHANGES, FAULTS, Fault, Scenario, Simulation, Step
+from tests.simulation.fault_injection import FAULTS, Fault, Scenario, Simulation, Step
 from tests.simulation.oracle import Mismatch
-
-SOAK = int(os.environ.get("DRIFTWAKE_TEST_SOAK", 0))
-
-faults = st.builds(
-    Fault,
-    kind=st.sampled_from(FAULTS),
-    call=st.sampled_from(CALLS),
-    skip=st.sampled_from([0, 0, 1, 2, 7, 30]),
-    seconds=st.sampled_from([1, 8, 12, 25]),
-)
-steps = st.builds(Step, st.sampled_from(CHANGES), faults | st.none(), st.sampled_from([0.05, 0.3, 1, 12]))
-
-
-def scenarios(mode, learners=("diwe", "dela", "blend")):
-    return st.builds(
-        Scenario,
-        seed=st.integers(0, 2**32),
-        partitions=st.integers(1, 3),
-        mode=st.just(mode),
-        learner=st.sampled_from(learners),
-        complete=st.sampled_from([False, False, True]),
-        steps=st.lists(steps, min_size=4, max_size=10),
-    )
-
-
-def examples(count, **options):
-    return settings(
-        max_examples=count, deadline=None, database=None, suppress_health_check=list(HealthCheck), **options
-    )
+from tests.simulation.scenarios import SOAK, examples, scenarios
 
 
 @pytest.mark.parametrize("mode", streams.MODES)

@@ -4,7 +4,7 @@ from driftwake.kafka.config import WorkerConfig
 from driftwake.ops.monitor import Monitor
 from driftwake.records import Side
 from driftwake.runtime.settings import WorkerSettings
-from driftwake.runtime.worker import Worker
+from driftwake.runtime.supervisor import new_worker
 from tests.simulation import oracle, streams
 from tests.simulation.backends import repeat
 
@@ -12,22 +12,24 @@ from tests.simulation.backends import repeat
 class WorkerGroup:
     """A deployment's topics and workers, driven one loop iteration at a time."""
 
-    def __init__(self, backend, partitions=1, *, size_limits=None, **settings):
+    def __init__(self, backend, partitions=1, *, label_partitions=None, size_limits=None, **settings):
         """Creates the topics. `size_limits` maps a kind of topic to its largest record."""
         self.backend, self.topics, self.partitions = backend, backend.topics, partitions
         self.config = streams.task_config(**settings)
         self.workers, self.clients, self.monitors = {}, {}, {}
+        self.counts = [partitions, label_partitions or partitions]
         limits = size_limits or {}
-        backend.create(
-            *(name for kind, name in self.topics.topics.items() if kind not in limits), partitions=partitions
-        )
+        plain = [name for kind, name in self.topics.topics.items() if kind not in (*limits, "labels")]
+        backend.create(*plain, partitions=partitions)
+        backend.create(self.topics.topic("labels"), partitions=self.counts[Side.LABELS])
         for kind, limit in limits.items():
             backend.create(self.topics.topic(kind), partitions=partitions, size_limit=limit)
 
     def start(self, name="a", *, timeouts=None, queue_size=100_000, **worker_settings):
         settings = WorkerSettings(self.topics, self.config, oracle.JSON, WorkerConfig(**worker_settings))
         self.clients[name], self.monitors[name] = self.backend.clients(name, timeouts, queue_size), Monitor()
-        self.workers[name] = Worker(settings, self.clients[name], self.monitors[name], self.partitions)
+        counts = dict(zip(self.topics.inputs, self.counts, strict=True))
+        self.workers[name] = new_worker(settings, self.clients[name], self.monitors[name], counts, None)
         return self.workers[name]
 
     def stop(self, name="a"):

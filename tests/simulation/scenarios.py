@@ -1,0 +1,37 @@
+"""The scenarios that Hypothesis picks for the simulation."""
+
+import os
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+
+from tests.simulation.fault_injection import CALLS, CHANGES, FAULTS, Fault, Scenario, Step
+
+SOAK = int(os.environ.get("DRIFTWAKE_TEST_SOAK", 0))
+
+faults = st.builds(
+    Fault,
+    kind=st.sampled_from(FAULTS),
+    call=st.sampled_from(CALLS),
+    skip=st.sampled_from([0, 0, 1, 2, 7, 30]),
+    seconds=st.sampled_from([1, 8, 12, 25]),
+)
+
+
+def scenarios(mode, learners=("diwe", "dela", "blend"), changes=CHANGES):
+    steps = st.builds(Step, st.sampled_from(changes), faults | st.none(), st.sampled_from([0.05, 0.3, 1, 12]))
+    return st.builds(
+        Scenario,
+        seed=st.integers(0, 2**32),
+        partitions=st.integers(1, 3),
+        mode=st.just(mode),
+        learner=st.sampled_from(learners),
+        complete=st.sampled_from([False, False, True]),
+        steps=st.lists(steps, min_size=4, max_size=10),
+    )
+
+
+def examples(count, **options):
+    return settings(
+        max_examples=count, deadline=None, database=None, suppress_health_check=list(HealthCheck), **options
+    )
