@@ -12,9 +12,11 @@ from benchmarks.data import print_table
 from tests import brokers
 from tests.brokers.local_cluster import MIN_IN_SYNC, REPLICAS
 from tests.runtime.chaos import Chaos
-from tests.runtime.cluster_chaos import ClusterChaos
+from tests.runtime.cluster_chaos import ClusterChaos, SharedClusterChaos
+from tests.runtime.shared_chaos import SharedChaos
 
 RUNS = [("expiring", "blend"), ("default_label", "diwe"), ("full_store_held", "dela"), ("join_sample", "blend")]
+KINDS = {"partitioned": {1: Chaos, 3: ClusterChaos}, "shared": {1: SharedChaos, 3: SharedClusterChaos}}
 
 
 def check_against_the_replay_command(chaos: Chaos) -> None:
@@ -25,7 +27,10 @@ def check_against_the_replay_command(chaos: Chaos) -> None:
             Path(folder, "inputs.avro"),
             ["--bootstrap-servers", chaos.broker.bootstrap, "--name", chaos.name],
         )
-        for command in ["record", recording, *where], ["replay", recording, "--out", folder, *flags]:
+        for command in (
+            ["record", recording, *where, "--topology", chaos.TOPOLOGY],
+            ["replay", recording, "--out", folder, *flags],
+        ):
             done = brokers.driftwake(*command, "--format", "json")
             assert done.returncode == 0, done.stderr
         for kind in "predictions", "flags":
@@ -41,11 +46,13 @@ def _tally(lines: list[bytes]) -> Counter[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--brokers", type=int, choices=[1, 3], default=3)
+    parser.add_argument("--topology", choices=list(KINDS), default="partitioned")
     parser.add_argument("--repeats", type=int, default=1, help="how often each run has each fault")
     parser.add_argument("--runs", type=int, choices=range(1, len(RUNS) + 1), default=len(RUNS), help="the first N only")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    kafka, kind = (brokers.LocalKafka, Chaos) if options.brokers == 1 else (brokers.LocalCluster, ClusterChaos)
+    kafka = brokers.LocalKafka if options.brokers == 1 else brokers.LocalCluster
+    kind = KINDS[options.topology][options.brokers]
     random, total, done, leader_changes = Random(options.seed), Counter(), Counter(), Counter()
 
     def run(mode: str, learner: str) -> list[object]:
@@ -70,7 +77,7 @@ def main() -> None:
         rows = (run(*each) for each in RUNS[: options.runs])
         print_table(["join", "learner", "faults", "predictions", "records compared"], rows)
     print(f"{done.total()} faults, with none of {total['records']:,} records lost, repeated or different: {dict(done)}")
-    if kind is ClusterChaos:
+    if options.brokers > 1:
         print(f"{leader_changes.total()} changes of a partition's leader were seen: {dict(leader_changes)}")
         print(
             f"After each run, every partition in use had {REPLICAS} replicas in sync and "

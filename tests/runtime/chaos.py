@@ -10,6 +10,7 @@ from threading import Event, Thread
 from confluent_kafka import KafkaException, Producer
 
 from driftwake.kafka.topics import STATE_SETTINGS
+from driftwake.runtime.settings import WorkerSettings
 from tests import brokers
 from tests.simulation import oracle, streams
 from tests.simulation.backends import RealBackend
@@ -27,23 +28,30 @@ class Chaos(ExitStack):
 
     FAULTS = "sigkill", "sigterm", "sigstop", "broker_restart", "broker_kill", "scale_out", "scale_in", "compaction"
 
+    TOPOLOGY = "partitioned"
+
     def __init__(self, broker, mode, learner="diwe", seed=0):
         super().__init__()
+        self.counts = [PARTITIONS, PARTITIONS]
+        self._changelogs = {"state": PARTITIONS}
+        """The compacted topics, each with the number of its partitions that hold a manifest."""
         self.broker, self.name, self.random = broker, brokers.unique_name("chaos"), Random(seed)
-        self.settings = {"learner": learner} | streams.SMALL_MODEL | streams.MODES[mode]
+        self.settings = {"learner": learner, "topology": self.TOPOLOGY} | streams.SMALL_MODEL | streams.MODES[mode]
         self.backend = self.enter_context(closing(RealBackend(broker.bootstrap, self.name)))
         self.topics = self.backend.topics
         self.workers, self.done = [], Counter()
         self._stop_traffic, self._undelivered = Event(), []
-        self._progress_at = None
+        self._progress_at = self._producer = None
         self._traffic = Thread(target=self._send_traffic, args=[Random(seed)])
 
     def begin(self):
         """Starts the traffic and one worker."""
         brokers.compile_once(self.settings["learner"])
-        self.backend.create(*self.topics.inputs, partitions=PARTITIONS)
+        for topic, partitions in zip(self.topics.inputs, self.counts, strict=True):
+            self.backend.create(topic, partitions=partitions)
         eager = STATE_SETTINGS | {"segment.ms": 1000, "min.cleanable.dirty.ratio": 0.01}
-        brokers.create_topics(self.broker.bootstrap, self.topics.topic("state"), partitions=PARTITIONS, config=eager)
+        changelogs = map(self.topics.topic, self._changelogs)
+        brokers.create_topics(self.broker.bootstrap, *changelogs, partitions=PARTITIONS, config=eager)
         self._progress_at = time.monotonic()
         self._traffic.start()
         self.callback(self._traffic.join)
@@ -65,16 +73,29 @@ class Chaos(ExitStack):
         assert not self._undelivered, self._undelivered[0]
         ends = [self.backend.ends(topic) for topic in self.topics.inputs]
         self._wait(lambda: [self.backend.committed(topic) for topic in self.topics.inputs] == ends, "all input")
-        while self.workers:
-            assert self.workers.pop().terminate() == 0
+        self._stop_workers()
         # What a killed worker left open hides the records behind it until the broker aborts it.
         cluster = self.backend.clients("observer").cluster
-        topic_partitions = [(topic, one) for topic in self.topics.topics.values() for one in range(PARTITIONS)]
+        written = [topic for topic in self._used_topics().values() if topic not in self.topics.inputs]
+        topic_partitions = [(topic, one) for topic in written for one in self.backend.ends(topic)]
         self._wait(
             lambda: cluster.offsets(topic_partitions, "stable", 30) == cluster.offsets(topic_partitions, "end", 30),
             "transactions",
         )
-        return oracle.check(self.backend.read, self.topics, streams.task_config(**self.settings), PARTITIONS)
+        return self._compare(streams.task_config(**self.settings))
+
+    def _used_topics(self):
+        return WorkerSettings(self.topics, streams.task_config(**self.settings)).used_topics
+
+    def _stop_workers(self):
+        while self.workers:
+            assert self.workers.pop().terminate() == 0
+
+    def _compare(self, config):
+        return oracle.check(self.backend.read, self.topics, config, PARTITIONS)
+
+    def _partition_of(self, record):
+        return record.partition
 
     def _sigkill(self):
         self._any_worker().kill()
@@ -118,11 +139,11 @@ class Chaos(ExitStack):
         """Every worker is killed, once the broker has removed manifests from the state that it held at the start."""
 
         def manifests():
-            state = self.backend.read(self.topics.topic("state"))
-            return {(one.partition(), one.offset()) for one in state if one.key() == b"head"}
+            records = (one for kind in self._changelogs for one in self.backend.read(self.topics.topic(kind)))
+            return {((one.topic(), one.partition()), one.offset()) for one in records if one.key() == b"head"}
 
-        before = manifests()
-        self._wait(lambda: len({partition for partition, _ in before - manifests()}) == PARTITIONS, "the log cleaner")
+        before, count = manifests(), sum(self._changelogs.values())
+        self._wait(lambda: len({partition for partition, _ in before - manifests()}) == count, "the log cleaner")
         while self.workers:
             self.workers.pop().kill()
         self._start_worker()
@@ -140,7 +161,7 @@ class Chaos(ExitStack):
             [event["partitions"] for event in worker.events if event["event"] == "partitions assigned"][-1]
             for worker in self.workers
         ]
-        return sum(map(len, owned)) == PARTITIONS
+        return sum(map(len, owned)) == self.counts[0]
 
     def _wait_for_progress(self):
         features = self.topics.inputs[0]
@@ -165,7 +186,7 @@ class Chaos(ExitStack):
         return brokers.wait_until(met, what, timeout=180, interval=0.3)
 
     def _send_traffic(self, random):
-        producer = Producer(
+        producer = self._producer = Producer(
             {
                 "bootstrap.servers": self.broker.bootstrap,
                 "enable.idempotence": True,
@@ -177,7 +198,9 @@ class Chaos(ExitStack):
         for first in count(step=20):
             for record in streams.stream(random, 20, PARTITIONS, first=first):
                 topic = self.topics.inputs[record.side]
-                producer.produce(topic, record.value, record.key, record.partition, timestamp=record.timestamp)
+                producer.produce(
+                    topic, record.value, record.key, self._partition_of(record), timestamp=record.timestamp
+                )
             producer.poll(0)
             # On a busy machine, the backlog of one fault would otherwise outgrow the workers.
             if self._stop_traffic.wait(0.1 if time.monotonic() - self._progress_at < _FULL_RATE_SECONDS else 1):

@@ -4,6 +4,7 @@ from collections import Counter
 
 from tests.brokers.local_cluster import MIN_IN_SYNC, OFFSETS_TOPIC, REPLICAS, TRANSACTIONS_TOPIC
 from tests.runtime.chaos import Chaos
+from tests.runtime.shared_chaos import SharedChaos
 
 
 class ClusterChaos(Chaos):
@@ -26,7 +27,7 @@ class ClusterChaos(Chaos):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.leader_changes = Counter()
-        self._kinds = {topic: str(kind) for kind, topic in self.topics.topics.items()}
+        self._kinds = {topic: str(kind) for kind, topic in self._used_topics().items()}
         self._kinds |= {OFFSETS_TOPIC: "group coordinator", TRANSACTIONS_TOPIC: "transaction coordinator"}
 
     def check_replication(self):
@@ -114,3 +115,9 @@ class ClusterChaos(Chaos):
             return None if lagging else partitions
 
         return self._wait(in_sync, "every replica to be in sync")
+
+
+class SharedClusterChaos(ClusterChaos, SharedChaos):
+    """The same for the shared topology."""
+
+    FAULTS = *ClusterChaos.FAULTS, "growth"

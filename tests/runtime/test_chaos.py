@@ -3,6 +3,7 @@
 import pytest
 
 from tests.runtime.chaos import Chaos
+from tests.runtime.shared_chaos import SharedChaos
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,15 @@ def test_output_is_exact_after_real_faults(broker, mode, learner, faults):
     with Chaos(broker, mode, learner) as chaos:
         chaos.begin()
         for fault in faults:
+            chaos.inject(fault)
+        counts = chaos.check()
+    assert min(counts[kind] for kind in ("predictions", "flags", "outcomes", "dead_letter")) > 0
+
+
+def test_three_workers_of_the_shared_topology_are_exact_and_agree_after_real_faults(broker):
+    with SharedChaos(broker, "default_label", "blend") as chaos:
+        chaos.begin()
+        for fault in "scale_out", "sigkill", "growth", "sigstop", "broker_restart":
             chaos.inject(fault)
         counts = chaos.check()
     assert min(counts[kind] for kind in ("predictions", "flags", "outcomes", "dead_letter")) > 0

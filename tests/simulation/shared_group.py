@@ -38,7 +38,7 @@ class SharedGroup(WorkerGroup):
     def look_at_replicas(self):
         for worker in self.workers.values():
             if follower := worker.assignment.follower:
-                self.replicas.add((follower.replica.position, shared_oracle.digest(follower.replica)))
+                self.replicas.add((follower.replica.position, follower.replica.digest()))
 
     @property
     def owner(self):

@@ -6,7 +6,6 @@ It checks the invariants of docs/shared-topology.md, which the comments number.
 import json
 from collections import defaultdict
 from itertools import pairwise
-from zlib import crc32
 
 from driftwake.batches import InputBatch
 from driftwake.kafka.framing import Assembler
@@ -21,14 +20,10 @@ from tests.simulation import oracle
 from tests.simulation.oracle import Mismatch
 
 
-def digest(replica):
-    return crc32(replica.snapshot())
-
-
 def check(read, topics, config, *, in_time_order=False, replicas=()):
     """Raises `Mismatch` unless the committed outputs and state are exactly right; returns each output's count.
 
-    `in_time_order`: no record was sent before an earlier one. `replicas` has pairs of a position and the `digest` that
+    `in_time_order`: no record was sent before an earlier one. `replicas` has pairs of a position and the digest that
     a replica had there.
     """
     found, inputs = oracle.outputs(read, topics, config), oracle.decoded_inputs(read, topics)
@@ -124,7 +119,7 @@ class _Run:
             self._advance(position)
             if self.task.state.position != position:  # 3
                 raise Mismatch(f"the position {position} lies past a feature that is yet to be predicted, or the end")
-            if position in digests and digests[position] != {digest(self.task.replica)}:  # 4
+            if position in digests and digests[position] != {self.task.replica.digest()}:  # 4
                 raise Mismatch(f"a replica differs at the position {position}")
             if pairs := self._predicted.get(position):
                 self._predict(pairs)

@@ -1,5 +1,6 @@
 """The shared model as a source sees it: the task's own copy, or a replica that follows the examples topic."""
 
+from hashlib import blake2b
 from typing import Self
 
 from msgspec import structs
@@ -48,9 +49,9 @@ class ModelReplica:
         """The examples learned."""
         return self._learn.model.version
 
-    def snapshot(self) -> bytes:
-        """The whole model. It is the same, bit for bit, in every replica at this position."""
-        return self._learn.model.snapshot()
+    def digest(self) -> str:
+        """A hash of the whole model, which is the same in every replica at this position."""
+        return blake2b(self._learn.model.snapshot(), digest_size=8).hexdigest()
 
     def taken(self, source: SourceId) -> Progress:
         """How far the task has taken a source's batches."""

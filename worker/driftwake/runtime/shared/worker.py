@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import structlog
 from confluent_kafka import TopicPartition
 
 from driftwake.formats.decoding import RegistryUnavailable
@@ -21,6 +22,8 @@ from driftwake.runtime.shared.assignment import Assignment
 from driftwake.runtime.shared.barriers import Barriers
 from driftwake.runtime.shared.collector import InternalCollector
 from driftwake.runtime.shared.progress import ProgressReporter
+
+log = structlog.get_logger()
 
 
 class SharedWorker(PollLoop):
@@ -152,6 +155,8 @@ class SharedWorker(PollLoop):
 
     def _report_last(self) -> None:
         self._progress.report(log=True)
+        if replica := self.assignment.replica:
+            log.info("model at stop", position=replica.position, examples=replica.version, digest=replica.digest())
 
     def _restore_all(self) -> None:
         self.assignment.restore_all()
