@@ -121,7 +121,7 @@ def test_an_earlier_format_passes_through_each_later_migration_in_order(tmp_path
             row=lambda row: row | {"offset": 10 * row["offset"] + digit},
         )
 
-    monkeypatch.setattr(recording, "FORMAT_VERSION", written)
+    monkeypatch.setitem(recording._WRITTEN_FORMATS, "partitioned", written)
     write_recording(tmp_path / "r.avro", RECORDS[:1], ("a", "b"), 2, FormatConfig(), None)
     monkeypatch.setattr(recording, "FORMAT_VERSION", 3)
     monkeypatch.setattr(recording, "MIGRATIONS", {1: appending(1), 2: appending(2)})
@@ -132,7 +132,7 @@ def test_an_earlier_format_passes_through_each_later_migration_in_order(tmp_path
 @pytest.mark.parametrize("written", [recording.FORMAT_VERSION + 1, 0, -1, "01", "1.0", "one", ""])
 def test_a_newer_or_nonsensical_format_is_refused(tmp_path, monkeypatch, written):
     with monkeypatch.context() as patch:
-        patch.setattr(recording, "FORMAT_VERSION", written)
+        patch.setitem(recording._WRITTEN_FORMATS, "partitioned", written)
         write_recording(tmp_path / "r.avro", RECORDS, ("a", "b"), 2, FormatConfig(), None)
     with pytest.raises(UsageError, match=f"of format {written}, and this release reads format"):
         Recording(tmp_path / "r.avro")

@@ -234,6 +234,11 @@ class RoutedBatch(Struct):
     partitions: list[int]
     inputs: InputBatch
 
+    @classmethod
+    def of(cls, records: Sequence[tuple[int, Input]]) -> Self:
+        """The batch of these records, each with its partition."""
+        return cls([partition for partition, _ in records], InputBatch.of(record for _, record in records))
+
     def __len__(self) -> int:
         return len(self.partitions)
 

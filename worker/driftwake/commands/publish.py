@@ -8,7 +8,7 @@ from cyclopts import Parameter, validators
 
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
-from driftwake.commands.terminal import counted, say
+from driftwake.commands.terminal import counted, counted_partitions, say
 from driftwake.errors import UsageError
 from driftwake.files.recording import Recording, is_recording
 from driftwake.files.tables.config import TableConfig
@@ -17,6 +17,7 @@ from driftwake.formats.config import FormatConfig
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.learning.config import LearnerConfig
+from driftwake.pipeline.config import TopologyConfig
 from driftwake.tools.admin import Deployment
 from driftwake.tools.publish import publish_recording, publish_table
 
@@ -32,6 +33,7 @@ def publish(
     force: bool = False,
     connection: ConnectionConfig,
     topics: TopicConfig,
+    topology: TopologyConfig,
     table: TableConfig,
     formats: FormatConfig,
     learner: LearnerConfig,
@@ -50,17 +52,17 @@ def publish(
             raise UsageError("a recording keeps the times of its labels; leave out --label-delay")
         recording = Recording(file)
         with Deployment(connection, topics) as deployment, progress(file.name, recording.count) as advance:
-            published = publish_recording(deployment, recording, formats, partitions, advance, force)
+            published = publish_recording(deployment, recording, formats, partitions, advance, force, topology.shared)
     else:
         with Table(file, table, formats, learner) as rows:
             for note in rows.notes:
                 log.warning(note)
             with Deployment(connection, topics) as deployment, progress(file.name, rows.rows + rows.labels) as advance:
-                published = publish_table(deployment, rows, formats, partitions, advance, force)
+                published = publish_table(deployment, rows, formats, partitions, advance, force, topology.shared)
     features, labels = published.sent
     say(
         f"Sent {counted(features, 'feature record')} to {topics.inputs[0]} and {counted(labels, 'label')} to "
-        f"{topics.inputs[1]}, in {counted(published.partitions, 'partition')}."
+        f"{topics.inputs[1]}, in {counted_partitions(*published.partitions)}."
     )
     if published.left_out:
         say(f"Left out {counted(published.left_out, 'row')} that cannot be used; `driftwake replay --out` lists them.")

@@ -7,16 +7,20 @@ from pathlib import Path
 
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
-from driftwake.commands.terminal import counted, say
+from driftwake.commands.terminal import counted, counted_partitions, say
 from driftwake.config import parse_duration
 from driftwake.errors import UsageError
 from driftwake.files.recording import is_recording
 from driftwake.formats.config import FormatConfig
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
-from driftwake.pipeline.config import JoinConfig
+from driftwake.pipeline.config import JoinConfig, TopologyConfig
 from driftwake.tools.admin import Deployment
+from driftwake.tools.record.inputs import RecordedInputs
 from driftwake.tools.record.recorder import Recorder
+from driftwake.tools.record.shared_order import SharedOrder
+from driftwake.tools.record.shared_recorder import SharedRecorder
+from driftwake.tools.record.topology import recorded_topology
 
 
 @command()
@@ -29,6 +33,7 @@ def record(
     by_time: bool = False,
     connection: ConnectionConfig,
     topics: TopicConfig,
+    topology: TopologyConfig,
     formats: FormatConfig,
     join: JoinConfig,
 ) -> None:
@@ -48,26 +53,39 @@ def record(
     if file.exists() and not (file.is_file() and (is_recording(file) or not file.stat().st_size)):
         raise UsageError(f"{file} exists and is no recording, so it is not overwritten")
     with Deployment(connection, topics) as deployment:
-        recorder = Recorder(deployment, formats, join, start, end)
-        if not recorder.offsets:
+        inputs = RecordedInputs(deployment, formats, join, start, end)
+        shared = recorded_topology(inputs, topology.given, by_time) == "shared"
+        recorder: Recorder | SharedRecorder = SharedRecorder(inputs) if shared else Recorder(inputs)
+        if not inputs.offsets:
             when = "" if start is None and end is None else " in that time"
             raise UsageError(f"{' and '.join(topics.inputs)} hold no records{when}")
         if not by_time:
             with progress("reading the workers' order", None) as advance:
                 recorder.read_order(advance)
-        with progress(file.name, recorder.offsets) as advance:
+        with progress(file.name, inputs.offsets) as advance:
             contents = recorder.write(file, advance)
-    features, labels = recorder.records
+    features, labels = inputs.records
     say(
         f"Recorded {counted(features, 'feature record')} and {counted(labels, 'label')} "
-        f"of {counted(contents.partitions, 'partition')} in {file}."
+        f"of {counted_partitions(*contents.partition_counts)} in {file}."
     )
     if not recorder.in_committed_order:
         say("They are in order of time.")
-    elif recorder.in_committed_order + recorder.feature_tombstones >= features:
+    elif not recorder.by_time:
         say("They are in the order that the workers committed.")
     else:
-        say(f"{recorder.in_committed_order:,} are in the order that the workers committed, and the rest by time.")
+        rest = f"the other {recorder.by_time:,}" if shared else "the rest"
+        say(f"{recorder.in_committed_order:,} are in the order that the workers committed, and {rest} by time.")
+    if isinstance(recorder, SharedRecorder):
+        _show_gaps(recorder.order, topics.topic("examples"))
+
+
+def _show_gaps(order: SharedOrder, topic: str) -> None:
+    """Why a replay will not give all that the workers gave."""
+    if order.truncated:
+        say(f"Retention has deleted the start of that order from {topic}.")
+    if order.model_was_reset:
+        say("The model was reset on the way. A replay keeps one model throughout, so it differs from there on.")
 
 
 def _parse_time(text: str | None, flag: str) -> int | None:

@@ -59,14 +59,15 @@ def replay(
     Args:
         file: A table (CSV, TSV, JSON Lines, Parquet, Avro or ARFF, gzipped or not), or a recording.
         learner: blend (the default), diwe, diwe-paper or dela. Several, as in diwe,blend, are compared.
-        partitions: How many tasks share a table's rows, each with its own model. One by default.
+        partitions: How many partitions a table's rows go to. Each has its own model, unless --topology is shared.
         out: A folder for the predictions, flags, events, rejected rows, summary.json and report.html.
         json: Print the summary as JSON, and nothing else.
     """
     configs = _for_each_learner(task, learner)
     with ExitStack() as stack:
         table = _table_settings(file, warm_start)
-        source = stack.enter_context(open_source(file, partitions, table, formats, task.learner, task.named_classes))
+        opened = open_source(file, partitions, table, formats, task.learner, task.named_classes, task.topology.given)
+        source = stack.enter_context(opened)
         for note in source.notes:
             log.warning(note)
         folder = None if out is None else stack.enter_context(staged(out))

@@ -33,3 +33,12 @@ def counted(count: int, noun: str) -> str:
     ('1 label', '1,200 labels')
     """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def counted_partitions(features: int, labels: int) -> str:
+    """The inputs' numbers of partitions.
+
+    >>> counted_partitions(1, 1), counted_partitions(7, 1)
+    ('1 partition', '7 and 1 partitions')
+    """
+    return counted(features, "partition") if features == labels else f"{features:,} and {labels:,} partitions"

@@ -24,9 +24,11 @@ def learn_recording(path: Path, formats: FormatConfig, task: TaskConfig) -> Warm
 
 
 def _batches(recording: Recording, formats: FormatConfig) -> Iterator[InputBatch]:
-    # The partitions share one join here, and an id pairs records only within its own.
+    # The partitions share one join here, and in the partitioned topology an id pairs records only within its own.
     records = (
-        structs.replace(record, id=f"{partition}/{record.id}") if isinstance(record, Feature | Label) else record
+        structs.replace(record, id=f"{partition}/{record.id}")
+        if isinstance(record, Feature | Label) and not recording.shared
+        else record
         for partition, record in recording.inputs(formats)
     )
     while batch := InputBatch.of(islice(records, _BATCH_RECORDS)):

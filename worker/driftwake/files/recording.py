@@ -23,14 +23,24 @@ from driftwake.formats.framing import SchemaId
 from driftwake.formats.parsing import FetchSchema
 from driftwake.formats.registry import WriterSchema
 from driftwake.formats.schemas import own_schema, plain_schema
-from driftwake.records import NO_TIME, Headers, Input, Side
+from driftwake.records import NO_TIME, Headers, Input, Side, Topology
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_WRITTEN_FORMATS: dict[Topology, int] = {"partitioned": 1, "shared": 2}
+"""The earliest format that can hold each, so that as many releases as possible read the file."""
 _VERSION_KEY = "driftwake.format"
 _CONTENTS_KEY = "driftwake.contents"
 _AVRO_MAGIC = b"Obj\x01"
 _BLOCK_BYTES = 256 * 1024
 _SIDE_NAMES = ("features", "labels")
+
+
+class TaskOrder(Struct, gc=False):
+    """A record's place in the work of the shared topology. schemas/recording.avsc describes the fields."""
+
+    rank: int
+    read_at: int
+    position: int | None
 
 
 class RawRecord(Struct, gc=False):
@@ -43,6 +53,8 @@ class RawRecord(Struct, gc=False):
     key: bytes | None
     value: bytes | None
     headers: Headers
+    order: TaskOrder | None = None
+    """Only in the shared topology."""
 
 
 class RecordingHeader(Struct):
@@ -50,6 +62,7 @@ class RecordingHeader(Struct):
 
     topics: tuple[str, str]
     partitions: int
+    """Of the features."""
     settings: dict[str, Any]
     """The format and mapping settings that were given when it was made."""
     plain_schemas: dict[str, str]
@@ -60,6 +73,14 @@ class RecordingHeader(Struct):
     last_timestamp: int = NO_TIME
     subject_schemas: dict[str, dict[str, WriterSchema]] = {}
     """The registry's, by the subject of a topic's keys or values, and then by id or GUID."""
+    topology: Topology = "partitioned"
+    label_partitions: int | None = None
+    """Only in the shared topology."""
+
+    @property
+    def partition_counts(self) -> tuple[int, int]:
+        """By side."""
+        return self.partitions, self.label_partitions or self.partitions
 
     def schema(self, schema_id: SchemaId, subject: str | None = None) -> WriterSchema | None:
         """What the registry gave for this id on the subject's topic."""
@@ -77,7 +98,7 @@ class Migration(NamedTuple):
     """Converts one Avro record."""
 
 
-MIGRATIONS: dict[int, Migration] = {}
+MIGRATIONS = {1: Migration(lambda contents: contents, lambda row: row)}  # Format 2 only adds fields.
 """By the format that each converts from. Raising FORMAT_VERSION needs an entry for the format before."""
 
 
@@ -114,8 +135,13 @@ def write_recording(
     partitions: int,
     config: FormatConfig,
     fetch: FetchSchema | None,
+    *,
+    label_partitions: int | None = None,
 ) -> RecordingHeader:
-    """Write a recording atomically, and return its header. After any failure `path` is as it was."""
+    """Write a recording atomically, and return its header. After any failure `path` is as it was.
+
+    With `label_partitions` it is of the shared topology, and each record needs its `order`.
+    """
     # Paths, addresses and credentials belong to this machine, and a recording is passed around.
     private = {name for name in FormatConfig.model_fields if "schema" in name}
     contents = RecordingHeader(
@@ -123,8 +149,10 @@ def write_recording(
         partitions,
         {"format": config.format, **config.model_dump(mode="json", exclude_unset=True, exclude=private)},
         {_SIDE_NAMES[side]: plain_schema(config, side) for side in Side if config.format_of(side) == "avro"},
+        topology="partitioned" if label_partitions is None else "shared",
+        label_partitions=label_partitions,
     )
-    schema = fastavro.parse_schema(json.loads(own_schema("recording")))
+    schema, version = _row_schema(contents.topology), _WRITTEN_FORMATS[contents.topology]
     sync = os.urandom(16)
     try:
         with tempfile.TemporaryDirectory(prefix=".recording-", dir=path.parent) as folder:
@@ -135,7 +163,7 @@ def write_recording(
                 for row in _rows(records, contents, config, fetch):
                     writer.write(row)
                 writer.flush()
-                metadata = {_VERSION_KEY: str(FORMAT_VERSION), _CONTENTS_KEY: msgspec.json.encode(contents).decode()}
+                metadata = {_VERSION_KEY: str(version), _CONTENTS_KEY: msgspec.json.encode(contents).decode()}
                 Writer(output, schema, "deflate", metadata=metadata, sync_marker=sync).flush()
                 blocks.seek(first_block)
                 shutil.copyfileobj(blocks, output)
@@ -143,6 +171,13 @@ def write_recording(
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
     return contents
+
+
+def _row_schema(topology: Topology) -> Any:
+    schema = json.loads(own_schema("recording"))
+    if topology == "partitioned":
+        schema["fields"] = [field for field in schema["fields"] if field["name"] != "order"]
+    return fastavro.parse_schema(schema)
 
 
 def _rows(
@@ -157,6 +192,7 @@ def _rows(
         yield msgspec.structs.asdict(record) | {
             "side": _SIDE_NAMES[record.side],
             "headers": [{"name": name, "value": value} for name, value in record.headers],
+            "order": record.order and msgspec.structs.asdict(record.order),
         }
     if schemas:
         contents.schemas, contents.subject_schemas = schemas.by_id(), schemas.by_subject()
@@ -178,6 +214,7 @@ class Recording:
             self.contents = msgspec.json.decode(contents, type=RecordingHeader)
             self.size = path.stat().st_size
         self.partitions = self.contents.partitions
+        self.shared = self.contents.topology == "shared"
         self.count = self.contents.count
         self.last_timestamp = self.contents.last_timestamp
         self.bytes_read = 0
@@ -195,8 +232,8 @@ class Recording:
             raise UsageError(f"the settings do not fit those recorded in {self._path}: {cause}") from None
 
     def raw(self) -> Iterator[RawRecord]:
-        """Every record. Those of one partition are in their final order."""
-        count = 0
+        """Every record. Those of one partition are in their final order: in the shared topology, that of offsets."""
+        count, read_at, partitions = 0, 0, self.contents.partition_counts
         with self._translate_errors(), self._path.open("rb") as file:
             for block in fastavro.block_reader(file):
                 self.bytes_read = block.offset + block.size
@@ -206,15 +243,29 @@ class Recording:
                 for row in rows:
                     row["side"] = Side(_SIDE_NAMES.index(row["side"]))
                     row["headers"] = [(header["name"], header["value"]) for header in row["headers"]]
-                    if not 0 <= row["partition"] < self.partitions:
+                    if not 0 <= row["partition"] < partitions[row["side"]]:
                         raise ValueError(f"a record is of partition {row['partition']}")
+                    if self.shared:
+                        row["order"] = order = TaskOrder(**row["order"])
+                        if not read_at <= (read_at := order.read_at) <= order.rank < self.count:
+                            raise ValueError(f"a record of rank {order.rank} is out of order")
                     count += 1
                     yield RawRecord(**row)
             if count != self.count:
                 raise ValueError(f"it has {count:,} of its {self.count:,} records")
 
     def inputs(self, config: FormatConfig) -> Iterator[tuple[int, Input]]:
-        """Each record decoded, with its partition."""
+        """Each record decoded, with its partition, in the order in which its task takes it."""
+        early: dict[int, tuple[int, Input]] = {}
+        rank = 0
+        for raw, record in self.decoded(config):
+            early[rank if raw.order is None else raw.order.rank] = raw.partition, record
+            while rank in early:
+                yield early.pop(rank)
+                rank += 1
+
+    def decoded(self, config: FormatConfig) -> Iterator[tuple[RawRecord, Input]]:
+        """Each record of `raw`, and its decoded form."""
         config = self.formats(config)
         schemas = {
             side: self.contents.plain_schemas[name]
@@ -224,7 +275,7 @@ class Recording:
         decode = Decoder(config, self.contents.topics, fetch=self.contents.schema, plain_schemas=schemas).decode
         for record in self.raw():
             decoded = decode(record.side, record.key, record.value, record.headers, record.offset, record.timestamp)
-            yield record.partition, decoded
+            yield record, decoded
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:

@@ -25,6 +25,11 @@ class TopologyConfig(Config):
     def shared(self) -> bool:
         return self.topology == "shared"
 
+    @property
+    def given(self) -> Topology | None:
+        """The topology if the user has set one, for a tool that can otherwise find it out."""
+        return self.topology if "topology" in self.model_fields_set else None
+
 
 class JoinConfig(Config):
     """How labels are paired with features. These may change without a reset."""

@@ -1,20 +1,28 @@
-"""Runs one task for each partition over a source."""
+"""Runs the tasks of either topology over a source."""
 
 import gc
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from driftwake.batches import InputBatch
 from driftwake.errors import BadStreamError, UsageError
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.shared.local import LocalTopology, Step
+from driftwake.pipeline.shared.task import SharedTask
+from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.pipeline.task import Task, compile_kernels
 from driftwake.replay.files import RecordFiles
 from driftwake.replay.history import History
+from driftwake.replay.recorded_order import RecordedOrder
 from driftwake.replay.sources import Source
 from driftwake.replay.summary import Summary, summarise
+
+_Advance: TypeAlias = Callable[[int], None]
+"""Is told how many more records were read."""
 
 _RECORDS_PER_TASK = 1000
 """A call into a task has a fixed cost, so with many partitions more of the file is read at a time."""
@@ -27,26 +35,64 @@ def run_tasks(
     *,
     start: Start | None = None,
     files: RecordFiles | None = None,
-    advance: Callable[[int], None] = lambda _: None,
+    advance: _Advance = lambda _: None,
 ) -> Summary:
     """Replay a source. Whatever still waits at its end stays waiting, as it would in a worker."""
     compile_kernels(config.learner, config.flags)
-    tasks = [Task(config, number, source.partitions, start=start, durable=False) for number in range(source.partitions)]
+    tasks: Sequence[StageRunner]
     examples = source.rows if config.join.default_label else min(source.rows, source.labels)
     history = History(config, examples * config.join.join_sample, source.rows)
+    if source.topology == "shared":
+        tasks = [task := SharedTask(config, start=start, durable=False)]
+        results = _run_shared(task, source, config.join.join_sample, history, advance)
+    else:
+        tasks = [Task(config, one, source.partitions, start=start, durable=False) for one in range(source.partitions)]
+        results = _run_partitioned(tasks, source, history, advance)
     began = time.perf_counter()
     with _rare_collections():
-        for chunk in _chunks(source):
-            for task, records in zip(tasks, chunk, strict=True):
-                task.offer_ordered(records)
-            while outputs := _process(tasks, source):
-                history.add(outputs)
+        try:
+            for outputs in results:
                 if files:
                     files.write(outputs)
-            advance(sum(map(len, chunk)))
+        except BadStreamError as error:
+            raise UsageError(f"{source.path}: {error}") from None
     history.finish()
     seconds = time.perf_counter() - began
     return summarise(source, config, tasks, history, seconds)
+
+
+def _run_partitioned(
+    tasks: list[Task], source: Source, history: History, advance: _Advance
+) -> Iterator[dict[int, Output]]:
+    for chunk in _chunks(source):
+        for task, records in zip(tasks, chunk, strict=True):
+            task.offer_ordered(records)
+        while outputs := {number: task.process(_MOST_RECORDS) for number, task in enumerate(tasks) if not task.idle}:
+            history.add(outputs)
+            yield outputs
+        advance(sum(map(len, chunk)))
+
+
+def _run_shared(
+    task: SharedTask, source: Source, join_sample: float, history: History, advance: _Advance
+) -> Iterator[dict[int, Output]]:
+    for step in _steps(LocalTopology(task, source.partitions, join_sample), source, advance):
+        history.add_step(step)
+        yield {0: step.output}
+
+
+def _steps(topology: LocalTopology, source: Source, advance: _Advance) -> Iterator[Step]:
+    if source.ordered_records is None:
+        for batch in source.batches():
+            yield from topology.offer(batch)
+            advance(len(batch))
+        yield from topology.flush()
+    else:
+        recorded = RecordedOrder(topology)
+        for records in source.ordered_records():
+            yield from recorded.offer(records)
+            advance(len(records))
+        yield from recorded.flush()
 
 
 @contextmanager
@@ -74,10 +120,3 @@ def _chunks(source: Source) -> Iterator[list[InputBatch]]:
         if not size:
             return
         yield [InputBatch.concat(parts) for parts in chunk]
-
-
-def _process(tasks: list[Task], source: Source) -> dict[int, Output]:
-    try:
-        return {partition: task.process(_MOST_RECORDS) for partition, task in enumerate(tasks) if not task.idle}
-    except BadStreamError as error:
-        raise UsageError(f"{source.path}: {error}") from None

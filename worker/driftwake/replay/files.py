@@ -76,7 +76,7 @@ def _dead_letter(rejection: Rejection, partition: int) -> dict[str, object]:
         "reason": rejection.reason,
         "detail": rejection.detail,
         "input": rejection.side.name.lower(),
-        "partition": partition,
+        "partition": partition if rejection.partition is None else rejection.partition,
         "offset": rejection.offset,
         "label_offset": rejection.label_offset,
         "key": key,

@@ -1,7 +1,7 @@
 """The history of a replay: scores by window, flags, episodes and the join's delays."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import count
 
 import numpy as np
@@ -12,6 +12,7 @@ from driftwake.drift.flags import LABEL_CHANGED, STOPPED_ARRIVING, FlagBatch
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.shared.local import Step
 from driftwake.records import CAUSES, Cause, DriftEvent
 from driftwake.replay.evaluation import Evaluation, Tally
 from driftwake.replay.prediction_windows import PredictionWindows
@@ -128,8 +129,15 @@ class History:
 
     def add(self, by_partition: Mapping[int, Output]) -> None:
         """Take what the partitions made of one chunk of the stream."""
-        outputs, predicted_before = by_partition.values(), self.predictions.count
-        predicted_at = self.predictions.add(by_partition)
+        self._add(by_partition.values(), self.predictions.add(by_partition))
+
+    def add_step(self, step: Step) -> None:
+        """`add`, for the shared topology."""
+        self._add([step.output], self.predictions.add_step(step))
+
+    def _add(self, outputs: Collection[Output], predicted_at: NDArray[np.int64]) -> None:
+        """`predicted_at` has the times of their predictions, which are counted already."""
+        predicted_before = self.predictions.count - len(predicted_at)
         scored = ScoredBatch.concat(output.scored for output in outputs)
         delays = np.array([delay for delay in scored.delays if delay is not None], np.int64).clip(0)
         times = np.array(scored.timestamps, np.int64)

@@ -7,11 +7,16 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from driftwake.batches import PredictionBatch
 from driftwake.pipeline.batches import CERTAIN, ScoredBatch
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.scores import ratio
+from driftwake.pipeline.shared.local import Step
 
-_SUMS = np.dtype([(name, np.int64) for name in ("answered", "expected", "labelled", "labelled_expected", "hits")])
+_SUMS = np.dtype(
+    [(name, np.int64) for name in ("answered", "estimated", "expected", "labelled", "labelled_expected", "hits")]
+)
+"""`estimated` counts the answered ones that have an expected accuracy: those that have reached a task."""
 
 
 class PredictionWindow(Struct):
@@ -46,25 +51,31 @@ class PredictionWindows:
         self._first_timestamps, self._last_timestamps = np.zeros((2, len(self._sums)), np.int64)
         self._by_partition: dict[int, NDArray[np.int64]] = {}
         """How many of a partition's predictions lie in each window, from which an order gives its window."""
+        self._taken = 0
+        self._run_starts = self._run_windows = np.zeros(0, np.int64)
+        """For the shared task: the first order, and the window, of each run of features with the same window."""
 
     def add(self, outputs: Mapping[int, Output]) -> NDArray[np.int64]:
         """Take what the partitions made of one chunk. Returns the times of its predictions, made to never fall."""
-        # Each partition must keep its own order, even where its timestamps go back.
-        parts = [np.maximum.accumulate(np.array(one.predictions.timestamps, np.int64)) for one in outputs.values()]
-        times = np.concatenate(parts)
-        order = times.argsort(kind="stable")
-        windows = (self.count + order.argsort()) // self._size
-        own_windows = np.split(windows, np.cumsum(list(map(len, parts)))[:-1])
+        times, own_windows = self._add_predictions([output.predictions for output in outputs.values()])
         for (partition, output), own in zip(outputs.items(), own_windows, strict=True):
             self._by_partition[partition] = self._by_partition.get(partition, 0) + self._by_window(own)
-            self._sums["answered"] += self._by_window(own[_answered(output.predictions.labels)])
-            self._sums["expected"] += self._by_window(own, output.expected)
-            self._add_labels(output.scored, self._by_partition[partition].cumsum())
-        times, windows = times[order], windows[order]
-        firsts = slice(-self.count % self._size, None, self._size)
-        self._first_timestamps[windows[firsts]] = times[firsts]
-        np.maximum.at(self._last_timestamps, windows, times)
-        self.count += len(times)
+            self._add_expected(own, output.predictions.labels, output.expected)
+            ends = self._by_partition[partition].cumsum()
+            self._add_labels(ends.searchsorted(output.scored.orders, side="right"), output.scored)
+        return times
+
+    def add_step(self, step: Step) -> NDArray[np.int64]:
+        """`add`, for the shared topology, whose task takes features later than they are predicted, or never."""
+        times, _ = self._add_predictions([step.output.predictions])
+        windows, scored = np.array(step.numbers, np.int64) // self._size, step.output.scored
+        self._add_expected(windows, step.predicted, step.output.expected)
+        starts = np.flatnonzero(np.diff(windows, prepend=self._run_windows[-1] if self._taken else -1))
+        if len(starts):
+            self._run_starts = np.append(self._run_starts, self._taken + starts)
+            self._run_windows = np.append(self._run_windows, windows[starts])
+        self._taken += len(windows)
+        self._add_labels(self._run_windows[self._run_starts.searchsorted(scored.orders, side="right") - 1], scored)
         return times
 
     def windows(self) -> list[PredictionWindow]:
@@ -75,22 +86,44 @@ class PredictionWindows:
                 size=min(self._size, self.count - start),
                 first_timestamp=first,
                 last_timestamp=last,
-                expected_accuracy=ratio(expected, CERTAIN * answered),
+                expected_accuracy=ratio(expected, CERTAIN * estimated),
                 labelled=labelled,
                 accuracy=ratio(hits, labelled),
             )
-            for start, first, last, (answered, expected, labelled, _, hits) in zip(
+            for start, first, last, (_, estimated, expected, labelled, _, hits) in zip(
                 range(0, self.count, self._size), *columns, strict=False
             )
         ]
 
     def unlabelled(self) -> Unlabelled:
-        predictions = int((self._sums["answered"] - self._sums["labelled"]).sum())
-        expected = int((self._sums["expected"] - self._sums["labelled_expected"]).sum())
-        return Unlabelled(predictions, ratio(expected, CERTAIN * predictions))
+        """A prediction with no expected accuracy of its own counts with the mean of its window, if there is one."""
+        unlabelled, known = self._sums["answered"] - self._sums["labelled"], self._sums["estimated"] > 0
+        sums = self._sums[known]
+        expected = (sums["expected"] * (sums["answered"] / sums["estimated"]) - sums["labelled_expected"]).sum()
+        return Unlabelled(int(unlabelled.sum()), ratio(float(expected), CERTAIN * int(unlabelled[known].sum())))
 
-    def _add_labels(self, scored: ScoredBatch, ends: NDArray[np.int64]) -> None:
-        windows = ends.searchsorted(scored.orders, side="right")
+    def _add_predictions(self, batches: list[PredictionBatch]) -> tuple[NDArray[np.int64], list[NDArray[np.int64]]]:
+        """Count them in order of time. Returns those times, and for each batch the windows of its predictions."""
+        # Each partition must keep its own order, even where its timestamps go back.
+        parts = [np.maximum.accumulate(np.array(batch.timestamps, np.int64)) for batch in batches]
+        times = np.concatenate(parts)
+        order = times.argsort(kind="stable")
+        windows = (self.count + order.argsort()) // self._size
+        own_windows = np.split(windows, np.cumsum(list(map(len, parts)))[:-1])
+        for batch, own in zip(batches, own_windows, strict=True):
+            self._sums["answered"] += self._by_window(own[_answered(batch.labels)])
+        times, windows = times[order], windows[order]
+        firsts = slice(-self.count % self._size, None, self._size)
+        self._first_timestamps[windows[firsts]] = times[firsts]
+        np.maximum.at(self._last_timestamps, windows, times)
+        self.count += len(times)
+        return times, own_windows
+
+    def _add_expected(self, windows: NDArray[np.int64], predicted: list[str | None], expected: list[int]) -> None:
+        self._sums["estimated"] += self._by_window(windows[_answered(predicted)])
+        self._sums["expected"] += self._by_window(windows, expected)
+
+    def _add_labels(self, windows: NDArray[np.int64], scored: ScoredBatch) -> None:
         self._sums["labelled"] += self._by_window(windows[_answered(scored.predicted)])
         self._sums["labelled_expected"] += self._by_window(windows, scored.expected)
         self._sums["hits"] += self._by_window(windows, list(map(eq, scored.predicted, scored.labels)))

@@ -7,15 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
-from driftwake.batches import InputBatch, RoutedBatch
+from driftwake.batches import RoutedBatch
 from driftwake.errors import UsageError
-from driftwake.files.recording import Recording, is_recording
+from driftwake.files.recording import RawRecord, Recording, is_recording
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.table import Table
 from driftwake.formats.config import FormatConfig
 from driftwake.learning.config import LearnerConfig
-from driftwake.records import Side
+from driftwake.records import Input, Side, Topology
+from driftwake.replay.copartitioning import require_copartitioned
+
+T = TypeVar("T")
 
 _BATCH_RECORDS = 2000
 
@@ -37,6 +41,10 @@ class Source:
     label_column: str | None = None
     columns: dict[str, str] | None = None
     """How each feature of a table is read."""
+    topology: Topology = "partitioned"
+    """The one to run it under."""
+    ordered_records: Callable[[], Iterator[list[tuple[RawRecord, Input]]]] | None = None
+    """Of a recording of the shared topology: `batches` in the file's order, with each record's `TaskOrder`."""
 
     @property
     def column_types(self) -> dict[str, str]:
@@ -52,10 +60,11 @@ def open_source(
     formats: FormatConfig,
     learner: LearnerConfig | None = None,
     classes: Collection[str] = (),
+    topology: Topology | None = None,
 ) -> Iterator[Source]:
-    """Open a recording if the file is one, and else a table."""
+    """Open a recording if the file is one, and else a table. With no `topology`, a recording has its own."""
     if is_recording(path):
-        yield _recording(path, partitions, table, formats)
+        yield _recording(path, partitions, table, formats, topology)
         return
     with Table(path, table, formats, learner, classes=classes) as opened:
         yield Source(
@@ -69,10 +78,13 @@ def open_source(
             notes=opened.notes,
             label_column=opened.label_column,
             columns=opened.kinds,
+            topology=topology or "partitioned",
         )
 
 
-def _recording(path: Path, partitions: int | None, table: TableConfig, formats: FormatConfig) -> Source:
+def _recording(
+    path: Path, partitions: int | None, table: TableConfig, formats: FormatConfig, topology: Topology | None
+) -> Source:
     recording = Recording(path)
     if partitions not in (None, recording.partitions):
         raise UsageError(
@@ -86,19 +98,23 @@ def _recording(path: Path, partitions: int | None, table: TableConfig, formats: 
 
     # Reading it through also tells of damage before any work is done.
     sides = Counter(record.side for record in recording.raw())
-
-    def batches() -> Iterator[RoutedBatch]:
-        inputs = recording.inputs(formats)
-        while batch := list(islice(inputs, _BATCH_RECORDS)):
-            yield RoutedBatch([partition for partition, _ in batch], InputBatch.of(record for _, record in batch))
+    if recording.shared and topology == "partitioned":
+        require_copartitioned(path, recording, formats)
 
     return Source(
         path,
         recording.partitions,
-        batches,
+        lambda: map(RoutedBatch.of, _batched(recording.inputs(formats))),
         rows=sides[Side.FEATURES],
         labels=sides[Side.LABELS],
         formats=recording.formats(formats),
         timed=True,
         notes=[],
+        topology=topology or recording.contents.topology,
+        ordered_records=(lambda: _batched(recording.decoded(formats))) if recording.shared else None,
     )
+
+
+def _batched(records: Iterator[T]) -> Iterator[list[T]]:
+    while batch := list(islice(records, _BATCH_RECORDS)):
+        yield batch

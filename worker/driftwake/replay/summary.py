@@ -8,9 +8,9 @@ from driftwake.config import format_duration
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.expected_accuracy import CAVEATS, Caveat
 from driftwake.pipeline.probability_scores import ProbabilitySummary, summarise_counts
+from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.pipeline.status import Counts
-from driftwake.pipeline.task import Task
-from driftwake.records import Cause
+from driftwake.records import Cause, Topology
 from driftwake.replay.evaluation import Evaluation
 from driftwake.replay.history import CauseCounts, Delays, Episode, History, Rejected, Window
 from driftwake.replay.prediction_windows import PredictionWindow, Unlabelled
@@ -46,6 +46,8 @@ class Summary(Evaluation):
     """From the first event to the last."""
     rows_per_second: float
     partitions: int
+    """Of the features."""
+    topology: Topology
     label_column: str | None
     columns: dict[str, str] | None
     positive_class: str | None
@@ -64,7 +66,9 @@ class Summary(Evaluation):
     prediction_windows: list[PredictionWindow]
 
 
-def summarise(source: Source, config: TaskConfig, tasks: Sequence[Task], history: History, seconds: float) -> Summary:
+def summarise(
+    source: Source, config: TaskConfig, tasks: Sequence[StageRunner], history: History, seconds: float
+) -> Summary:
     """The summary over all partitions."""
     statuses = [task.status() for task in tasks]
     counts = Counts(*map(sum, zip(*(structs.astuple(status.counts) for status in statuses), strict=True)))
@@ -73,7 +77,7 @@ def summarise(source: Source, config: TaskConfig, tasks: Sequence[Task], history
     if not history.total.size:
         warnings.append(_why_nothing_was_scored(config, counts, waiting))
     unanswered = history.total.size - history.total.answered
-    if unanswered > max(source.partitions, _NOTABLE_SHARE * history.total.size):
+    if unanswered > max(len(tasks), _NOTABLE_SHARE * history.total.size):
         warnings.append(
             f"{unanswered:,} of {history.total.size:,} examples came before anything was learned, so they have no "
             "prediction and count as wrong. A longer file or --warm-start gives a fairer score."
@@ -92,6 +96,7 @@ def summarise(source: Source, config: TaskConfig, tasks: Sequence[Task], history
         seconds=seconds,
         rows_per_second=counts.features / seconds,
         partitions=source.partitions,
+        topology=source.topology,
         label_column=source.label_column,
         columns=source.columns,
         positive_class=config.decision.positive_class,

@@ -1,5 +1,6 @@
 """The worker's tasks with no broker, no threads and no wall clock."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -8,16 +9,14 @@ import msgspec
 import numpy as np
 from confluent_kafka import murmur2
 
-from driftwake.batches import InputBatch
 from driftwake.config import parse_duration
 from driftwake.files.warm_start import WarmStart
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.decoding import Decoder
 from driftwake.kafka.config import TopicConfig
 from driftwake.pipeline.config import TaskConfig
-from driftwake.pipeline.output import Notice
+from driftwake.pipeline.output import Notice, Output
 from driftwake.pipeline.status import TaskStatus
-from driftwake.pipeline.task import Task
 from driftwake.records import (
     NO_TIME,
     DriftEvent,
@@ -31,7 +30,7 @@ from driftwake.records import (
     as_text,
 )
 from driftwake.settings import Settings
-from driftwake.state.changelog import ChangelogTable
+from driftwake.testing.topologies import PartitionedTasks, SharedTasks
 
 _SIDES = {"features": Side.FEATURES, "labels": Side.LABELS}
 _encode = msgspec.json.Encoder(enc_hook=np.generic.item).encode  # the rows of a data frame hold NumPy's scalars
@@ -60,10 +59,11 @@ class Driver:
         self._formats = given.load(FormatConfig)
         topics = given.load(TopicConfig)
         self._inputs = topics.inputs if topics.name or (topics.features_topic and topics.labels_topic) else None
-        self._start = given.compose(WarmStart).model(self._formats, self._config)
-        self._tasks = [Task(self._config, number, partitions, start=self._start) for number in range(partitions)]
-        self._changelogs = [ChangelogTable() for _ in self._tasks]
-        self._offsets = [[0, 0] for _ in self._tasks]
+        start = given.compose(WarmStart).model(self._formats, self._config)
+        self._tasks = (SharedTasks if self._config.topology.shared else PartitionedTasks)(
+            self._config, partitions, start
+        )
+        self._offsets = [[0, 0] for _ in range(partitions)]
         self.now = 0
         """Milliseconds: the latest timestamp sent or advanced to. A record that is given no timestamp gets this."""
         self.predictions: list[Prediction] = []
@@ -87,7 +87,7 @@ class Driver:
     def send_label(
         self, id: str | int, label: str | int | bool, *, key: str | bytes | None = None, timestamp: int | None = None
     ) -> None:
-        """Send a label in Driftwake's own shape, with the key of its feature."""
+        """Send a label in Driftwake's own shape, with the key of its feature. In the shared topology, any key does."""
         value = _encode({"id": id, "label": label})
         self._send(self._own_shape, Side.LABELS, as_text(id) if key is None else key, value, None, timestamp)
 
@@ -113,23 +113,15 @@ class Driver:
     def advance_time(self, duration: str | int) -> None:
         """Let `duration` pass, such as `"30d"`, as if later records had come to every partition."""
         self.now += parse_duration(duration)
-        for task in self._tasks:
-            task.advance_time(self.now)
-            self._drain(task)
+        self._collect(self._tasks.advance_time(self.now))
 
     def restart(self) -> None:
         """Throw away what is in memory and go on from stored state, as a worker does after a crash."""
-        for number, (task, changelog) in enumerate(zip(self._tasks, self._changelogs, strict=True)):
-            for key, value in task.changes():
-                changelog.apply(key, value)
-            if entries := dict(changelog.entries):
-                self._tasks[number] = Task.restore(self._config, number, len(self._tasks), entries, start=self._start)
+        self._tasks.restart()
 
     def status(self, partition: int = 0) -> TaskStatus:
-        """A partition's counts and scores, with the fields of `driftwake inspect --json`."""
-        if partition not in range(len(self._tasks)):
-            raise ValueError(f"partition must be from 0 to {len(self._tasks) - 1}, not {partition}")
-        return self._tasks[partition].status()
+        """A partition's counts and scores, or the shared task's, with the fields of `driftwake inspect --json`."""
+        return self._tasks.status(partition)
 
     @cached_property
     def _users_shape(self) -> Decoder:
@@ -162,20 +154,18 @@ class Driver:
         if not isinstance(key, str | bytes | None):
             raise TypeError(f"key must be text or bytes, not {type(key).__name__}")
         key = key.encode() if isinstance(key, str) else key
-        partition = 0 if key is None else murmur2(key, len(self._tasks))
-        offsets, task = self._offsets[partition], self._tasks[partition]
+        partition = 0 if key is None else murmur2(key, len(self._offsets))
+        offsets = self._offsets[partition]
         record = decoder.decode(side, key, value, headers, offsets[side], timestamp)
         offsets[side] += 1
         self.now = max(self.now, getattr(record, "timestamp", self.now))
-        task.offer_ordered(InputBatch.of([record]))
         told = len(self.notices)
-        self._drain(task)
+        self._collect(self._tasks.send(partition, record))
         if not own_time:  # The driver's time stands still by design.
             self.notices[told:] = [notice for notice in self.notices[told:] if notice.code != "stream_time_stopped"]
 
-    def _drain(self, task: Task) -> None:
-        while not task.idle:
-            output = task.process()
+    def _collect(self, outputs: Iterable[Output]) -> None:
+        for output in outputs:
             self.predictions += output.predictions.records()
             self.flags += output.flags.records()
             self.events += output.events

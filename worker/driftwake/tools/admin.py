@@ -52,6 +52,10 @@ class Deployment:
         starts, ends = all_offsets(cluster, topic_partitions, "start"), all_offsets(cluster, topic_partitions, end)
         return {tp: range(starts[tp], ends[tp]) for tp in topic_partitions}
 
+    def ranges_of(self, counts: Mapping[str, int], end: OffsetKind = "stable") -> dict[TopicPartitionKey, range]:
+        """`offset_ranges`, for topics that each have their own number of partitions."""
+        return {tp: one for topic in counts for tp, one in self.offset_ranges([topic], counts[topic], end).items()}
+
     def offsets_at(self, ranges: OffsetRanges, timestamp: int) -> dict[TopicPartitionKey, int]:
         """The first offset of each range whose Kafka timestamp is not earlier, or else the range's end."""
         spec = OffsetSpec.for_timestamp(max(timestamp, 0))
@@ -72,12 +76,16 @@ class Deployment:
 
     def committed(self, topic_partitions: Iterable[TopicPartitionKey]) -> dict[TopicPartitionKey, int]:
         """The group's committed offsets, for the partitions that have one."""
+        return {(one.topic, one.partition): one.offset for one in self.group_offsets(topic_partitions)}
+
+    def group_offsets(self, topic_partitions: Iterable[TopicPartitionKey]) -> list[TopicPartition]:
+        """`committed`, with each offset's metadata."""
         with closing(new_reader(self.connection, self.group)) as reader:
             try:
                 found = reader.committed([TopicPartition(*tp) for tp in topic_partitions], TIMEOUT_SECONDS)
             except KafkaException as failure:
                 raise admin_error(f"read the offsets of the group {self.group}", failure) from None
-        return {(one.topic, one.partition): one.offset for one in found if one.offset >= 0}
+        return [one for one in found if one.offset >= 0]
 
     def workers(self) -> list[str]:
         """The members of the group. One that was killed is among them until its session ends."""

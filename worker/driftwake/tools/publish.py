@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import structlog
+from confluent_kafka import murmur2
 
 from driftwake.errors import DriftwakeError, UsageError
 from driftwake.files.recording import Recording
 from driftwake.files.tables.table import Table
 from driftwake.formats.config import FormatConfig
-from driftwake.kafka.topics import create_missing, input_partitions, partition_counts, topic_settings
+from driftwake.kafka.topics import create_missing, input_counts, partition_counts, topic_settings
 from driftwake.records import NO_TIME, Feature, Headers, Label, Rejection, Side
 from driftwake.tools.admin import Deployment
 from driftwake.tools.input_limits import InputLimits, Load
@@ -40,7 +41,8 @@ _LOGGED_ROWS = 10
 class Published:
     """Counts of what was sent, and of the rows that were left out."""
 
-    partitions: int
+    partitions: list[int]
+    """By side."""
     sent: list[int] = field(default_factory=lambda: [0, 0])
     """By side."""
     left_out: int = 0
@@ -53,24 +55,29 @@ def publish_table(
     partitions: int | None,
     advance: Callable[[int], None],
     force: bool = False,
+    shared: bool = False,
 ) -> Published:
-    """Send the rows as Driftwake's own records, in the order and to the partitions that `replay` gives them."""
+    """Send the rows as Driftwake's own records, in the order and to the partitions that `replay` gives them.
+
+    For the `shared` topology the inputs may differ in their partitions, and a label then goes to that of its key.
+    """
     encoder = input_encoder(formats, deployment.topics)
-    partitions = ensure_inputs(deployment, partitions, _INPUT_SETTINGS)
+    counts = ensure_inputs(deployment, partitions, _INPUT_SETTINGS, shared=shared)
     shifted, score_name = _shift_to_now(table.last_timestamp), formats.score_name
 
     def records() -> Iterator[_Record | Rejection]:
-        for batch in table.batches(partitions):
+        for batch in table.batches(counts[Side.FEATURES]):
             for partition, one in batch:
                 if isinstance(one, Feature):
                     _add_other_columns(one, table.passthrough_only, score_name)
                     yield Side.FEATURES, partition, one.key, encoder.feature(one), shifted(one.timestamp), None
                 elif isinstance(one, Label):
-                    yield Side.LABELS, partition, one.key, encoder.label(one), shifted(one.timestamp), None
+                    own = murmur2(one.key or b"", counts[Side.LABELS])
+                    yield Side.LABELS, own, one.key, encoder.label(one), shifted(one.timestamp), None
                 elif isinstance(one, Rejection):
                     yield one
 
-    return _publish(deployment, partitions, records, advance, force)
+    return _publish(deployment, counts, records, advance, force)
 
 
 def _add_other_columns(record: Feature, passthrough_only: set[str], score_name: str | None) -> None:
@@ -90,11 +97,20 @@ def publish_recording(
     partitions: int | None,
     advance: Callable[[int], None],
     force: bool = False,
+    shared: bool = False,
 ) -> Published:
-    """Send the records with the bytes, keys, headers and partitions that they had."""
+    """Send the records with the bytes, keys, headers and partitions that they had.
+
+    For the `shared` topology an input may have other partitions: a record goes to its own, modulo their number.
+    """
     recorded, formats = recording.formats(FormatConfig()), recording.formats(given)
     if partitions not in (None, recording.partitions):
         raise UsageError(f"a recording keeps its {recording.partitions} partitions; leave out --partitions")
+    if len(set(own_counts := recording.contents.partition_counts)) > 1 and not shared:
+        raise UsageError(
+            f"the recording has its features in {own_counts[0]} partitions and its labels in {own_counts[1]}. "
+            "For inputs that are not co-partitioned, set --topology shared"
+        )
     for side in Side:
         if formats.format_of(side) != recorded.format_of(side):
             raise UsageError(
@@ -102,28 +118,31 @@ def publish_recording(
                 f"not {formats.format_of(side)}; leave out --format"
             )
     reframe = Reframer(recording.contents, formats, deployment.topics.inputs)
-    ensure_inputs(deployment, recording.partitions, _INPUT_SETTINGS)
+    if shared:
+        for topic, count in zip(deployment.topics.inputs, own_counts, strict=True):
+            create_missing(deployment.admin, [topic], count, _INPUT_SETTINGS)
+    counts = ensure_inputs(deployment, None if shared else recording.partitions, _INPUT_SETTINGS, shared=shared)
     shifted = _shift_to_now(recording.last_timestamp)
 
     def records() -> Iterator[_Record]:
         for one in recording.raw():
             key, value, headers = reframe(one)
             timestamp = NO_TIME if one.timestamp == NO_TIME else shifted(one.timestamp)
-            yield one.side, one.partition, key, value, timestamp, headers
+            yield one.side, one.partition % counts[one.side], key, value, timestamp, headers
 
-    return _publish(deployment, recording.partitions, records, advance, force)
+    return _publish(deployment, counts, records, advance, force)
 
 
 def _publish(
     deployment: Deployment,
-    partitions: int,
+    partitions: list[int],
     records: Callable[[], Iterator[_Record | Rejection]],
     advance: Callable[[int], None],
     force: bool,
 ) -> Published:
     """Send the records. Raises if the inputs would lose some or have done so by the end; with `force`, it warns."""
     inputs, published, count = deployment.topics.inputs, Published(partitions), 0
-    before = deployment.offset_ranges(inputs, partitions, "end")
+    before = deployment.ranges_of(dict(zip(inputs, partitions, strict=True)), "end")
     with closing(_checked_producer(deployment, records(), force)) as producer:
         for count, record in enumerate(records(), 1):
             if isinstance(record, Rejection):
@@ -139,8 +158,8 @@ def _publish(
                 advance(_PROGRESS_EVERY)
         producer.flush()
     advance(count % _PROGRESS_EVERY)
-    for topic, sent in zip(inputs, published.sent, strict=True):
-        after = deployment.offset_ranges([topic], partitions, "end")
+    for topic, own_partitions, sent in zip(inputs, partitions, published.sent, strict=True):
+        after = deployment.offset_ranges([topic], own_partitions, "end")
         if deleted := min(sent, sum(max(0, offsets.start - before[tp].stop) for tp, offsets in after.items())):
             loss = (
                 f"Kafka has already deleted {deleted:,} of the records sent to {topic}, perhaps before a worker read "
@@ -175,18 +194,20 @@ def _checked_producer(deployment: Deployment, records: Iterator[_Record | Reject
     return InputProducer(deployment.connection, batch_bytes, held=inputs if one_batch else ())
 
 
-def ensure_inputs(deployment: Deployment, partitions: int | None, settings: dict[str, str]) -> int:
-    """Create the inputs that are missing, and give their number of partitions."""
+def ensure_inputs(
+    deployment: Deployment, partitions: int | None, settings: dict[str, str], *, shared: bool = False
+) -> list[int]:
+    """Create the inputs that are missing, and give each one's partitions. Only `shared` lets those differ."""
     admin, inputs = deployment.admin, deployment.topics.inputs
     existing = partition_counts(admin, inputs, wait=0)
     _require_partitions(existing, partitions)
     create_missing(admin, inputs, partitions or next(iter(existing.values()), 1), settings)
-    count = input_partitions(admin, inputs)
-    _require_partitions({inputs[0]: count}, partitions)  # A restarting broker may not have known them at first.
+    counts = input_counts(admin, inputs, shared=shared)
+    _require_partitions(counts, partitions)  # A restarting broker may not have known them at first.
     for topic in inputs:
         if (topic_settings(admin, topic) or {}).get("message.timestamp.type") == "LogAppendTime":
             log.warning("the topic stamps records as they come, so their times and label delays are lost", topic=topic)
-    return count
+    return [counts[topic] for topic in inputs]
 
 
 def _require_partitions(counts: dict[str, int], wanted: int | None) -> None:

@@ -15,15 +15,15 @@ _CHUNK = 100
 
 def interleave(partitions: Iterable[Iterator[RawRecord]], scratch: IO[bytes]) -> Iterator[RawRecord]:
     """Merge the partitions by timestamp, through the file `scratch`. Each partition keeps its own order."""
-    spooled = [_write(records, scratch) for records in partitions]
-    yield from heapq.merge(*(_read(chunks, scratch) for chunks in spooled), key=attrgetter("timestamp"))
+    yield from heapq.merge(*[spool(records, scratch) for records in partitions], key=attrgetter("timestamp"))
 
 
-def _write(records: Iterator[RawRecord], scratch: IO[bytes]) -> list[tuple[int, int]]:
+def spool(records: Iterator[RawRecord], scratch: IO[bytes]) -> Iterator[RawRecord]:
+    """Write the records to `scratch` now. The result reads them back; use it only after the last call of this."""
     chunks = []
     while chunk := list(islice(records, _CHUNK)):
         chunks.append((scratch.tell(), scratch.write(msgpack.encode(chunk))))
-    return chunks
+    return _read(chunks, scratch)
 
 
 def _read(chunks: list[tuple[int, int]], scratch: IO[bytes]) -> Iterator[RawRecord]:
