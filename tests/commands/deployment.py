@@ -26,8 +26,9 @@ class CliDeployment:
     def topic(self, suffix):
         return f"{self.name}.{suffix}"
 
-    def create_inputs(self, partitions=1):
-        create_topics(self.kafka, self.topic("features"), self.topic("labels"), partitions=partitions)
+    def create_inputs(self, partitions=1, label_partitions=None):
+        create_topics(self.kafka, self.topic("features"), partitions=partitions)
+        create_topics(self.kafka, self.topic("labels"), partitions=label_partitions or partitions)
 
     def send(self, suffix, records):
         """As `produce`, with each value that is a dict written as JSON."""

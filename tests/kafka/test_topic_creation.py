@@ -1,5 +1,6 @@
 """Creating topics under the rules of hosted services, on a mock of those rules in front of real Kafka."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -8,10 +9,11 @@ from driftwake.errors import DriftwakeError
 from driftwake.kafka import topics
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.topics import STATE_SETTINGS, topic_settings
+from driftwake.pipeline.config import TaskConfig, TopologyConfig
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.topics import ensure_topics
-from driftwake.tools.check import cluster
-from driftwake.tools.check.cluster import check_own_topics
+from driftwake.tools.check import own_topics
+from driftwake.tools.check.own_topics import check_own_topics
 from tests.brokers import admin_client, create_topics
 from tests.kafka import hosted_mock
 from tests.kafka.hosted_mock import HostedAdminMock
@@ -21,7 +23,7 @@ TUNING = STATE_SETTINGS.keys() - {"cleanup.policy"}
 
 @pytest.fixture
 def settings(kafka, name, monkeypatch):
-    for module in topics, cluster:
+    for module in topics, own_topics:
         monkeypatch.setattr(module, "EXPECTED_SECONDS", 1)
     create_topics(kafka, f"{name}.features", f"{name}.labels", partitions=2)
     return WorkerSettings(TopicConfig(name=name))
@@ -91,3 +93,18 @@ def test_check_warns_of_an_existing_topic_that_takes_only_small_records(kafka, a
     findings = check_own_topics(SimpleNamespace(admin=admin), settings, 2)
     (message,) = [one.message for one in findings if one.level == "warning"]
     assert f"{small} has max.message.bytes=100000," in message
+
+
+@pytest.mark.parametrize(
+    ("rules", "warned"),
+    [
+        (hosted_mock.confluent_cloud, []),
+        (hosted_mock.msk_serverless, []),
+        (hosted_mock.with_a_week_at_most, ["repartition"]),
+    ],
+)
+def test_check_warns_beforehand_if_a_service_refuses_an_internal_topics_retention(admin, settings, rules, warned):
+    shared = replace(settings, task=TaskConfig(topology=TopologyConfig(topology="shared")))
+    findings = list(check_own_topics(SimpleNamespace(admin=HostedAdminMock(admin, rules)), shared, 2))
+    assert [one.subject for one in findings if one.level != "ok"] == warned
+    assert all(topic in findings[-1].message for topic in list(shared.used_topics.values())[2:])

@@ -1,43 +1,12 @@
 """`driftwake check`."""
 
-import json
 import re
 from zlib import crc32
 
 import pytest
 
 from tests.brokers import admin_client, create_topics, free_port
-
-JSON = "--format", "json"
-
-
-def features(count=600, fields=lambda n: {"x": n * 7 % 10}, id=str, **more):
-    return [
-        {"key": str(n), "value": {"id": id(n), "features": fields(n)}, "timestamp": 1000 * (n + 1), **more}
-        for n in range(count)
-    ]
-
-
-def labels(ids=range(600), label=lambda n: n % 2, key=str, id=str):
-    return [{"key": key(n), "value": {"id": id(n), "label": label(n)}, "timestamp": 1000 * (n + 11)} for n in ids]
-
-
-@pytest.fixture
-def check(deployment):
-    """Fills the inputs, and gives what is not in order: the level and the message, by subject."""
-
-    def fill_and_check(features, labels, *flags, partitions=2, code=0):
-        deployment.create_inputs(partitions)
-        deployment.send("features", features)
-        deployment.send("labels", labels)
-        return problems(deployment, *flags, code=code)
-
-    return fill_and_check
-
-
-def problems(deployment, *flags, code=0):
-    findings = json.loads(deployment("check", "--json", *JSON, *flags, code=code).stdout)["findings"]
-    return {one["subject"]: f"{one['level']}: {one['message']}" for one in findings if one["level"] != "ok"}
+from tests.tools.checking import JSON, features, labels, problems
 
 
 def test_a_correct_set_up_passes_and_nothing_is_written(deployment, check):
@@ -74,7 +43,8 @@ def test_missing_and_unequal_inputs_fail(deployment):
     assert "driftwake publish" in problems(deployment, code=1)["inputs"]
     create_topics(deployment.kafka, deployment.topic("features"), partitions=2)
     create_topics(deployment.kafka, deployment.topic("labels"), partitions=3)
-    assert "same number" in problems(deployment, code=1)["inputs"]
+    unequal = problems(deployment, code=1)["inputs"]
+    assert "same number" in unequal and "--topology shared" in unequal
 
 
 def test_empty_inputs_only_warn_and_a_state_topic_that_deletes_fails(deployment, check):
@@ -118,10 +88,12 @@ def test_producers_that_hash_keys_differently_are_caught(check, ids):
     as_librdkafka = [one | {"partition": crc32(one["key"].encode()) % 2} for one in labels(ids)]
     pairing = check(features(), as_librdkafka, code=1)["pairing"]
     assert "Java" in pairing and "labels by CRC-32" in pairing and "partitioner=murmur2_random" in pairing
+    assert "--topology shared" in pairing
 
 
 def test_labels_with_another_key_are_caught(check):
-    assert "the key of its feature" in check(features(), labels(key=lambda n: f"c{n}"), code=1)["pairing"]
+    pairing = check(features(), labels(key=lambda n: f"c{n}"), code=1)["pairing"]
+    assert "the key of its feature" in pairing and "--topology shared" in pairing
 
 
 def test_ids_that_never_match_are_caught(check):

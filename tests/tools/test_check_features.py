@@ -24,7 +24,8 @@ def fields(n):
 def checked(fields=fields, count=600, **settings):
     """The summaries by name, and the findings."""
     sample = Sample(
-        1, features=[(0, Feature(id=str(n), features=fields(n), timestamp=n, offset=n, key=None)) for n in range(count)]
+        [1, 1],
+        features=[(0, Feature(id=str(n), features=fields(n), timestamp=n, offset=n, key=None)) for n in range(count)],
     )
     config = LearnerConfig(**settings)
     summaries = describe_features(sample, config)

@@ -15,6 +15,11 @@ def test_the_demo_runs_on_a_real_broker_but_never_on_topics_in_use(deployment):
     assert "topics of its own" in the_message(deployment("demo", code=2))
 
 
+def test_the_demo_runs_in_the_shared_topology(deployment):
+    assert_shows_drift_and_recovery(deployment("demo", "--topology", "shared").stdout)
+    assert deployment.inspect()["topology"] == "shared"
+
+
 def test_the_stream_goes_on_until_stopped_and_a_worker_learns_from_it(deployment):
     flags = [
         "--stream-only",

@@ -18,7 +18,7 @@ from driftwake.formats.config import FormatConfig
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.learning.config import LearnerConfig, LearnerName
-from driftwake.pipeline.config import DecisionConfig, TaskConfig
+from driftwake.pipeline.config import DecisionConfig, TaskConfig, TopologyConfig
 from driftwake.records import DriftEvent
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.tools.admin import Deployment
@@ -43,6 +43,7 @@ def demo(
     connection: ConnectionConfig,
     topics: TopicConfig,
     formats: FormatConfig,
+    topology: TopologyConfig,
 ) -> None:
     """Watch the real worker meet three kinds of drift, over an embedded broker unless --bootstrap-servers is given.
 
@@ -53,12 +54,12 @@ def demo(
         partitions: With --stream-only, the partitions of the inputs. Unset, those that they have, or else one.
     """
     if stream_only:
-        _stream(connection, WorkerSettings(topics, formats=formats), rate, partitions)
+        _stream(connection, WorkerSettings(topics, TaskConfig(topology=topology), formats), rate, partitions)
         return
     if topics.name is None:
         topics = topics.model_copy(update={"name": f"driftwake-demo-{uuid.uuid4().hex[:6]}"})
     flags, decision = FlagConfig(below_alpha_flags=False), DecisionConfig(positive_class="fraud")
-    task = TaskConfig(LearnerConfig(learner=learner), flags, decision=decision)
+    task = TaskConfig(LearnerConfig(learner=learner), flags, decision=decision, topology=topology)
     _run_and_narrate(connection, WorkerSettings(topics, task, FormatConfig(format="json")))
 
 

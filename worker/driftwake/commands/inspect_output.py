@@ -12,7 +12,7 @@ from driftwake.pipeline.expected_accuracy import BLIND_SPOT, CAVEATS
 from driftwake.pipeline.probability_scores import ProbabilityScores
 from driftwake.pipeline.status import TaskStatus
 from driftwake.replay.figures import format_time
-from driftwake.tools.inspect import Inspection, PartitionState
+from driftwake.tools.inspect import Inspection, PartitionState, SharedProgress
 
 
 def print_json(name: str, inspection: Inspection) -> None:
@@ -25,6 +25,7 @@ def print_json(name: str, inspection: Inspection) -> None:
     ]
     document: dict[str, object] = {"name": name, "workers": inspection.workers, "partitions": partitions}
     document["probability_scores"] = inspection.probability_scores()
+    document |= {"topology": inspection.topology, "shared": inspection.shared}
     print(msgspec.json.format(msgspec.json.encode(document)).decode())
 
 
@@ -36,14 +37,16 @@ def show(name: str, inspection: Inspection) -> None:
         if not inspection.unreadable:
             say("No state is stored.")
         return
+    if inspection.shared:
+        _show_shared(inspection.shared)
     for describe in _progress, _model, _scores:
-        _show_rows([{"partition": str(one.status.partition), **describe(one)} for one in partitions])
+        _show_rows(inspection, [{"partition": str(one.status.partition), **describe(one)} for one in partitions])
     statuses = [one.status for one in partitions]
     _show_probability_scores(inspection)
-    _show_expected_accuracy(statuses)
+    _show_expected_accuracy(inspection, statuses)
     for rows_of in _comparison, _compared_ranking:
-        _show_rows([row for status in statuses for row in rows_of(status)])
-    _show_episodes(statuses)
+        _show_rows(inspection, [row for status in statuses for row in rows_of(status)])
+    _show_episodes(inspection, statuses)
     totals: Counter[str] = Counter()
     for one in partitions:
         totals.update(msgspec.structs.asdict(one.status.counts))
@@ -51,11 +54,21 @@ def show(name: str, inspection: Inspection) -> None:
     say("In all: " + ", ".join(f"{name} {count:,}" for name, count in totals.items() if count))
 
 
-def _show_rows(rows: list[dict[str, str]]) -> None:
-    """A table without its empty columns, or nothing if only that of the partition is left."""
+def _show_shared(shared: SharedProgress) -> None:
+    lag = shared.repartition_lag
+    repartition = "is missing" if lag is None else f"has a lag of {lag:,}"
+    say(f"Shared topology: one model, at position {shared.position:,}. The repartition topic {repartition}.")
+    say()
+    rows = [(one.topic, str(one.partition), _number(one.offset), _number(one.lag)) for one in shared.inputs]
+    show_table(("input", "partition", "offset", "lag"), rows, numbers=True)
+
+
+def _show_rows(inspection: Inspection, rows: list[dict[str, str]]) -> None:
+    """A table without its empty columns, or nothing if only that of the partition is left. The shared task has none."""
     headings = [heading for heading in rows[0] if any(row[heading] != "-" for row in rows)] if rows else []
     if len(headings) > 1:
         say()
+        headings = headings[1:] if inspection.shared else headings
         show_table(headings, ([row[heading] for heading in headings] for row in rows), numbers=True)
 
 
@@ -78,7 +91,7 @@ def _show_probability_scores(inspection: Inspection) -> None:
         for span, scores in summary.spans.items()
         if scores.labelled
     ]
-    _show_rows(rows)
+    _show_rows(inspection, rows)
 
 
 def _target(scores: ProbabilityScores) -> str:
@@ -87,7 +100,7 @@ def _target(scores: ProbabilityScores) -> str:
     return scores.positive_class + " (rarer)" * (scores.target == "rarer_class")
 
 
-def _show_expected_accuracy(statuses: list[TaskStatus]) -> None:
+def _show_expected_accuracy(inspection: Inspection, statuses: list[TaskStatus]) -> None:
     estimates = {one.partition: one.expected_accuracy for one in statuses if one.expected_accuracy.latest is not None}
     if not estimates:
         return
@@ -100,20 +113,22 @@ def _show_expected_accuracy(statuses: list[TaskStatus]) -> None:
         }
         for partition, estimate in estimates.items()
     ]
-    _show_rows(rows)
+    _show_rows(inspection, rows)
     say(BLIND_SPOT)
     for caveat, reason in CAVEATS.items():
         if numbers := [str(partition) for partition, estimate in estimates.items() if caveat in estimate.caveats]:
-            say((f"Do not trust it in partition{'s' * (len(numbers) > 1)} {', '.join(numbers)}: {reason}.", "yellow"))
+            where = "" if inspection.shared else f" in partition{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
+            say((f"Do not trust it{where}: {reason}.", "yellow"))
 
 
-def _show_episodes(statuses: list[TaskStatus]) -> None:
+def _show_episodes(inspection: Inspection, statuses: list[TaskStatus]) -> None:
     episodes = [(status.partition, episode) for status in statuses for episode in status.open_episodes]
     say()
     say(f"{counted(len(episodes), 'drift episode')} open{':' if episodes else '.'}")
     for partition, one in episodes:
         since = format_time(one.timestamp, timed=True)
-        say(f"Partition {partition}, episode {one.episode}, {one.cause} since {since} UTC: {one.summary}")
+        episode = "Episode" if inspection.shared else f"Partition {partition}, episode"
+        say(f"{episode} {one.episode}, {one.cause} since {since} UTC: {one.summary}")
 
 
 def _progress(one: PartitionState) -> dict[str, str]:

@@ -32,6 +32,8 @@ def reset(*, model_only: bool = False, yes: bool = False, connection: Connection
             _ask()
         operation.apply()
     say("Dropped.")
+    if operation.not_grown:
+        say((f"The shared topology can start, but not the partitioned one: {operation.not_grown}", "yellow"))
 
 
 def _announce(operation: Reset, topics: TopicConfig, model_only: bool) -> None:
@@ -42,7 +44,7 @@ def _announce(operation: Reset, topics: TopicConfig, model_only: bool) -> None:
         f"{counted(sum(status.waiting_features for status in known), 'waiting feature')} and "
         f"{counted(sum(status.waiting_labels for status in known), 'waiting label')}"
     )
-    say(f"This drops from {topics.topic('state')}, permanently:")
+    say(f"This drops from {' and '.join(operation.state.topics) or topics.topic('state')}, permanently:")
     if models:
         say(f"  {counted(models, 'model')} that learned {examples}, and the scores")
     if model_only:
@@ -53,7 +55,11 @@ def _announce(operation: Reset, topics: TopicConfig, model_only: bool) -> None:
         say(f"  the state of {counted(unreadable, 'partition')} that this release cannot read")
     say(f"It deletes the group {topics.group}, so workers read the inputs from the start and predict them again.")
     if operation.grown_to:
-        say(f"It gives the state topic {operation.grown_to} partitions, as the inputs have.")
+        why = ", so that either topology can start" * operation.state.shared
+        say(f"It gives the state topic {operation.grown_to} partitions, as the inputs have{why}.")
+    if operation.state.lost == "checkpoint":
+        checkpoint = topics.topic("checkpoint")
+        say((f"{checkpoint} is missing or empty. If the workers have another checkpoint_topic, give it.", "yellow"))
     say("The inputs and the outputs stay as they are.")
 
 

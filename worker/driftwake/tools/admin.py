@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Self, TypeAlias
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AclOperation, OffsetSpec
 
 from driftwake.errors import DriftwakeError
 from driftwake.kafka.cluster import KafkaCluster
@@ -86,6 +86,24 @@ class Deployment:
             except KafkaException as failure:
                 raise admin_error(f"read the offsets of the group {self.group}", failure) from None
         return [one for one in found if one.offset >= 0]
+
+    def rights(self, topics: Iterable[str]) -> dict[str, list[AclOperation] | None]:
+        """What this user may do with each topic. None if there is no such topic, or the brokers do not say."""
+        answers = self.admin.describe_topics(
+            TopicCollection(list(topics)), include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS
+        )
+        granted: dict[str, list[AclOperation] | None] = {}
+        for topic, answer in answers.items():
+            try:
+                granted[topic] = answer.result().authorized_operations
+            except KafkaException as error:
+                granted[topic] = [] if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED else None
+        return granted
+
+    def may_read(self, topic: str) -> bool:
+        """False if the brokers deny this user the topic, whether or not it exists."""
+        granted = self.rights([topic])[topic]
+        return granted is None or AclOperation.READ in granted
 
     def workers(self) -> list[str]:
         """The members of the group. One that was killed is among them until its session ends."""

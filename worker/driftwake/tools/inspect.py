@@ -1,9 +1,10 @@
-"""`driftwake inspect`: what a deployment has stored, partition by partition."""
+"""`driftwake inspect`: what a deployment has stored, task by task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from driftwake.errors import DriftwakeError, StateError
+from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
 from driftwake.pipeline.probability_scores import (
     PROBABILITY_SCORES,
@@ -11,10 +12,12 @@ from driftwake.pipeline.probability_scores import (
     ProbabilitySummary,
     summarise_counts,
 )
+from driftwake.pipeline.shared.state import SHARED
 from driftwake.pipeline.status import TaskStatus, describe
-from driftwake.state.manifest import read_manifest
+from driftwake.records import Topology
+from driftwake.state.manifest import Manifest, read_manifest
 from driftwake.tools.admin import Deployment, OffsetRanges
-from driftwake.tools.changelog_reader import read_manifests
+from driftwake.tools.changelog_reader import joined_offsets, read_manifests
 
 
 @dataclass
@@ -29,12 +32,46 @@ class PartitionState:
 
 
 @dataclass
+class InputState:
+    """How far the shared task has taken one input partition."""
+
+    topic: str
+    partition: int
+    offset: int | None
+    """The next offset to take; None before anything was taken."""
+    lag: int | None
+    """The offsets yet to be taken, forwarded or not; None if the partition is gone."""
+
+
+@dataclass
+class SharedProgress:
+    """How far the shared task has come."""
+
+    position: int
+    repartition_lag: int | None
+    """The offsets of the repartition topic that are yet to be read; None if the topic is gone."""
+    inputs: list[InputState]
+
+    def lag(self, topic: str) -> int | None:
+        """The lag of all partitions of an input; None if it is gone."""
+        lags = [one.lag for one in self.inputs if one.topic == topic and one.lag is not None]
+        return sum(lags) if lags else None
+
+
+@dataclass
 class Inspection:
     """A deployment's workers, its partitions' states, and the cause for each state that cannot be read."""
 
     workers: list[str]
     partitions: list[PartitionState]
     unreadable: dict[int, str]
+    shared: SharedProgress | None = None
+    """Set if the state is of the shared topology. Its one task is then the only one of `partitions`."""
+
+    @property
+    def topology(self) -> Topology | None:
+        """That of the stored state; None if none can be read."""
+        return "shared" if self.shared else "partitioned" if self.partitions else None
 
     def probability_scores(self) -> ProbabilitySummary:
         """ROC AUC, average precision and log loss over the examples of all partitions."""
@@ -53,21 +90,42 @@ def inspect_state(deployment: Deployment, ranges: OffsetRanges, advance: Callabl
     """Read each partition's manifest from the changelog, and work out its lag."""
     inspection = Inspection(deployment.workers(), [], {})
     manifests, inputs = read_manifests(deployment, ranges, advance), deployment.topics.inputs
-    ends = {
-        tp: offset_range.stop
-        for topic, count in partition_counts(deployment.admin, inputs, EXPECTED_SECONDS).items()
-        for tp, offset_range in deployment.offset_ranges([topic], count).items()
-    }
+    ends = _ends(deployment, inputs)
     for partition, entries in sorted(manifests.items()):
         try:
-            status = describe(entries)
+            status, manifest = describe(entries), read_manifest(entries)
         except StateError as error:
             inspection.unreadable[partition] = str(error)
             continue
-        feature_lag, label_lag = [
-            max(0, ends[topic, partition] - (offset or 0)) if (topic, partition) in ends else None
-            for topic, offset in zip(inputs, (status.feature_offset, status.label_offset), strict=True)
-        ]
-        counts = read_manifest(entries).section(PROBABILITY_SCORES)
+        if manifest.topology == "shared":
+            inspection.shared = _shared_progress(deployment, manifest, ends)
+            feature_lag, label_lag = map(inspection.shared.lag, inputs)
+        else:
+            feature_lag = _lag(ends, (inputs[0], partition), status.feature_offset)
+            label_lag = _lag(ends, (inputs[1], partition), status.label_offset)
+        counts = manifest.section(PROBABILITY_SCORES)
         inspection.partitions.append(PartitionState(status, feature_lag, label_lag, counts))
     return inspection
+
+
+def _shared_progress(deployment: Deployment, manifest: Manifest, ends: dict[TopicPartitionKey, int]) -> SharedProgress:
+    inputs, repartition = deployment.topics.inputs, deployment.topics.topic("repartition")
+    state, offsets = manifest.section(SHARED), joined_offsets(manifest, inputs)
+    partitions = sorted({*ends, *offsets}, key=lambda tp: (inputs.index(tp[0]), tp[1]))
+    return SharedProgress(
+        state.position,
+        _lag(_ends(deployment, [repartition]), (repartition, 0), state.repartition_offset),
+        [InputState(*tp, offsets.get(tp), _lag(ends, tp, offsets.get(tp))) for tp in partitions],
+    )
+
+
+def _ends(deployment: Deployment, topics: Collection[str]) -> dict[TopicPartitionKey, int]:
+    return {
+        tp: offset_range.stop
+        for topic, count in partition_counts(deployment.admin, topics, EXPECTED_SECONDS).items()
+        for tp, offset_range in deployment.offset_ranges([topic], count).items()
+    }
+
+
+def _lag(ends: dict[TopicPartitionKey, int], tp: TopicPartitionKey, offset: int | None) -> int | None:
+    return max(0, ends[tp] - (offset or 0)) if tp in ends else None

@@ -1,29 +1,28 @@
 """`driftwake reset`: drops a deployment's stored state, or only its models."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.cimpl import NewPartitions
 
-from driftwake.errors import DriftwakeError, StateError, UsageError
+from driftwake.errors import RESET, DriftwakeError, StateError
 from driftwake.kafka.confluent import new_producer
-from driftwake.kafka.protocols import Producer
-from driftwake.kafka.topics import EXPECTED_SECONDS, partition_counts
-from driftwake.pipeline.status import TaskStatus, describe
-from driftwake.state.manifest import drop_model
-from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, OffsetRanges, admin_error
-from driftwake.tools.changelog_reader import read_manifests
+from driftwake.kafka.protocols import TopicPartitionKey
+from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
+from driftwake.pipeline.status import TaskStatus
+from driftwake.state.changelog import ChangelogRecord
+from driftwake.state.manifest import MANIFEST_KEY, drop_model
+from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, admin_error
+from driftwake.tools.stored_state import StoredState
 
-_OWN_KEY = re.compile(rb"(head|[a-z]+/[0-9a-f]{12})(\+\d+)?")
 _TRANSACTION_MS = 600_000
 
 
 class Reset:
     """One reset: `scan` finds what there is to drop, and nothing changes before `apply`.
 
-    The state is dropped by tombstones in one transaction. That keeps the topic's settings and needs no right to delete
+    The state is dropped by tombstones in one transaction. That keeps the topics' settings and needs no right to delete
     or create topics.
     """
 
@@ -32,76 +31,73 @@ class Reset:
         self._topic = deployment.topics.topic("state")
         self._refuse_workers()
         self._counts = partition_counts(deployment.admin, [self._topic, *deployment.topics.inputs], EXPECTED_SECONDS)
-        self._partitions = self._counts.get(self._topic, 0)
-        self.ranges = self._changelog_ranges()
-        self._entries: dict[int, dict[bytes, bytes]] = {}
+        self.state = StoredState(deployment, self._counts.get(self._topic, 0))
         self.stored: dict[int, TaskStatus | None] = {}
-        """The partitions that lose something; None for one whose state cannot be read."""
+        """The tasks that lose something, by partition; None for one whose state cannot be read."""
         self.offsets = False
         """Whether the group has offsets that are to go."""
         self.grown_to: int | None = None
         """The inputs' number of partitions, if the state topic is to get as many."""
+        self.not_grown: DriftwakeError | None = None
+        """Why it did not get them, after the state of the shared topology was dropped, which does not need them."""
 
     def scan(self, advance: Callable[[int], None]) -> None:
         """Read the changelog and the group's offsets, to find what would be dropped."""
-        deployment = self._deployment
-        self._entries = read_manifests(deployment, self.ranges, advance, all_keys=True)
-        for partition, entries in self._entries.items():
-            try:
-                self.stored[partition] = describe(entries)
-            except StateError as error:
-                if self._model_only:
-                    raise StateError(f"Partition {partition}: {error}") from None
-                self._refuse_foreign_records(entries)
-                self.stored[partition] = None
+        deployment, state = self._deployment, self.state
+        state.read(advance)
         if self._model_only:
-            self.stored = {partition: one for partition, one in self.stored.items() if one and one.model_bytes}
+            self._require_whole_state()
+        state.refuse_foreign_records()
+        if self._model_only:
+            self.stored = {partition: one for partition, one in state.tasks.items() if one.model_bytes}
             return
+        self.stored = {**state.tasks, **dict.fromkeys(state.unreadable)}
         counts = {topic: self._counts.get(topic, 0) for topic in deployment.topics.inputs}
-        topic_partitions = [(topic, partition) for topic, count in counts.items() for partition in range(count)]
-        self.offsets = bool(topic_partitions and deployment.committed(topic_partitions))
-        if 0 < self._partitions < min(counts.values()):
-            self.grown_to = min(counts.values())
+        subscribed = [(topic, partition) for topic, count in counts.items() for partition in range(count)]
+        if state.shared and partition_count(deployment.admin, repartition := deployment.topics.topic("repartition")):
+            subscribed.append((repartition, 0))
+        self.offsets = bool(subscribed and deployment.committed(subscribed))
+        # Only the partitioned topology needs more partitions, and it cannot follow the shared one on unequal inputs.
+        fewest, most = sorted(counts.values())
+        if 0 < self._counts.get(self._topic, 0) < fewest and (fewest == most or not state.shared):
+            self.grown_to = fewest
 
     @property
     def needed(self) -> bool:
-        return bool(self.stored or self.offsets or self.grown_to)
+        return bool(self._writes or self.offsets or self.grown_to)
 
     def apply(self) -> None:
         """Drop what `scan` found, unless a worker is running or has changed the state since."""
         self._refuse_workers()
-        if self._changelog_ranges() != self.ranges:
+        if self.state.has_changed():
             raise DriftwakeError("a worker has changed the state since it was shown. Nothing was dropped; try again")
         # Offsets go first: should the rest fail, a state with no offsets resumes, whereas offsets with no state do not.
         if not self._model_only:
             self._delete_group()
-        if self.stored:
+        if self._writes:
             self._write()
         if self.grown_to:
-            answers = self._deployment.admin.create_partitions([NewPartitions(self._topic, self.grown_to)])
-            try:
-                answers[self._topic].result()
-            except KafkaException as failure:
-                raise admin_error(
-                    f"give {self._topic} {self.grown_to} partitions; its state is dropped", failure
-                ) from None
+            self._grow(self.grown_to)
 
-    def _changelog_ranges(self) -> OffsetRanges:
-        # Up to the uncommitted end: a dead worker's open transaction hides what others committed behind it.
-        return self._deployment.offset_ranges([self._topic], self._partitions, "end")
+    @property
+    def _writes(self) -> bool:
+        return bool(self.stored if self._model_only else self.state.entries)
+
+    def _require_whole_state(self) -> None:
+        """Without the rest of the state, no worker could start after the model was dropped."""
+        for partition, error in self.state.unreadable.items():
+            raise StateError(f"Partition {partition}: {error}")
+        if (kind := self.state.lost) is not None:
+            raise StateError(
+                f"The deployment is of the shared topology, but {self._deployment.topics.topic(kind)} lacks its "
+                f"state, so nothing was dropped. Check {kind}_topic, restore that topic from a copy, or {RESET}."
+            )
 
     def _refuse_workers(self) -> None:
         if workers := self._deployment.workers():
             raise DriftwakeError(
                 f"workers of {self._deployment.group} are running: {', '.join(workers)}. Stop them first. "
                 "One that was killed counts for 10 s more"
-            )
-
-    def _refuse_foreign_records(self, entries: dict[bytes, bytes]) -> None:
-        if not any(map(_OWN_KEY.fullmatch, entries)):
-            raise UsageError(
-                f"{self._topic} holds records that Driftwake did not write, such as the key "
-                f"{next(iter(entries))[:60]!r}. Check state_topic; if it is right, delete that topic yourself"
             )
 
     def _delete_group(self) -> None:
@@ -112,6 +108,15 @@ class Reset:
             if failure.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
                 raise admin_error(f"delete the group {group}, so nothing was dropped", failure) from None
 
+    def _grow(self, partitions: int) -> None:
+        try:
+            self._deployment.admin.create_partitions([NewPartitions(self._topic, partitions)])[self._topic].result()
+        except KafkaException as failure:
+            error = admin_error(f"give {self._topic} {partitions} partitions; its state is dropped", failure)
+            if not (self.state.shared and (self._writes or self.offsets)):
+                raise error from None
+            self.not_grown = error
+
     def _write(self) -> None:
         properties = {"transactional.id": f"{self._deployment.group}-reset", "transaction.timeout.ms": _TRANSACTION_MS}
         # A record that is not delivered fails the commit.
@@ -120,8 +125,13 @@ class Reset:
             producer.init_transactions(TIMEOUT_SECONDS)
             producer.begin_transaction()
             try:
-                for partition in self.stored:
-                    self._write_partition(producer, partition)
+                for (topic, partition), records in self._changes():
+                    for key, value in records:
+                        try:
+                            producer.produce(topic, value, key, partition)
+                        except BufferError:
+                            producer.flush(TIMEOUT_SECONDS)
+                            producer.produce(topic, value, key, partition)
                 producer.flush(TIMEOUT_SECONDS)
                 # A worker that joins after this finds our records, and waits for the commit.
                 self._refuse_workers()
@@ -131,13 +141,20 @@ class Reset:
                     producer.abort_transaction(TIMEOUT_SECONDS)  # or workers would wait for its timeout
                 raise
         except KafkaException as failure:
-            raise admin_error(f"write to {self._topic}", failure) from None
+            raise admin_error(f"write to {' and '.join(self.state.topics)}", failure) from None
 
-    def _write_partition(self, producer: Producer, partition: int) -> None:
-        entries = self._entries[partition]
-        for key, value in drop_model(entries) if self._model_only else dict.fromkeys(entries).items():
-            try:
-                producer.produce(self._topic, value, key, partition)
-            except BufferError:
-                producer.flush(TIMEOUT_SECONDS)
-                producer.produce(self._topic, value, key, partition)
+    def _changes(self) -> Iterator[tuple[TopicPartitionKey, list[ChangelogRecord]]]:
+        """What to write to each partition."""
+        state = self.state
+        if not self._model_only:
+            for tp, entries in state.entries.items():
+                yield tp, [(key, None) for key in entries]
+            return
+        for partition in self.stored:
+            records = drop_model(state.entries[self._topic, partition])
+            yield (self._topic, partition), records
+            if state.shared:
+                # All that the checkpoint holds there is the model, and a copy of the manifest.
+                manifest = {key: value for key, value in records if key.startswith(MANIFEST_KEY)}
+                tombstones = dict.fromkeys(state.entries.get(state.model_partition, ()))
+                yield state.model_partition, list((tombstones | manifest).items())

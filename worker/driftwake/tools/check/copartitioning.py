@@ -1,11 +1,11 @@
 """Checks that the inputs are co-partitioned: a label must reach the partition in which its feature waits."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from zlib import crc32
 
 from confluent_kafka import murmur2
 
-from driftwake.records import Feature, Label
+from driftwake.records import Feature, Label, Side
 from driftwake.tools.check.findings import Finding, failure, ok, warning
 from driftwake.tools.check.sample import Sample
 
@@ -15,12 +15,14 @@ _PARTITIONERS: dict[str, Callable[[bytes, int], int]] = {
 }
 _ENOUGH_KEYS = 10
 _SAME_HASH = "Have both producers hash alike: in librdkafka and its clients, set partitioner=murmur2_random"
+_OR_SHARED = "Or set --topology shared, which pairs by id across partitions"
 
 
-def check_copartitioning(sample: Sample) -> Iterator[Finding]:
-    """Compare the partitions of sampled features and labels that share an id."""
-    if not (sample.features and sample.labels):
-        return
+def check_copartitioning(sample: Sample) -> Finding | None:
+    """Compare the partitions of sampled features and labels that share an id, or else the inputs' partitioners.
+
+    None if neither tells anything.
+    """
     features = {feature.id: (partition, feature) for partition, feature in sample.features}
     feature_partitions = {(feature.id, partition) for partition, feature in sample.features}
     pairs = [(partition, label) for partition, label in sample.labels if label.id in features]
@@ -31,13 +33,12 @@ def check_copartitioning(sample: Sample) -> Iterator[Finding]:
         message = (
             f"{len(misplaced):,} of {len(pairs):,} sampled labels are not in their feature's partition, and would be "
             f"orphans: the id {label.id!r} is in partition {feature_partition}, and its label in {partition}. "
-            f"{_cause(sample, feature, label)}."
+            f"{_cause(sample, feature, label)}. {_OR_SHARED}."
         )
-        yield (failure if len(misplaced) > len(pairs) / 20 else warning)("pairing", message)
-    elif pairs:
-        yield ok("pairing", f"All {len(pairs):,} sampled labels whose feature was sampled too are in its partition.")
-    else:
-        yield _without_pairs(sample)
+        return (failure if len(misplaced) > len(pairs) / 20 else warning)("pairing", message)
+    if pairs:
+        return ok("pairing", f"All {len(pairs):,} sampled labels whose feature was sampled too are in its partition.")
+    return failure("pairing", f"{difference}. {_OR_SHARED}") if (difference := _hashes_differ(sample)) else None
 
 
 def _cause(sample: Sample, feature: Feature, label: Label) -> str:
@@ -49,7 +50,8 @@ def _cause(sample: Sample, feature: Feature, label: Label) -> str:
 
 
 def _hashes_differ(sample: Sample) -> str | None:
-    features, labels = (_partitioner(side, sample.partitions) for side in (sample.features, sample.labels))
+    features = _partitioner(sample.features, sample.partitions[Side.FEATURES])
+    labels = _partitioner(sample.labels, sample.partitions[Side.LABELS])
     if features is None or labels is None or features == labels:
         return None
     return f"Features are placed by {features}, and labels by {labels}. {_SAME_HASH}"
@@ -64,22 +66,3 @@ def _partitioner(records: Sequence[tuple[int, Feature | Label]], partitions: int
         if all(partitioner(key, partitions) == partition for key, partition in partition_of.items()):
             return name
     return "a rule of their producer's own"
-
-
-def _without_pairs(sample: Sample) -> Finding:
-    if difference := _hashes_differ(sample):
-        return failure("pairing", difference)
-    # The features of a snapshot's labels are usually skipped.
-    fresh = sum(not label.from_snapshot for _, label in sample.labels)
-    complete = len(sample.features) >= sample.sizes[0] and fresh >= _ENOUGH_KEYS
-    ids = sample.features[0][1].id, sample.labels[0][1].id
-    message = (
-        f"No sampled label has the id of a {'' if complete else 'sampled '}feature. Features have ids such as "
-        f"{ids[0]!r}, and labels such as {ids[1]!r}. Check feature_id_field and "
-        f"label_id_field{'' if complete else ' or, if labels come long after their features, raise --sample'}."
-    )
-    if not fresh:
-        message += " All sampled labels are snapshot reads, which need no feature."
-    if any(id.startswith(("{", '"')) for id in ids):
-        message += " To take the id from inside a key in JSON, set key_format to json."
-    return (failure if complete else warning)("pairing", message)

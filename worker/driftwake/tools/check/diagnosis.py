@@ -3,20 +3,23 @@
 from driftwake.errors import DriftwakeError
 from driftwake.formats.decoding import Decoder
 from driftwake.kafka.connection import ConnectionConfig
-from driftwake.kafka.topics import input_partitions
+from driftwake.kafka.topics import input_counts
+from driftwake.records import Side
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.tools.admin import Deployment
 from driftwake.tools.check.bad_stream import check_bad_stream
 from driftwake.tools.check.change_events import check_change_events, check_decimals
-from driftwake.tools.check.cluster import check_acls, check_own_topics, check_registry, check_version
-from driftwake.tools.check.copartitioning import check_copartitioning
+from driftwake.tools.check.cluster import check_acls, check_registry, check_version
 from driftwake.tools.check.features import check_features, describe_features
 from driftwake.tools.check.findings import Diagnosis, failure, ok
 from driftwake.tools.check.keys import check_keys
 from driftwake.tools.check.labels import check_labels
+from driftwake.tools.check.own_topics import check_own_topics
+from driftwake.tools.check.pairing import check_pairing
 from driftwake.tools.check.sample import check_decoding, take_sample
 from driftwake.tools.check.scores import check_scores
-from driftwake.tools.check.times import check_times, check_waiting
+from driftwake.tools.check.stored_state import check_stored_state
+from driftwake.tools.check.times import check_times
 from driftwake.tools.topic_schemas import topic_schemas
 
 
@@ -29,7 +32,7 @@ def diagnose(connection: ConnectionConfig, settings: WorkerSettings, sample_size
 
 
 def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decoder, sample_size: int) -> Diagnosis:
-    inputs = settings.topics.inputs
+    inputs, shared = settings.topics.inputs, settings.shared
     diagnosis = Diagnosis([ok("connection", f"Kafka at {deployment.connection.bootstrap_servers} answers.")])
     findings = diagnosis.findings
     if settings.formats.needs_registry:
@@ -37,14 +40,16 @@ def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decod
     findings += check_version(deployment)
     findings += check_acls(deployment, settings)
     try:
-        partitions = input_partitions(deployment.admin, inputs)
+        partitions = list(input_counts(deployment.admin, inputs, shared=shared).values())
     except DriftwakeError as error:
         findings.append(failure("inputs", error))
         return diagnosis
-    findings.append(ok("inputs", f"{' and '.join(inputs)} have the same number of partitions, {partitions}."))
-    findings += check_own_topics(deployment, settings, partitions)
+    findings.append(ok("inputs", _describe_inputs(inputs, partitions)))
+    findings += check_own_topics(deployment, settings, partitions[Side.FEATURES])
+    stored = check_stored_state(deployment, settings.task)
+    findings += stored.findings
     try:
-        sample = take_sample(deployment, partitions, decoder, sample_size)
+        sample = take_sample(deployment, partitions, decoder, sample_size, shared=shared)
     except DriftwakeError as error:
         findings.append(failure("sample", f"No sample could be read: {error}"))
         return diagnosis
@@ -56,16 +61,24 @@ def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decod
     scores = list(check_scores(sample, decoder.scores, settings.task))
     if settings.task.join.stop_on_bad_stream:
         try:
-            findings += check_bad_stream(deployment, partitions, decoder, sample_size)
+            findings += check_bad_stream(
+                deployment, partitions, decoder, sample_size, stored.joined if shared else None
+            )
         except DriftwakeError as error:
             findings.append(failure("sample", f"The records that a worker reads next could not be read: {error}"))
     findings += check_keys(sample, settings.formats)
-    findings += check_copartitioning(sample)
+    findings += check_pairing(sample)
     findings += check_labels(sample, settings.task)
     findings += check_times(sample, settings.task.join)
-    findings += check_waiting(deployment, settings.task.join)
     diagnosis.features = describe_features(sample, settings.task.learner)
     findings += check_features(sample, diagnosis.features, decoder.selection, settings.task.learner)
     findings += check_decimals(sample, decoder.selection)
     findings += scores
     return diagnosis
+
+
+def _describe_inputs(inputs: tuple[str, str], partitions: list[int]) -> str:
+    features, labels = partitions
+    if features == labels:
+        return f"{' and '.join(inputs)} have the same number of partitions, {features}."
+    return f"{' and '.join(inputs)} have {features} and {labels} partitions, which the shared topology allows."

@@ -21,7 +21,7 @@ def check_labels(sample: Sample, task: TaskConfig) -> Iterator[Finding]:
     """Check the classes, the number of labels, the ids and the size of the join store."""
     if sample.labels:
         yield from _check_classes(sample, task)
-        yield from _check_labels_per_partition(sample, task.join)
+        yield from _check_labels_per_model(sample, task.join)
     if sample.features:
         yield from _check_ids(sample)
         yield from _check_store(sample, task.join)
@@ -48,14 +48,16 @@ def _check_classes(sample: Sample, task: TaskConfig) -> Iterator[Finding]:
         yield warning("positive_class", f"No sampled label is the positive_class {positive!r}. Check its spelling.")
 
 
-def _check_labels_per_partition(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
-    each = sample.sizes[1] * join.join_sample / sample.partitions
+def _check_labels_per_model(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
+    each = sample.sizes[1] * join.join_sample / sample.tasks
     if each < _FEW_LABELS:
-        remedy = "Fewer partitions would learn sooner" if sample.partitions > 1 else "Expect little of it at first"
+        whose = "to a partition so far, and each partition's model learns from its own alone"
+        sooner = "Fewer partitions would learn sooner, as would --topology shared"
         yield warning(
             "few_labels",
-            f"There are about {each:,.0f} labels to a partition so far, and each partition's model learns from its "
-            f"own alone. {remedy}; warm_start begins from a labelled table.",
+            f"There are about {each:,.0f} labels {'for the model so far' if sample.shared else whose}. "
+            f"{sooner if sample.tasks > 1 else 'Expect little of it at first'}; "
+            "warm_start begins from a labelled table.",
         )
 
 
@@ -78,9 +80,10 @@ def _check_store(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
     wait = join.label_timeout if join.holds else _mean_wait(sample, rate, join.label_timeout)
     waiting = rate * sample.busiest * wait * join.join_sample
     per_second = f"{1000 * rate:,.0f}" if rate >= 0.01 else f"{1000 * rate:.2g}"
+    where = "the one join, on one worker" if sample.shared else "the busiest partition"
     message = (
         f"With features at {per_second} a second and a label_timeout of {format_duration(join.label_timeout)}, "
-        f"about {waiting:,.0f} will wait in the busiest partition; max_pending is {join.max_pending:,}."
+        f"about {waiting:,.0f} will wait in {where}; max_pending is {join.max_pending:,}."
     )
     if waiting <= join.max_pending:
         yield ok("store", message)

@@ -21,16 +21,23 @@ _MAX_BYTES = 64 * 1024 * 1024
 class Sample:
     """Decoded records of both inputs, each with its partition. Sequences of two are indexed by `Side`."""
 
-    partitions: int
+    partitions: Sequence[int]
+    shared: bool = False
+    """Whether the topology is the shared one, in which one task takes all partitions."""
     sizes: list[int] = field(default_factory=lambda: [0, 0])
     """About how many records each input holds, without those that are skipped."""
     busiest: float = 1.0
-    """The largest share of the features that one partition has."""
+    """The largest share of the features that one task takes."""
     features: list[tuple[int, Feature]] = field(default_factory=list)
     labels: list[tuple[int, Label]] = field(default_factory=list)
     rejections: list[tuple[int, Rejection]] = field(default_factory=list)
     skipped: list[int] = field(default_factory=lambda: [0, 0])
     """Tombstones, and change events that are not used."""
+
+    @property
+    def tasks(self) -> int:
+        """The number of joins, and of models."""
+        return 1 if self.shared else self.partitions[Side.FEATURES]
 
     def spell_classes(self, named: Sequence[str]) -> None:
         """Make one class of labels that are the same Unicode text, as the join does. `named` are the settings'."""
@@ -45,11 +52,14 @@ class Sample:
                 label.id = other
 
 
-def take_sample(deployment: Deployment, partitions: int, decoder: Decoder, size: int) -> Sample:
+def take_sample(
+    deployment: Deployment, partitions: Sequence[int], decoder: Decoder, size: int, *, shared: bool
+) -> Sample:
     """Read the oldest and the newest records: the two ends show a change of format, and the rate between them."""
-    sample, each = Sample(partitions), max(size // (2 * partitions), _MIN_PER_END)
+    sample = Sample(partitions, shared)
     for side, topic in zip(Side, deployment.topics.inputs, strict=True):
-        ranges = deployment.offset_ranges([topic], partitions)
+        ranges = deployment.offset_ranges([topic], partitions[side])
+        each = max(size // (2 * partitions[side]), _MIN_PER_END)
         oldest = {tp: offset_range[:each] for tp, offset_range in ranges.items()}
         newest = {tp: offset_range[each:][-each:] for tp, offset_range in ranges.items()}
         read = [add_records(sample, side, deployment, end, decoder) for end in (oldest, newest)]
@@ -57,7 +67,7 @@ def take_sample(deployment: Deployment, partitions: int, decoder: Decoder, size:
         # Transactions' markers and compaction leave offsets with no record.
         used = sum(count for count, _ in read) - sample.skipped[side]
         sample.sizes[side] = round(sum(lengths) * used / max(sum(offsets for _, offsets in read), 1))
-        if side == Side.FEATURES and any(lengths):
+        if side == Side.FEATURES and any(lengths) and not shared:
             sample.busiest = max(lengths) / sum(lengths)
     return sample
 

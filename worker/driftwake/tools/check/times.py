@@ -1,20 +1,14 @@
-"""Checks the inputs' timestamps, and label_timeout against the labels' delays and the features that wait."""
+"""Checks the inputs' timestamps, and label_timeout against the labels' delays."""
 
 from collections.abc import Iterator
 from statistics import median_low
 
 from driftwake.config import format_duration
-from driftwake.errors import DriftwakeError
-from driftwake.kafka.topics import partition_count
 from driftwake.pipeline.config import JoinConfig
-from driftwake.pipeline.join import JoinStage
 from driftwake.pipeline.stream_time import FIRST_DATE, IN_SECONDS
-from driftwake.pipeline.time_diagnostics import describe_mass_timeout, describe_timestamp, unit_hint
+from driftwake.pipeline.time_diagnostics import describe_timestamp, unit_hint
 from driftwake.records import LAST_DATE, NO_TIME, Side
-from driftwake.state.registry import StoreRegistry
-from driftwake.tools.admin import Deployment
-from driftwake.tools.changelog_reader import read_partition
-from driftwake.tools.check.findings import Finding, failure, warning
+from driftwake.tools.check.findings import Finding, ok, warning
 from driftwake.tools.check.sample import Sample
 
 _MIN_PAIRS = 10
@@ -32,7 +26,8 @@ def check_times(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
     unit = unit_hint(join)
     late = [delay for delay in delays if delay > join.label_timeout]
     early = [delay for delay in delays if delay < -join.early_margin]
-    if len(late) >= max(_MIN_PAIRS, _LATE_SHARE * len(delays)):
+    many = max(_MIN_PAIRS, _LATE_SHARE * len(delays))
+    if len(late) >= many:
         yield warning(
             "label_timeout",
             f"{len(late):,} of {len(delays):,} sampled labels are stamped more than label_timeout = {timeout} after "
@@ -40,18 +35,58 @@ def check_times(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
         )
     elif unit and join.holds and any(time >= FIRST_DATE for time in times.values()):
         yield warning("label_timeout", f"label_timeout = {timeout} leaves a label little time to come.{unit}")
-    if len(early) >= max(_MIN_PAIRS, _LATE_SHARE * len(delays)):
+    if len(early) >= many:
         yield warning(
             "timestamps",
             f"{len(early):,} of {len(delays):,} sampled labels are stamped before their feature, typically by "
             f"{_about(-median_low(early))}. Check the producers' clocks and time zones.",
         )
+    if sample.shared:
+        yield from _check_clocks(sample, join, delays, many)
+
+
+def _check_clocks(sample: Sample, join: JoinConfig, delays: list[int], many: float) -> Iterator[Finding]:
+    """Compare the inputs' clocks, which alone order a backlog in the shared topology.
+
+    It goes by the `delays` of the sampled pairs or, with too few of those, by each input's newest record.
+    """
+    features, labels = _timestamps(sample)
+    if not (features and labels):
+        return
+    lost = [delay for delay in delays if not -join.early_label_timeout <= delay <= join.label_timeout]
+    if len(delays) < _MIN_PAIRS:
+        lead = max(labels) - max(features)
+        agree = -join.early_label_timeout <= lead <= join.label_timeout
+        seen = f"The newest sampled label is stamped {_relative(lead)} the newest sampled feature"
+    elif agree := len(lost) < many:
+        seen = f"Sampled labels are typically stamped {_relative(median_low(delays))} their feature"
+    else:
+        typical = _relative(median_low(lost))
+        seen = f"{len(lost):,} of {len(delays):,} sampled labels are typically stamped {typical} their feature"
+    if agree:
+        yield ok("clocks", f"{seen}, so the inputs' clocks agree to within the timeouts.")
+    else:
+        yield warning(
+            "clocks",
+            f"{seen}. If the inputs' clocks disagree so much, a backlog loses labels that a live run learns, since "
+            "the shared topology orders it by time alone. Mend the clocks, or raise early_label_timeout for labels "
+            "that are stamped early and label_timeout for those that are stamped late.",
+        )
+
+
+def _relative(delay: int) -> str:
+    return f"{_about(abs(delay))} {'before' if delay < 0 else 'after'}" if delay else "at the time of"
+
+
+def _timestamps(sample: Sample) -> list[list[int]]:
+    """By side, those of the records that have one."""
+    sides = [one.timestamp for _, one in sample.features], [one.timestamp for _, one in sample.labels]
+    return [[time for time in timestamps if time != NO_TIME] for timestamps in sides]
 
 
 def _check_units(sample: Sample) -> Iterator[Finding]:
-    sides = [one.timestamp for _, one in sample.features], [one.timestamp for _, one in sample.labels]
-    for side, timestamps in zip(Side, sides, strict=True):
-        if times := [time for time in timestamps if time != NO_TIME]:
+    for side, times in zip(Side, _timestamps(sample), strict=True):
+        if times:
             time = median_low(times)
             if time in IN_SECONDS or time >= LAST_DATE:
                 unit = "seconds" if time in IN_SECONDS else "microseconds or less"
@@ -66,20 +101,3 @@ def _about(milliseconds: int) -> str:
     """A duration, rounded to the largest unit of which it has a few."""
     unit = next((size for size in (86_400_000, 3_600_000, 60_000, 1000) if milliseconds >= 3 * size), 1)
     return format_duration(round(milliseconds / unit) * unit)
-
-
-def check_waiting(deployment: Deployment, join: JoinConfig) -> Iterator[Finding]:
-    """Check that a restart would not time out most of what waits. One partition stands for all: they can be large."""
-    topic = deployment.topics.topic("state")
-    try:
-        for tp, offsets in deployment.offset_ranges([topic], partition_count(deployment.admin, topic) or 0).items():
-            if not (entries := read_partition(deployment, tp, offsets)):
-                continue
-            stage = JoinStage(join, tp[1], StoreRegistry.restore(entries))
-            if message := describe_mass_timeout(stage, join):
-                level = warning if join.default_label is None else failure
-                yield level("waiting", f"In partition {tp[1]}, {message} Start a worker only if that is meant.")
-            if len(stage.features) >= _MIN_PAIRS:
-                return
-    except DriftwakeError as error:
-        yield warning("waiting", f"The features that wait could not be read from {topic}: {error}")

@@ -15,7 +15,7 @@ from driftwake.kafka.connection import ConnectionConfig
 from driftwake.kafka.protocols import OffsetKind, TopicInfo, TopicPartitionKey
 from driftwake.ops.monitor import Monitor
 from driftwake.runtime.settings import WorkerSettings
-from driftwake.runtime.worker import Worker
+from driftwake.runtime.supervisor import new_worker
 
 _TIMEOUT_SECONDS = 30.0
 
@@ -74,4 +74,5 @@ def run_embedded_worker(
     ):
         clients = KafkaClients(connection, admin, group, "demo")
         clients.cluster = _EmbeddedCluster(client)
-        Worker(settings, clients, monitor, partitions).run(should_stop)
+        counts = dict.fromkeys(settings.topics.inputs, partitions)
+        new_worker(settings, clients, monitor, counts, None).run(should_stop)

@@ -1,0 +1,115 @@
+"""The keys and manifests that a deployment has stored, in its state topic and its checkpoint topic."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal
+
+from msgspec import structs
+
+from driftwake.errors import StateError, UsageError
+from driftwake.kafka.internal_topics import MODEL_PARTITION, SOURCES_PARTITION
+from driftwake.kafka.protocols import TopicPartitionKey
+from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
+from driftwake.pipeline.shared.state import SHARED
+from driftwake.pipeline.status import TaskStatus, describe
+from driftwake.state.changelog import Entries
+from driftwake.state.manifest import Manifest, read_manifest
+from driftwake.tools.admin import Deployment, OffsetRanges
+from driftwake.tools.changelog_reader import read_manifests
+
+_OWN_KEY = re.compile(rb"(head|[a-z]+/[0-9a-f]{12})(\+\d+)?")
+
+
+class StoredState:
+    """What `read` finds. It takes the topology from the topics, and not from the settings."""
+
+    def __init__(self, deployment: Deployment, state_partitions: int) -> None:
+        self._deployment, self._state_partitions = deployment, state_partitions
+        self._state, self._checkpoint = deployment.topics.topic("state"), deployment.topics.topic("checkpoint")
+        self._ranges: dict[str, OffsetRanges] = {}
+        self._shared_manifest: Manifest | None = None
+        self.model_partition = self._checkpoint, MODEL_PARTITION
+        self.entries: dict[TopicPartitionKey, Entries] = {}
+        """The keys of each partition that has any. Only those of a manifest come with their values."""
+        self.tasks: dict[int, TaskStatus] = {}
+        self.unreadable: dict[int, StateError] = {}
+        """The partitions of the state topic whose manifest cannot be read."""
+        self.shared = False
+        """Whether the manifest is of the shared topology or, with no manifest, there is a checkpoint topic."""
+
+    def read(self, advance: Callable[[int], None]) -> None:
+        """Read the state topic, and the checkpoint topic if there is one."""
+        for (_, partition), entries in self._read(self._state, self._state_partitions, advance).items():
+            try:
+                self.tasks[partition] = describe(entries)
+                if (manifest := read_manifest(entries)).topology == "shared":
+                    self._shared_manifest, self.shared = manifest, True
+            except StateError as error:
+                self.unreadable[partition] = error
+        if partitions := self._checkpoint_partitions():
+            self._read_checkpoint(partitions, advance)
+
+    @property
+    def topics(self) -> list[str]:
+        """Those that hold anything."""
+        return list(dict.fromkeys(topic for topic, _ in self.entries))
+
+    @property
+    def lost(self) -> Literal["state", "checkpoint"] | None:
+        """The topic of a shared deployment that lacks what the other one says it has."""
+        if self._shared_manifest is None:
+            return "state" if self.shared and self.topics == [self._checkpoint] else None
+        has_read = any(one.received for one in self._shared_manifest.section(SHARED).sources)
+        has_sources = (self._checkpoint, SOURCES_PARTITION) in self.entries
+        return "checkpoint" if self._checkpoint not in self._ranges or (has_read and not has_sources) else None
+
+    def has_changed(self) -> bool:
+        """Whether anything was written since `read`."""
+        return any(self._offsets(topic, len(ranges)) != ranges for topic, ranges in self._ranges.items())
+
+    def refuse_foreign_records(self) -> None:
+        """Raise if a partition holds only records of another program's."""
+        for (topic, _), entries in self.entries.items():
+            if _is_foreign(entries):
+                setting = "state_topic" if topic == self._state else "checkpoint_topic"
+                raise UsageError(
+                    f"{topic} holds records that Driftwake did not write, such as the key "
+                    f"{next(iter(entries))[:60]!r}. Check {setting}; if it is right, delete that topic yourself"
+                )
+
+    def _checkpoint_partitions(self) -> int | None:
+        """A partitioned deployment may have no right to that name, or may use it for another of its topics."""
+        deployment, topic = self._deployment, self._checkpoint
+        if self.shared:
+            return partition_count(deployment.admin, topic, EXPECTED_SECONDS)
+        if topic in deployment.topics.topics.values() or not deployment.may_read(topic):
+            return None
+        return partition_count(deployment.admin, topic, 0) if self.tasks else partition_count(deployment.admin, topic)
+
+    def _read_checkpoint(self, partitions: int, advance: Callable[[int], None]) -> None:
+        found = self._read(self._checkpoint, partitions, advance)
+        if not self.shared and any(map(_is_foreign, found.values())):
+            del self._ranges[self._checkpoint]
+            for tp in found:
+                del self.entries[tp]
+        elif not self.tasks:
+            self.shared = True
+            if not self.unreadable and self.model_partition in found:
+                with suppress(StateError):  # The records that waited were lost with the state topic.
+                    status = describe(found[self.model_partition])
+                    self.tasks[0] = structs.replace(status, waiting_features=0, waiting_labels=0)
+
+    def _read(self, topic: str, partitions: int, advance: Callable[[int], None]) -> dict[TopicPartitionKey, Entries]:
+        ranges = self._ranges[topic] = self._offsets(topic, partitions)
+        read = read_manifests(self._deployment, ranges, advance, all_keys=True)
+        self.entries |= (found := {(topic, partition): entries for partition, entries in read.items()})
+        return found
+
+    def _offsets(self, topic: str, partitions: int) -> OffsetRanges:
+        # Up to the uncommitted end: a dead worker's open transaction hides what others committed behind it.
+        return self._deployment.offset_ranges([topic], partitions, "end")
+
+
+def _is_foreign(entries: Entries) -> bool:
+    return not any(map(_OWN_KEY.fullmatch, entries))
