@@ -5,6 +5,7 @@ from tests.brokers.local import LocalKafka, free_port
 from tests.brokers.local_cluster import LocalCluster
 from tests.brokers.processes import WorkerProcess, compile_once, driftwake, flags_of
 from tests.brokers.topics import (
+    add_partitions,
     admin_client,
     committed_offsets,
     create_topics,
@@ -21,6 +22,7 @@ __all__ = [
     "LocalKafka",
     "NoBrokerError",
     "WorkerProcess",
+    "add_partitions",
     "admin_client",
     "any_kafka",
     "committed_offsets",

@@ -5,7 +5,7 @@ import uuid
 from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from tests.brokers.waiting import wait_until
 
@@ -38,6 +38,16 @@ def create_topics(bootstrap, *topics, partitions=1, config=None):
                 return False
 
         wait_until(have_leaders, f"leaders of {topics}")
+
+
+def add_partitions(bootstrap, *topics, partitions):
+    """Gives topics so many partitions in all, and waits until the broker knows them."""
+    with admin_client(bootstrap) as admin:
+        for future in admin.create_partitions([NewPartitions(topic, partitions) for topic in topics]).values():
+            future.result(TIMEOUT)
+        wait_until(
+            lambda: all(len(admin.list_topics(one, TIMEOUT).topics[one].partitions) == partitions for one in topics)
+        )
 
 
 def delete_topics(bootstrap, *topics):

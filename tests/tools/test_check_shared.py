@@ -5,9 +5,15 @@ import re
 import pytest
 
 from driftwake.errors import BadStreamError
+from driftwake.kafka.connection import ConnectionConfig
 from driftwake.kafka.internal_topics import INTERNAL_TOPICS
 from driftwake.pipeline.config import JoinConfig
 from driftwake.records import Feature, Label
+from driftwake.runtime.settings import WorkerSettings
+from driftwake.settings import Settings
+from driftwake.tools.admin import Deployment
+from driftwake.tools.check.own_topics import check_own_topics
+from driftwake.tools.check.pairing import check_pairing
 from driftwake.tools.check.sample import Sample
 from driftwake.tools.check.times import check_times
 from tests.brokers import create_topics
@@ -18,26 +24,27 @@ UNEQUAL = {"partitions": 5, "label_partitions": 2}
 HOUR = 3_600_000
 
 
-def test_any_counts_and_keys_pass_and_the_join_is_sized_as_one(deployment, check):
+def test_any_counts_and_keys_pass_and_the_join_is_sized_as_one(check):
     """300 labels are few for five models. Of one feature a second, every other waits 1,000 s and the rest 10 s."""
     other_keys = labels(range(0, 600, 2), lambda n: n % 4, key=lambda n: f"c{n}")
-    assert check(features(), other_keys, *SHARED, **UNEQUAL) == {}
-    store = problems(deployment, *SHARED, "--label-timeout", "1000s", "--max-pending", 200)["store"]
-    waiting = int(re.search(r"about (\d+) will wait in the one join", store)[1])
+    found = check(features(), other_keys, *SHARED, "--label-timeout", "1000s", "--max-pending", 200, **UNEQUAL)
+    assert found.keys() == {"store"}
+    waiting = int(re.search(r"about (\d+) will wait in the one join", found["store"])[1])
     assert waiting == pytest.approx((1000 + 10) / 2, rel=0.03)
 
 
-def test_ids_that_never_match_fail_and_one_id_in_several_partitions_warns(check):
-    twice = [{"value": {"id": "7", "features": {"x": 1}}, "partition": partition} for partition in (1, 4)]
-    found = check([*features(), *twice], labels(id=lambda n: f"o-{n}"), *SHARED, **UNEQUAL, code=1)
-    assert found["pairing"].startswith("failure") and "label_id_field" in found["pairing"]
-    assert re.match("warning: 1 of 600 sampled ids .* such as '7'", found["ids_across_partitions"])
+def test_ids_that_never_match_fail_and_one_id_in_several_partitions_warns():
+    sample = Sample([5, 2], shared=True, sizes=[21, 20])
+    sample.features = [(n % 5, Feature(str(min(n, 19)), {}, None, n, n)) for n in range(21)]
+    sample.labels = [(0, Label(f"o-{n}", "a", None, n, n)) for n in range(20)]
+    spread, pairing = check_pairing(sample)
+    assert spread.level == "warning" and re.match("1 of 20 sampled ids .* such as '19' in 0 and 4", spread.message)
+    assert pairing.level == "failure" and "label_id_field" in pairing.message
 
 
 def test_bad_records_add_up_over_partitions_and_are_found_after_a_worker_has_stopped_at_them(deployment, check):
     bad = [{"value": {"other": n}, "partition": n % 5} for n in range(25)]
-    assert "bad_stream" not in check(bad, [], partitions=5, code=1)
-    assert "bad_stream" in problems(deployment, *SHARED, code=1)
+    assert "bad_stream" in check(bad, [], *SHARED, **UNEQUAL, code=1)
     with pytest.raises(BadStreamError):
         deployment.catch_up(format="json", topology="shared")
     assert "bad_stream" in problems(deployment, *SHARED, code=1)
@@ -62,23 +69,31 @@ def test_the_inputs_clocks_are_compared_by_pairs_or_else_by_their_newest_records
     assert clocks.level == level and told in clocks.message
 
 
-def test_internal_topics_that_would_lose_records_fail(deployment, check):
-    create_topics(deployment.kafka, deployment.topic("examples"), config={"cleanup.policy": "compact"})
+def check_topics(deployment, **configs):
+    """Creates these internal topics with one partition, and gives what is not in order."""
+    for kind, config in configs.items():
+        create_topics(deployment.kafka, deployment.topic(kind), config=config)
+    settings = Settings.given({"name": deployment.name, "topology": "shared"}).compose(WorkerSettings)
+    with Deployment(ConnectionConfig(bootstrap_servers=deployment.kafka), settings.topics) as tool:
+        return [one for one in check_own_topics(tool, settings, 1) if one.level != "ok"]
+
+
+def test_internal_topics_that_would_lose_records_fail(deployment):
     create_topics(deployment.kafka, deployment.topic("checkpoint"), partitions=2)
-    create_topics(deployment.kafka, deployment.topic("repartition"), config=INTERNAL_TOPICS["repartition"].settings)
-    found = check(features(), labels(), *SHARED, code=1)
-    assert found.keys() == {"examples", "checkpoint"}
-    assert "Set it to delete" in found["examples"] and "compact alone" in found["checkpoint"]
+    right = INTERNAL_TOPICS["repartition"].settings
+    examples, checkpoint = check_topics(deployment, repartition=right, examples={"cleanup.policy": "compact"})
+    assert [(one.level, one.subject) for one in (examples, checkpoint)] == [
+        ("failure", "examples"),
+        ("failure", "checkpoint"),
+    ]
+    assert "Set it to delete" in examples.message and "compact alone" in checkpoint.message
 
 
 def test_retention_that_has_no_bound_or_could_delete_unread_batches_warns(deployment):
-    deployment.create_inputs()
-    short = {"retention.ms": HOUR, "retention.bytes": 2**20}
-    create_topics(deployment.kafka, deployment.topic("repartition"), config=short)
-    create_topics(deployment.kafka, deployment.topic("examples"), config={"retention.ms": HOUR})
-    shown = deployment("check", *SHARED).stdout.replace(deployment.name, "N")
-    assert re.findall(r"^warn  (N\.\w+) has (no bound|retention\.\w+)", shown, re.MULTILINE) == [
-        ("N.repartition", "retention.bytes"),
-        ("N.repartition", "retention.ms"),
-        ("N.examples", "no bound"),
+    by_age = {"retention.ms": HOUR}
+    found = check_topics(deployment, repartition=by_age | {"retention.bytes": 2**20}, examples=by_age)
+    assert [(one.level, one.subject, re.search(r"has (no bound|retention\.\w+)", one.message)[1]) for one in found] == [
+        ("warning", "repartition", "retention.bytes"),
+        ("warning", "repartition", "retention.ms"),
+        ("warning", "examples", "no bound"),
     ]

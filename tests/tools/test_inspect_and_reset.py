@@ -3,9 +3,8 @@
 import json
 
 import pytest
-from confluent_kafka.admin import NewPartitions
 
-from tests.brokers import admin_client, committed_offsets, create_topics, end_offsets, wait_until
+from tests.brokers import add_partitions, committed_offsets, create_topics, end_offsets
 from tests.commands.deployment import comparable, the_message, write_table
 
 
@@ -129,11 +128,7 @@ def test_damaged_state_is_named_and_a_full_reset_clears_it(populated):
 
 
 def test_reset_recovers_after_the_inputs_have_grown(populated):
-    with admin_client(populated.kafka) as admin:
-        inputs = populated.topic("features"), populated.topic("labels")
-        for answer in admin.create_partitions([NewPartitions(topic, 3) for topic in inputs]).values():
-            answer.result()
-        wait_until(lambda: all(len(admin.list_topics(topic, 10).topics[topic].partitions) == 3 for topic in inputs))
+    add_partitions(populated.kafka, populated.topic("features"), populated.topic("labels"), partitions=3)
     populated("reset", "--yes")
     populated.send("features", [{"value": {"id": "new", "features": {}}, "partition": 2}])
     populated.catch_up(format="json")

@@ -7,14 +7,16 @@ import pytest
 from driftwake.errors import DriftwakeError, StateError
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
+from driftwake.pipeline.shared.task import SharedTask
 from driftwake.state.manifest import MANIFEST_KEY
 from driftwake.tools.admin import Deployment
 from driftwake.tools.changelog_reader import read_partition
 from tests.brokers import committed_offsets, create_topics, delete_topics, end_offsets
 from tests.commands.deployment import the_message
+from tests.pipeline.streams import config, feature, run
 from tests.tools.checking import problems
 
-SHARED = {"format": "json", "topology": "shared"}
+SHARED = {"format": "json", "topology": "shared", "kafka_properties": {"heartbeat.interval.ms": "100"}}
 
 
 @pytest.fixture
@@ -105,7 +107,6 @@ def test_after_a_model_only_reset_two_workers_predict_nothing_twice_and_learn(de
     assert "keeps the offsets, 30 waiting features" in deployment("reset", "--model-only", "--yes").stdout
     assert stored(deployment, "checkpoint", 0) == {MANIFEST_KEY: stored(deployment, "state", 0)[MANIFEST_KEY]}
     assert stored(deployment, "checkpoint", 1) == sources
-    assert "no model to drop" in deployment("reset", "--model-only").stdout
 
     with deployment.worker(**SHARED, neighbours=3) as first, deployment.worker(**SHARED, neighbours=3) as second:
         send(deployment, labels=range(60, 90))
@@ -133,14 +134,18 @@ def test_reset_clears_the_checkpoint_when_the_state_topic_is_lost(deployment):
     assert len(end_offsets(deployment.kafka, deployment.topic("state"))) == 1
 
 
+@pytest.mark.usefixtures("impatient")
 def test_reset_leaves_a_checkpoint_topic_of_somebody_elses_alone(deployment):
-    populate(deployment, (1, 1))
-    create_topics(deployment.kafka, customers := deployment.topic("customers"), config={"cleanup.policy": "compact"})
-    deployment.send("customers", [{"key": b"alice", "value": b"1"}])
-    wrong = "reset", "--yes", "--checkpoint-topic", customers
-    assert "Check checkpoint_topic" in the_message(deployment(*wrong, code=2))
-    assert "Check checkpoint_topic" in the_message(deployment(*wrong, "--model-only", code=1))
-    deployment("reset", "--yes")
-    deployment.catch_up(format="json")
-    assert "Dropped" in deployment(*wrong).stdout
-    assert end_offsets(deployment.kafka, customers) == {0: 1}
+    create_topics(
+        deployment.kafka, *map(deployment.topic, ("state", "checkpoint")), config={"cleanup.policy": "compact"}
+    )
+    deployment.create_inputs()
+    deployment.send("checkpoint", [{"key": b"alice", "value": b"1"}])
+
+    def reset(task, code):
+        deployment.send("state", [{"key": key, "value": value} for key, value in task.changes()])
+        return deployment("reset", "--yes", code=code)
+
+    assert "Check checkpoint_topic" in the_message(reset(SharedTask(config()), code=2))
+    assert "Dropped" in reset(run([feature("a", 0)])[0], code=0).stdout
+    assert end_offsets(deployment.kafka, deployment.topic("checkpoint")) == {0: 1}

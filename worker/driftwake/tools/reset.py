@@ -47,10 +47,9 @@ class Reset:
         state.read(advance)
         if self._model_only:
             self._require_whole_state()
-        state.refuse_foreign_records()
-        if self._model_only:
             self.stored = {partition: one for partition, one in state.tasks.items() if one.model_bytes}
             return
+        state.refuse_foreign_records()
         self.stored = {**state.tasks, **dict.fromkeys(state.unreadable)}
         counts = {topic: self._counts.get(topic, 0) for topic in deployment.topics.inputs}
         subscribed = [(topic, partition) for topic, count in counts.items() for partition in range(count)]
@@ -92,6 +91,7 @@ class Reset:
                 f"The deployment is of the shared topology, but {self._deployment.topics.topic(kind)} lacks its "
                 f"state, so nothing was dropped. Check {kind}_topic, restore that topic from a copy, or {RESET}."
             )
+        self.state.refuse_foreign_records()
 
     def _refuse_workers(self) -> None:
         if workers := self._deployment.workers():

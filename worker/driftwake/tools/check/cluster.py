@@ -68,8 +68,7 @@ def check_acls(deployment: Deployment, settings: WorkerSettings) -> Iterator[Fin
 def _missing_topic_acls(deployment: Deployment, settings: WorkerSettings) -> Iterator[str]:
     rights = deployment.rights(settings.used_topics.values())
     for kind, topic in settings.used_topics.items():
-        granted = rights[topic]
-        if granted is not None and (
+        if (granted := rights[topic]) is not None and (
             missing_acls := [one for one in _REQUIRED_ACLS.get(kind, [_WRITE]) if one not in granted]
         ):
             yield f"{' and '.join(one.name.title() for one in missing_acls)} on the topic {topic}"
