@@ -16,6 +16,7 @@ from confluent_kafka.admin import (
 from cryptography.hazmat.primitives import serialization
 
 from driftwake.kafka.config import TopicConfig
+from driftwake.kafka.internal_topics import INTERNAL_TOPICS
 from driftwake.kafka.topics import STATE_SETTINGS
 from tests.brokers import admin_client, create_topics, produce, wait_until
 from tests.security.mock_iam import REGION
@@ -26,10 +27,17 @@ PASSWORD = "sasl s3cret;$x"
 KEY_PASSWORD = "key-s3cret"
 ROWS = 20
 
+
+def _rights(text):
+    """The least rights in a part of the page, and those that it gives a purpose."""
+    rules = re.findall(r"^\| (topic|group|transactional id) \| `(N.*?)` \| (\w+) \|(.*)$", text, re.MULTILINE)
+    return [[tuple(rule) for *rule, purpose in rules if bool(purpose) == further] for further in (False, True)]
+
+
 _PAGE = (Path(__file__).parents[2] / "docs" / "security.md").read_text(encoding="utf-8")
-_RULES = re.findall(r"^\| (topic|group|transactional id) \| `(N.*?)` \| (\w+) \|(.*)$", _PAGE, re.MULTILINE)
-LEAST_RIGHTS = [tuple(rule) for *rule, purpose in _RULES if not purpose]
-FURTHER_RIGHTS = [tuple(rule) for *rule, purpose in _RULES if purpose]
+(LEAST_RIGHTS, FURTHER_RIGHTS), (SHARED_RIGHTS, FURTHER_SHARED_RIGHTS) = map(
+    _rights, _PAGE.split("### The shared topology")
+)
 
 
 class SecuredBroker:
@@ -121,7 +129,7 @@ class SecuredBroker:
         }.get(way, ("BOTH", tls | sasl | {"sasl_mechanism": way}))
         return {"bootstrap_servers": self.broker.address(listener), **settings}
 
-    def prepare(self, name, rights=LEAST_RIGHTS, *, only_inputs=False, rows=ROWS):
+    def prepare(self, name, rights=LEAST_RIGHTS, *, only_inputs=False, shared=False, rows=ROWS):
         """A deployment's topics, examples and with them one bad record, and these rights for the user."""
         bootstrap, topics = self.broker.bootstrap, TopicConfig(name=name).topics
         state = topics.pop("state")
@@ -129,6 +137,8 @@ class SecuredBroker:
         create_topics(bootstrap, *list(topics.values())[: 2 if only_inputs else None])
         if not only_inputs:
             create_topics(bootstrap, state, config=STATE_SETTINGS)
+        for kind, (partitions, config) in INTERNAL_TOPICS.items() if shared else ():
+            create_topics(bootstrap, f"{name}.{kind}", partitions=partitions, config=config)
         features = [json.dumps({"id": row, "features": {"x": row % 2}}) for row in range(rows)]
         labels = [json.dumps({"id": row, "label": row % 2}) for row in range(rows)]
         produce(bootstrap, topics["features"], [{"value": value} for value in [*features, "{"] if rows])
