@@ -6,7 +6,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Workers beyond the inputs' partition count are spares.
+# Workers beyond the inputs' partition count are spares. With `topology: shared` that is the larger of the two counts,
+# and more workers give more predictions a second but no more learning.
 replicas: 1
 
 # The consumer group, and the prefix of the topics. Empty, the release's name.
@@ -35,6 +36,7 @@ kafka:
     passwordKey: password
 
 # Any other setting of docs/settings.md, such as `label_timeout: 2h`. A change restarts the workers.
+# The inputs must be co-partitioned unless `topology: shared` is among them: see docs/shared-topology.md.
 # These go into a ConfigMap: give secrets through extraEnv.
 settings: {}
 
@@ -52,6 +54,7 @@ extraVolumeMounts: []
 port: 9464
 
 # A worker's loop uses one core. Memory grows with the features that wait: see docs/sizing.md.
+# With `topology: shared` they all wait on one worker, which may be any, so more replicas do not lower the limit.
 resources:
   requests:
     cpu: "1"

@@ -9,7 +9,7 @@ import yaml
 
 from driftwake.formats.config import FormatConfig
 from driftwake.kafka.connection import ConnectionConfig
-from driftwake.pipeline.config import JoinConfig
+from driftwake.pipeline.config import JoinConfig, TopologyConfig
 from driftwake.settings import Settings
 from tests.deploy.tools import CHART, FULL, ROOT, attempt, pod_of, render, succeed
 
@@ -73,6 +73,11 @@ def test_settings_keep_their_values_on_the_way_through_yaml_and_toml():
     assert loaded.load(ConnectionConfig).properties("producer").items() >= wanted.items()
 
 
+def test_topology_reaches_the_worker():
+    settings = tomllib.loads(render({"settings": {"topology": "shared"}})["ConfigMap"]["data"]["settings.toml"])
+    assert Settings.given(settings).load(TopologyConfig).shared
+
+
 def test_pods_restart_when_settings_or_files_change_but_not_on_scaling():
     default = pod_of(render())
     assert pod_of(render({"settings": {"label_timeout": "1h"}})) != default
@@ -102,6 +107,7 @@ def test_awkward_release_names_give_distinct_valid_names():
         ({"settings": {"instance_id": "all"}}, "set by the chart"),
         ({"settings": {"http_port": 80}}, "set by the chart"),
         ({"settings": {"default_label": False}}, "default_label"),
+        ({"settings": {"topology": "global"}}, "partitioned"),
         ({"terminationGracePeriodSeconds": 5}, "terminationGracePeriodSeconds"),
         ({"alerts": {"enabled": True, "disabled": ["DriftwakeDwn"]}}, "no such alert: DriftwakeDwn"),
     ],

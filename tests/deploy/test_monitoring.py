@@ -42,12 +42,23 @@ HEALTHY = {
     'driftwake_episodes_total,kind="started"': FLAT,
     **{f'driftwake_open_episodes,cause="{cause}"': FLAT for cause in CAUSES},
 }
+TASK, REPLICA = (f'driftwake_replica_position,instance="{name}"' for name in ("task", "replica"))
+HEALTHY_SHARED = {
+    TASK: "100+60x1560",
+    REPLICA: "90+60x1560",
+    "driftwake_repartition_lag_records": "10x1560",
+    "driftwake_awaited_partitions": "0x20 1 1 0x1538",
+}
+STANDING = {TASK: "100x60", REPLICA: "100x60"}
 FAULTS = {
     "DriftwakeDown": (8, {"up": FLAT}),
     "DriftwakeNotReady": (30, {"driftwake_ready": "0 0 0 1 " * 10}),
     "DriftwakeNoFeatures": (40, {'driftwake_records_in_total,side="features"': "0+60x20 1200x30"}),
     "DriftwakeFallingBehind": (45, {"driftwake_lag_records": "0+100x60"}),
     "DriftwakeStreamTimeStopped": (55, {"driftwake_stream_time_stalled_records": RISING}),
+    "DriftwakePartitionAwaited": (15, HEALTHY_SHARED | STANDING | {"driftwake_awaited_partitions": "1x60"}),
+    "DriftwakeSharedTaskStalled": (15, HEALTHY_SHARED | STANDING),
+    "DriftwakeReplicaBehind": (20, HEALTHY_SHARED | {REPLICA: "90+30x60"}),
     "DriftwakeAborting": (20, {"driftwake_aborts_total": "0+1x60"}),
     "DriftwakeRebalancing": (40, {"driftwake_rebalances_total": "0+1x60"}),
     "DriftwakeRegistryUnreachable": (10, {"driftwake_registry_failures_total": RISING}),
@@ -82,6 +93,8 @@ def test_each_fault_fires_its_alert_alone_and_a_healthy_worker_none(tmp_path):
     assert list(FAULTS) == [rule["alert"] for rule in RULES]
     cases = [(minutes, changes, [name]) for name, (minutes, changes) in FAULTS.items()]
     cases += [(90, {}, []), (1500, {}, []), (60, {"driftwake_lag_records": "900000-1000x100"}, [])]
+    idle = STANDING | {"driftwake_repartition_lag_records": FLAT}
+    cases += [(60, HEALTHY_SHARED, []), (60, HEALTHY_SHARED | idle, [])]
     for step in "1m", "1h":  # A day in steps of a minute would be slow.
         tests = [scenario(*case) for case in cases if (case[0] > 100) == (step == "1h")]
         file = tmp_path / f"{step}.yaml"
@@ -116,6 +129,9 @@ def exposed():
     monitor.running(task.status())
     monitor.processed(output)
     monitor.lag(0, Side.FEATURES, 0)
+    monitor.unjoined(0, Side.FEATURES, 0)
+    monitor.replica(0, 0)
+    monitor.awaited(0)
     families = text_string_to_metric_families(generate_latest(monitor.registry).decode())
     return [sample for family in families for sample in family.samples]
 

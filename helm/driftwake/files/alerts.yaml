@@ -46,6 +46,36 @@ groups:
         annotations:
           summary: Features no longer move stream time in partition {{ $labels.partition }}, so nothing times out.
 
+      # The next three are of the shared topology. The partitioned one has none of their series.
+      - alert: DriftwakePartitionAwaited
+        expr: sum by (namespace, job) (driftwake_awaited_partitions{job="driftwake"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: An input partition is not being read, and holds back all learning and timeouts.
+
+      - alert: DriftwakeSharedTaskStalled
+        expr: |
+          sum by (namespace, job) (driftwake_repartition_lag_records{job="driftwake"}) > 0
+          and max by (namespace, job) (driftwake_replica_position{job="driftwake"})
+            == max by (namespace, job) (driftwake_replica_position{job="driftwake"} offset 5m)
+          unless sum by (namespace, job) (driftwake_awaited_partitions{job="driftwake"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value | humanize }} records were forwarded, and the shared task takes none of them."
+
+      - alert: DriftwakeReplicaBehind
+        # Behind the newest copy as it was a minute ago, and as it is now: positions start again after a reset.
+        expr: |
+          driftwake_replica_position{job="driftwake"}
+            < on (namespace, job) group_left max by (namespace, job) (driftwake_replica_position{job="driftwake"} offset 1m)
+            < on (namespace, job) group_left max by (namespace, job) (driftwake_replica_position{job="driftwake"})
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The worker {{ $labels.instance }} predicts from a model that is over a minute old.
+
       - alert: DriftwakeAborting
         expr: sum by (namespace, job) (increase(driftwake_aborts_total{job="driftwake"}[15m])) > 5
         labels: { severity: warning }
