@@ -66,7 +66,7 @@ def demo(
 def _stream(connection: ConnectionConfig, settings: WorkerSettings, rate: int, partitions: int | None) -> None:
     stopping = Event()
     with Deployment(connection, settings.topics) as deployment:
-        ensure_inputs(deployment, partitions, {})
+        ensure_inputs(deployment, partitions, {}, shared=settings.shared)
     # Ids differ from those of an earlier run, whose payments may still be waiting.
     payments = Payments(max(rate * _PHASE_SECONDS, PHASE_LENGTH), f"payment-{int(time.time())}-")
     with closing(PaymentProducer(connection, settings, payments)) as producer:
