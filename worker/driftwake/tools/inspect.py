@@ -120,11 +120,8 @@ def _shared_progress(deployment: Deployment, manifest: Manifest, ends: dict[Topi
 
 
 def _ends(deployment: Deployment, topics: Collection[str]) -> dict[TopicPartitionKey, int]:
-    return {
-        tp: offset_range.stop
-        for topic, count in partition_counts(deployment.admin, topics, EXPECTED_SECONDS).items()
-        for tp, offset_range in deployment.offset_ranges([topic], count).items()
-    }
+    ranges = deployment.ranges_of(partition_counts(deployment.admin, topics, EXPECTED_SECONDS))
+    return {tp: offset_range.stop for tp, offset_range in ranges.items()}
 
 
 def _lag(ends: dict[TopicPartitionKey, int], tp: TopicPartitionKey, offset: int | None) -> int | None:
