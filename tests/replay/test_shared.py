@@ -124,6 +124,7 @@ def test_only_a_shared_recording_needs_a_release_that_reads_format_2(replay, tmp
         assert list(next(rows)) == ["side", "partition", "offset", "timestamp", "key", "value", "headers"]
 
 
-def test_a_recording_whose_order_cannot_be_followed_is_refused(replay, tmp_path):
-    result = replay(write(tmp_path, live(0)[::-1]))
+@pytest.mark.parametrize("rows", [live(0)[::-1], [*live(0)[:2], live(0)[1], live(0)[3]]], ids=["unsorted", "repeated"])
+def test_a_recording_whose_order_cannot_be_followed_is_refused(replay, tmp_path, rows):
+    result = replay(write(tmp_path, rows))
     assert result.code == 2 and "damaged" in result.stderr

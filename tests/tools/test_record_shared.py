@@ -1,19 +1,23 @@
 """`driftwake record` of the shared topology, and `replay` of its recordings."""
 
 import json
+import time
 from datetime import UTC, datetime
 from random import Random
 
 import pytest
+from confluent_kafka import Producer
 
 from driftwake.commands import record as record_command
 from driftwake.files.recording import Recording
 from driftwake.records import Side
+from driftwake.state.manifest import drop_model
 from tests import brokers
 from tests.commands.deployment import comparable, lines, the_message
 from tests.simulation import streams
 from tests.simulation.backends import RealBackend, SimulatedBackend
 from tests.simulation.fault_injection import Fault, Scenario, SharedSimulation, Step
+from tests.simulation.oracle import stored_entries
 from tests.simulation.shared_group import SharedGroup
 from tests.simulation.shared_oracle import updates
 from tests.tools.simulated_deployment import SimulatedDeployment
@@ -231,20 +235,42 @@ def test_after_a_reset_the_latest_run_gives_the_order(record, cli, path):
     assert first_run != replayed == published(group.backend)["predictions"]
 
 
+def test_a_reset_of_the_model_is_reported_and_the_order_goes_on(record, path):
+    group, records = SharedGroup(SimulatedBackend(), 2), streams.stream(Random(1), 60, anomaly_rate=0)
+    for some in records[:60], records[60:]:
+        for kind in "state", "checkpoint":
+            entries, log = stored_entries(group.read(kind))[0], group.backend.broker.log((group.topics.topic(kind), 0))
+            for key, value in drop_model(entries) if entries else []:
+                log.append(key, value)
+        group.start()
+        trickle(group, some)
+        group.run_until_committed()
+        group.stop()
+    group.grow(Side.LABELS, 3)
+    said = record(group).stdout
+    assert IN_ORDER in said and "The model was reset on the way" in said and "2 and 3 partitions" in said
+    assert sorted(one.order.rank for one in Recording(path).raw()) == list(range(120))
+
+
 def test_two_real_workers_through_a_backlog_growth_and_live_traffic_are_replayed_exactly(deployment, path, request):
     settings, random = settings_of("default_label", topology="shared"), Random(1)
     backend, counts, records = RealBackend(deployment.kafka, deployment.name), [3, 2], streams.stream(random, 600)
     request.addfinalizer(backend.close)
-    inputs = backend.topics.inputs
+    inputs, producer = backend.topics.inputs, Producer({"bootstrap.servers": deployment.kafka})
+    request.addfinalizer(producer.close)
 
     def send(some):
-        for side in Side:
-            own = [one._replace(partition=random.randrange(counts[side])) for one in some if one.side == side]
-            backend.append(inputs[side], own)
+        for side, _, key, value, timestamp in some:
+            producer.produce(inputs[side], value, key, random.randrange(counts[side]), timestamp=timestamp)
+        assert not producer.flush(60)
+        time.sleep(0.05)
 
     def start(name):
         quick = "--kafka-properties=topic.metadata.refresh.interval.ms=300,heartbeat.interval.ms=200"
         return brokers.WorkerProcess(deployment.kafka, deployment.name, quick, instance_id=name, **settings)
+
+    def has_grown():
+        return len(producer.list_topics(inputs[0]).topics[inputs[0]].partitions) == counts[0]
 
     def all_is_taken():
         steps = updates(backend.read(backend.topics.topic("examples")))
@@ -263,6 +289,7 @@ def test_two_real_workers_through_a_backlog_growth_and_live_traffic_are_replayed
             if row == 1020:
                 backend.grow(inputs[Side.FEATURES], 4)
                 counts[Side.FEATURES] = 4
+                brokers.wait_until(has_grown, "the producer to see the new partition")
             send(records[row : row + 40])
         brokers.wait_until(all_is_taken, "the live traffic")
         said, outputs = deployment("record", path, "--format", "json").stdout, published(backend)

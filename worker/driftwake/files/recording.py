@@ -233,7 +233,7 @@ class Recording:
 
     def raw(self) -> Iterator[RawRecord]:
         """Every record. Those of one partition are in their final order: in the shared topology, that of offsets."""
-        count, read_at, partitions = 0, 0, self.contents.partition_counts
+        count, read_at, ranks, partitions = 0, 0, 0, self.contents.partition_counts
         with self._translate_errors(), self._path.open("rb") as file:
             for block in fastavro.block_reader(file):
                 self.bytes_read = block.offset + block.size
@@ -249,10 +249,13 @@ class Recording:
                         row["order"] = order = TaskOrder(**row["order"])
                         if not read_at <= (read_at := order.read_at) <= order.rank < self.count:
                             raise ValueError(f"a record of rank {order.rank} is out of order")
+                        ranks += order.rank
                     count += 1
                     yield RawRecord(**row)
             if count != self.count:
                 raise ValueError(f"it has {count:,} of its {self.count:,} records")
+            if self.shared and ranks != count * (count - 1) // 2:
+                raise ValueError("two records have the same rank")
 
     def inputs(self, config: FormatConfig) -> Iterator[tuple[int, Input]]:
         """Each record decoded, with its partition, in the order in which its task takes it."""

@@ -80,6 +80,8 @@ class SharedOrder:
         self._number, order = update.number, update.order
         for span in order.spans:
             self._add_span(span)
+        for id, progress in update.progress:
+            self.sources[id].passed = progress.offset
         for side, partition, offset in zip(order.sides, order.partitions, order.offsets, strict=True):
             source = self.sources[id := SourceId(Side(side), partition)]
             while source.offsets and source.offsets[-1] >= offset:  # The topic was recreated, and read from its start.
@@ -87,9 +89,7 @@ class SharedOrder:
             if offset >= self._starts.get(id, 0):
                 source.offsets.append(offset)
                 source.turns.append(self._turn)
-            source.passed, self._turn = offset + 1, self._turn + 1
-        for id, progress in update.progress:
-            self.sources[id].passed = max(self.sources[id].passed or 0, progress.offset)
+            source.passed, self._turn = max(source.passed or 0, offset + 1), self._turn + 1
         self.positions.append(update.position)
         self.turns.append(self._turn)
 
