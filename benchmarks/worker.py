@@ -5,13 +5,14 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
 from benchmarks.brokered import Deployment, cpu_seconds, generated, kafka, on_core, working_seconds
-from benchmarks.data import Stream, load_stream, print_table, stream_path, timing_options
+from benchmarks.data import load_stream, print_table, stream_path, timing_options
+from benchmarks.latency import measure_latency
 from tests import brokers
 
 METHOD = """\
@@ -59,25 +60,6 @@ def time_plain_loop(deployment: Deployment, rows: int) -> float:
 def time_replay(path: Path) -> float:
     with on_core():
         return json.loads(brokers.driftwake("replay", path, *LATE, "--json").stdout)["seconds"]
-
-
-def latencies(bootstrap: str, stream: Stream, rate: float, seconds: float = 20) -> list[float]:
-    """From each feature's being handed to a producer to its prediction's being read, after 2 s of warm-up."""
-    deployment, total = Deployment(bootstrap), int(rate * seconds)
-    rows = ((id, *pair) for id, pair in enumerate(cycle(zip(stream.rows, stream.labels, strict=True))))
-    sent, waits = [], []
-    with deployment.worker() as worker, closing(deployment.predictions()) as reader:
-        worker.wait_for_log("partition restored")
-        began = time.perf_counter()
-        while len(waits) < total:
-            now = time.perf_counter()
-            due = min(total, int((now - began) * rate)) - len(sent)
-            deployment.send(islice(rows, due))
-            sent += [now] * due
-            messages = reader.consume(10_000, 0.01)
-            now = time.perf_counter()
-            waits += [now - sent[int(message.key())] for message in messages]
-    return waits[int(2 * rate) :]
 
 
 def time_to_first_prediction(bootstrap: str, **settings: object) -> float:
@@ -146,7 +128,8 @@ def main() -> None:
             ),
         )
         load = rates["worker, JSON"] / 2
-        percentiles = quantiles(latencies(bootstrap, stream, load), n=100)
+        rows = ((id, *pair) for id, pair in enumerate(cycle(zip(stream.rows, stream.labels, strict=True))))
+        percentiles = quantiles(measure_latency(bootstrap, rows, load).prediction, n=100)
         cold = {"env": {"NUMBA_CACHE_DIR": empty}}
         figures = [
             [

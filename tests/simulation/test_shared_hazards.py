@@ -185,3 +185,21 @@ def test_a_foreign_record_in_the_repartition_topic_stops_the_worker_with_the_cau
     group = stopped(backend := SimulatedBackend())
     backend.append(group.topics.topic("repartition"), [feature(0, START)])
     assert_refused(group, "sim.repartition holds a record that Driftwake did not write")
+
+
+def test_replicas_agree_again_after_a_rolling_restart_has_changed_the_learner():
+    group = SharedGroup(SimulatedBackend(), learner="blend")
+    owner = group.start("a")
+    group.config = streams.task_config(topology="shared", learner="blend", text=["kind"])
+    second = group.start("b")
+    group.scatter(clean_stream(0, 200))
+    group.run_until_committed()
+    group.scatter(clean_stream(300, 200))
+    group.run_until_committed()
+    assert second.assignment.replica.digest() != owner.assignment.replica.digest()
+    del group.workers["a"]
+    group.clients["a"].dead = True
+    owner = group.start("a")
+    group.scatter(clean_stream(600))
+    group.run_until_committed()
+    assert second.assignment.replica.digest() == owner.assignment.replica.digest()

@@ -134,7 +134,7 @@ def test_a_worker_joins_anew_if_nobody_is_assigned_a_new_partition():
     group.start()
     group.idle(1)
     group.grow(Side.FEATURES, 4)
-    group.send([feature(0, START, 3), feature(1, START + 1, 0)])
+    group.send([feature(0, START, 3)])
     with pytest.raises(ConnectionStalled, match=r"no worker reads partition 3 of sim\.features"):
         group.idle(40)
 

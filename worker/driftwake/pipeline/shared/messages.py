@@ -182,3 +182,5 @@ class ModelUpdate(Struct, array_like=True):
     overdue: bool
     """Whether more records may be due to time out."""
     order: TakenOrder
+    learner: int
+    """As in `SharedState`."""

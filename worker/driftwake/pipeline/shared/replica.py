@@ -34,7 +34,7 @@ class ModelReplica:
         state = manifest.section(SHARED)
         self._learn, self._predict = learn, PredictStage(config.decision, 0)
         self.number, self.position, self.join_sample = state.updates, state.position, state.join_sample
-        self.overdue = manifest.section(JOIN).overdue
+        self.learner, self.overdue = state.learner, manifest.section(JOIN).overdue
         self._segments: EpisodeSegments = manifest.section(EPISODES).segments()
         self.progress = {one.source: one.taken for one in state.sources}
 

@@ -12,6 +12,9 @@ from driftwake.pipeline.shared.state import Progress, SourceId
 from driftwake.pipeline.stream_time import NEVER
 from driftwake.state.changelog import Entries, store_key, unpack
 
+_BATCH_OVERHEAD_BYTES = 200
+"""What a batch with no records costs, in the topic and in the merge."""
+
 
 class SourceState(Struct):
     """All that a source stores. Its fields are a format."""
@@ -126,7 +129,7 @@ class Source:
             self.offset,
             sent.batches + 1,
             sent.records + len(popped),
-            sent.size + len(records),
+            sent.size + len(records) + _BATCH_OVERHEAD_BYTES,
             sent.unsampled + len(popped) - len(kept),
         )
         if position is not None:

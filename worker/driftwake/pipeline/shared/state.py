@@ -53,6 +53,8 @@ class SharedState(Struct):
     """The position at which the present model began."""
     updates: int = 0
     """The number of the latest update that was written to the examples topic."""
+    learner: int = 0
+    """A checksum of the learner's settings and of the release, on which what the model makes of an example depends."""
     repartition_offset: int = 0
     """The next offset to read of the repartition topic."""
     stored_batches: int = 0

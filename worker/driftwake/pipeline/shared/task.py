@@ -1,7 +1,9 @@
 """The shared task: the join, the model, the drift detector and the scores of a whole deployment."""
 
+from importlib.metadata import version
 from itertools import compress, count
 from typing import Self
+from zlib import crc32
 
 from msgspec import structs
 
@@ -50,6 +52,7 @@ class SharedTask(StageRunner):
             # The gaps set the old model's replicas, and its predictions that are yet to be taken, apart from the new.
             state.updates, state.position = state.updates + 1, state.position + 1
             state.model_since = state.position
+        state.learner = crc32(f"{version('driftwake')} {config.learner.model_dump_json()}".encode())
         self._join_sample = config.join.join_sample
         self._follow_join_sample()
         self.merge = SourceMerge(stores, state)
@@ -118,6 +121,7 @@ class SharedTask(StageRunner):
             join_sample=state.join_sample,
             overdue=self.overdue,
             order=merged.order,
+            learner=state.learner,
         )
         self.replica.note(update)
         return output, update

@@ -12,6 +12,7 @@ from driftwake.records import Side
 log = structlog.get_logger()
 
 _INTERVAL_SECONDS = 0.05
+_IDLE_SECONDS = 5.0
 _REQUEST_SECONDS = 0.5
 _AWAITED_SECONDS = 30.0
 
@@ -19,17 +20,20 @@ _AWAITED_SECONDS = 30.0
 class Barriers:
     """Asks the brokers for the partitions of both inputs and their ends, whenever the merge has read new batches."""
 
-    def __init__(self, clients: Clients, inputs: tuple[str, str], monitor: Monitor) -> None:
+    def __init__(self, clients: Clients, inputs: tuple[str, str], monitor: Monitor, reconnects: int) -> None:
+        """Each of the worker's `reconnects` makes it slower to join anew, which would cut others' restores short."""
+        self._unassigned_seconds = _AWAITED_SECONDS * 2 ** min(reconnects, 4)
         self._clients, self._inputs, self._monitor = clients, inputs, monitor
         self._next_at = float("-inf")
+        """The earliest time of the next barrier."""
         self._awaited: dict[tuple[SourceId, int], float] = {}
         """Since when the merge has waited for each source, by the number of that source's latest batch."""
         self._warned: set[tuple[SourceId, int]] = set()
 
     def add(self, merge: SourceMerge) -> None:
-        """Give the merge a barrier, if it needs one. While any partition does not answer, it gets none and waits."""
+        """Give the merge a barrier, if it needs one, and now and then for `watch`. Every partition must answer."""
         clock = self._clients.clock
-        if not merge.needs_barrier or (started_at := clock.monotonic()) < self._next_at:
+        if (started_at := clock.monotonic()) < self._next_at + (0 if merge.needs_barrier else _IDLE_SECONDS):
             return
         if (ends := self._ends()) is not None:
             merge.add_barrier(ends)
@@ -46,13 +50,13 @@ class Barriers:
         self._awaited = {one: self._awaited.get(one, now) for one in merge.waits_for()}
         overdue = {one for one, since in self._awaited.items() if now - since > _AWAITED_SECONDS}
         self._monitor.awaited(len(overdue))
-        for source, received in overdue - self._warned:
-            topic = self._inputs[source.side]
-            if not received:
-                raise ConnectionStalled(f"no worker reads partition {source.partition} of {topic}")
+        for (source, received), since in self._awaited.items():
+            if not received and now - since > self._unassigned_seconds:
+                raise ConnectionStalled(f"no worker reads partition {source.partition} of {self._inputs[source.side]}")
+        for source, _ in overdue - self._warned:
             log.warning(
                 "learning and timeouts wait for an input partition that has unread records; is its worker stuck?",
-                topic=topic,
+                topic=self._inputs[source.side],
                 partition=source.partition,
             )
         self._warned = overdue

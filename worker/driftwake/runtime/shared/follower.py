@@ -17,7 +17,7 @@ _POLL_RECORDS = 50
 
 
 class UpdatesMissing(Exception):
-    """The examples topic does not have the replica's next update, so the replica must be restored again."""
+    """The examples topic has no next update that fits the replica, which must be restored again."""
 
 
 class Follower:
@@ -57,4 +57,7 @@ class Follower:
             if update.number > expected:
                 raise UpdatesMissing(f"update {update.number} came in place of {expected}")
             if update.number == expected:
+                # In a rolling restart this replica may have learned under other settings than the task, until now.
+                if update.learner != self.replica.learner:
+                    raise UpdatesMissing("the shared task has another release or other settings of the learner now")
                 self.replica.apply(update)

@@ -1,6 +1,7 @@
 """The worker of the shared topology: sources, a copy of the model and, on one worker of the group, the shared task."""
 
 from collections.abc import Sequence
+from itertools import count
 
 import structlog
 from confluent_kafka import TopicPartition
@@ -44,6 +45,7 @@ class SharedWorker(PollLoop):
         """`counts` has each input's number of partitions now. `warm_start` is what a new model begins from."""
         self._warm_start, self._forwarder = warm_start, Forwarder(settings.task.join.join_sample)
         self._end_offsets = EndOffsets(clients.cluster, counts) if settings.worker.until_caught_up else None
+        self._connections = count()
         super().__init__(settings, clients, monitor, tasks=1)
 
     def connect(self, clients: Clients) -> None:
@@ -51,7 +53,7 @@ class SharedWorker(PollLoop):
         settings, monitor = self._settings, self._monitor
         self.assignment = Assignment(settings, clients, monitor, self._warm_start)
         self._internal = InternalCollector(settings.topics, self._producer)
-        self._barriers = Barriers(clients, settings.topics.inputs, monitor)
+        self._barriers = Barriers(clients, settings.topics.inputs, monitor, next(self._connections))
         self._progress = ProgressReporter(settings.topics, clients, monitor, self.assignment)
         self._forward_size, self._more_to_forward = BatchSize(), False
 
@@ -111,10 +113,10 @@ class SharedWorker(PollLoop):
             return
         if active.input.paused:
             active.input.resume(self._consumer)
+        self._barriers.add(active.task.merge)
         if active.task.idle:
             active.has_backlog = False
             return
-        self._barriers.add(active.task.merge)
         started_at = self._clock.monotonic()
         output, update = active.process(self._batch_ceiling.value)
         self._collector.publish(0, output)
