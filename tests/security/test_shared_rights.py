@@ -11,8 +11,8 @@ from tests.brokers import add_partitions, produce
 from tests.security.secured_broker import FURTHER_RIGHTS, FURTHER_SHARED_RIGHTS, LEAST_RIGHTS, ROWS, SHARED_RIGHTS
 
 SHARED = {"topology": "shared"}
-WITHHELD = [right for right in SHARED_RIGHTS if "Read" in right or os.environ.get("DRIFTWAKE_TEST_SOAK")]
-"""A refused write takes the same path for every topic, which test_rights.py covers. A soak withholds those too."""
+WITHHELD = SHARED_RIGHTS if os.environ.get("DRIFTWAKE_TEST_SOAK") else [("topic", "N.examples", "Read")]
+"""Each takes seconds, so without a soak only the one that a single worker does not need."""
 
 
 def run_two_workers(secured, name):

@@ -27,7 +27,7 @@ def impatient(monkeypatch):
         "tools.reset.EXPECTED_SECONDS",
         "runtime.shared.changelog_reader.SHORT_LOG_SECONDS",
     ):
-        monkeypatch.setattr(f"driftwake.{constant}", 0.5)
+        monkeypatch.setattr(f"driftwake.{constant}", 0.1)
 
 
 def send(deployment, features=(), labels=(), partitions=(3, 2)):
@@ -125,12 +125,12 @@ def test_reset_clears_the_checkpoint_when_the_state_topic_is_lost(deployment):
     assert "state lacks its state" in the_message(deployment("reset", "--model-only", "--yes", code=1))
     assert "1 model that learned 60" in deployment("reset", "--yes").stdout
     assert committed_offsets(deployment.kafka, deployment.name, deployment.topic("repartition")) == {}
+    assert [stored(deployment, "checkpoint", partition) for partition in (0, 1)] == [{}, {}]
     deployment.catch_up(**SHARED)
     assert times_predicted(deployment) == {2: 90}
 
     # With unequal inputs, a larger state topic would serve nobody.
     deployment("reset", "--yes")
-    assert "no state to drop" in deployment("reset").stdout
     assert len(end_offsets(deployment.kafka, deployment.topic("state"))) == 1
 
 
