@@ -1,16 +1,41 @@
 """An input partition and an offset in one number, by which the shared task's join knows where a record came from."""
 
+from collections.abc import Iterator
+from itertools import compress
+
+from msgspec import structs
+
+from driftwake.batches import FEATURE, LABEL, UNUSABLE, InputBatch, RoutedBatch
+from driftwake.records import Rejection
+
 _OFFSET_BITS = 48
 
 
-def pack_offsets(partition: int, offsets: list[int]) -> list[int]:
-    return list(map(((partition + 1) << _OFFSET_BITS).__add__, offsets))
+def with_packed_offsets(batch: RoutedBatch) -> InputBatch:
+    """The records with their partitions: in the offsets of features and labels, and in a field of each rejection."""
+    inputs = batch.inputs
+
+    def partitions(kind: int) -> Iterator[int]:
+        return compress(batch.partitions, map(kind.__eq__, inputs.kinds))
+
+    def packed(kind: int, offsets: list[int]) -> list[int]:
+        return [(one + 1) << _OFFSET_BITS | offset for one, offset in zip(partitions(kind), offsets, strict=True)]
+
+    return InputBatch(
+        inputs.kinds,
+        structs.replace(inputs.features, offsets=packed(FEATURE, inputs.features.offsets)),
+        structs.replace(inputs.labels, offsets=packed(LABEL, inputs.labels.offsets)),
+        [
+            structs.replace(one, partition=partition) if isinstance(one, Rejection) else one
+            for one, partition in zip(inputs.unusable, partitions(UNUSABLE), strict=False)
+        ],
+    )
 
 
 def unpack_offset(packed: int) -> tuple[int | None, int]:
     """The partition and the offset. An offset that was never packed has no partition.
 
-    >>> unpack_offset(pack_offsets(3, [7])[0]), unpack_offset(7)
+    >>> unpack_offset(4 * 2**48 + 7), unpack_offset(7)
     ((3, 7), (None, 7))
     """
     partition, offset = divmod(packed, 1 << _OFFSET_BITS)

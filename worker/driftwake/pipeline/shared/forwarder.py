@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from driftwake.batches import FEATURE, FeatureBatch, InputBatch, PredictionBatch, gather
+from driftwake.batches import FeatureBatch, InputBatch, PredictionBatch, gather
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.shared.messages import SourceBatch
 from driftwake.pipeline.shared.replica import ModelReplica
-from driftwake.pipeline.shared.sampling import sampled_rows
+from driftwake.pipeline.shared.sampling import sample
 from driftwake.pipeline.shared.source import Source
 from driftwake.records import Side
 
@@ -121,8 +121,6 @@ class Forwarder:
     def _batch(self, popped: _Popped, pending: PendingBatch, replica: ModelReplica) -> SourceBatch:
         source, inputs, times, predicts = popped
         kept = inputs
-        if (rows := sampled_rows(inputs, self._join_sample, max(self._join_sample, replica.join_sample))) is not None:
-            (kept,), times = inputs.take_each([rows]), gather(rows)(times)
-            numbers = inputs.in_order(*[range(len(inputs))] * 3)
-            pending = pending.take([numbers[row] for row in rows if inputs.kinds[row] == FEATURE])
+        if (sampled := sample(inputs, self._join_sample, max(self._join_sample, replica.join_sample))) is not None:
+            kept, times, pending = sampled.inputs, gather(sampled.rows)(times), pending.take(sampled.feature_rows)
         return source.batch(inputs, kept, times, replica.position if predicts else None, pending)

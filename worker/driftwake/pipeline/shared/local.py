@@ -2,20 +2,19 @@
 
 from collections.abc import Generator, Iterator
 from itertools import compress, count, islice
-from operator import add
 from typing import NamedTuple
 
 from msgspec import structs
 
-from driftwake.batches import FEATURE, LABEL, UNUSABLE, FeatureBatch, InputBatch, RoutedBatch
-from driftwake.pipeline.offsets import pack_offsets, unpack_offsets
+from driftwake.batches import FEATURE, FeatureBatch, InputBatch, RoutedBatch, gather
+from driftwake.pipeline.offsets import unpack_offsets, with_packed_offsets
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.shared.forwarder import slack
 from driftwake.pipeline.shared.messages import Answer, ForwardedBatch, answers_of
-from driftwake.pipeline.shared.sampling import sampled_rows
+from driftwake.pipeline.shared.sampling import Sampled, sample
 from driftwake.pipeline.shared.state import SourceId, SourceProgress
 from driftwake.pipeline.shared.task import SharedTask
-from driftwake.records import Rejection, Side
+from driftwake.records import Side
 
 _MOST_RECORDS = 32_000
 """Taken or timed out in one step."""
@@ -59,7 +58,7 @@ class LocalTopology:
 
     def offer(self, batch: RoutedBatch, published: list[Published | None] | None = None) -> Iterator[Step]:
         """Go on with these records. `published` has, by feature, what `predict` gave. Some may wait until `flush`."""
-        inputs, published = _packed(batch), published or [None] * len(batch.inputs.features)
+        inputs, published = with_packed_offsets(batch), published or [None] * len(batch.inputs.features)
         if self.sampling and not all(published):
             yield from self._offer_in_blocks(inputs, published)
         else:
@@ -82,7 +81,7 @@ class LocalTopology:
 
     def forwards(self, inputs: InputBatch) -> bool:
         """Whether any of these records would reach the task."""
-        return self._sampled_rows(inputs) != []
+        return bool(inputs if (sampled := self._sample(inputs)) is None else sampled.inputs)
 
     def advance(
         self, position: int, following: RoutedBatch, published: list[Published | None]
@@ -92,7 +91,7 @@ class LocalTopology:
         `following` is the next record to be forwarded, or empty. Its time may cause timeouts before that position.
         Returns whether it was taken too, which happens only if fewer are due than `position` implies.
         """
-        self._forward(_packed(following), published)
+        self._forward(with_packed_offsets(following), published)
         while (distance := position - self.task.state.position) > 0 and (self._waiting.inputs or self.task.overdue):
             yield self._step(len(self._waiting.inputs), min(distance, _MOST_RECORDS))
         yield from self._take(keep=len(following))
@@ -119,18 +118,15 @@ class LocalTopology:
                 given = [one or next(new) for one in given]
             self._forward(block, given)
 
-    def _sampled_rows(self, inputs: InputBatch) -> list[int] | None:
-        return sampled_rows(inputs, self._join_sample, self._join_sample)
+    def _sample(self, inputs: InputBatch) -> Sampled | None:
+        return sample(inputs, self._join_sample, self._join_sample)
 
     def _forward(self, inputs: InputBatch, published: list[Published | None]) -> None:
         """Queue the records that are in the sample, and count the rest."""
-        if (rows := self._sampled_rows(inputs)) is not None:
-            in_own_column = inputs.in_order(*[range(len(inputs))] * 3)
-            published = [published[in_own_column[row]] for row in rows if inputs.kinds[row] == FEATURE]
-            (kept,) = inputs.take_each([rows])
-            self._count_unsampled(Side.FEATURES, len(inputs.features) - len(kept.features))
-            self._count_unsampled(Side.LABELS, len(inputs.labels) - len(kept.labels))
-            inputs = kept
+        if (sampled := self._sample(inputs)) is not None:
+            self._count_unsampled(Side.FEATURES, len(inputs.features) - len(sampled.inputs.features))
+            self._count_unsampled(Side.LABELS, len(inputs.labels) - len(sampled.inputs.labels))
+            inputs, published = sampled.inputs, gather(sampled.feature_rows)(published)
         answers = [one.answer if one else None for one in published]
         self._waiting = ForwardedBatch.concat([self._waiting, ForwardedBatch(inputs, answers)])
         self._numbers += [one.number if one else None for one in published]
@@ -159,24 +155,3 @@ class LocalTopology:
             [next(own_numbers) if number is None else number for number in given],
             [answer.predicted if answer else next(own_labels) for answer in head.answers],
         )
-
-
-def _packed(batch: RoutedBatch) -> InputBatch:
-    """The records as the task takes them: `ForwardedBatch.of`, for any mix of partitions."""
-    inputs, bases = batch.inputs, {one: pack_offsets(one, [0])[0] for one in set(batch.partitions)}
-
-    def partitions(kind: int) -> Iterator[int]:
-        return compress(batch.partitions, map(kind.__eq__, inputs.kinds))
-
-    def offsets(kind: int, own: list[int]) -> list[int]:
-        return list(map(add, map(bases.__getitem__, partitions(kind)), own))
-
-    return InputBatch(
-        inputs.kinds,
-        structs.replace(inputs.features, offsets=offsets(FEATURE, inputs.features.offsets)),
-        structs.replace(inputs.labels, offsets=offsets(LABEL, inputs.labels.offsets)),
-        [
-            structs.replace(one, partition=partition) if isinstance(one, Rejection) else one
-            for one, partition in zip(inputs.unusable, partitions(UNUSABLE), strict=False)
-        ],
-    )

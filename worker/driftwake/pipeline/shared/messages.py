@@ -5,12 +5,12 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct, structs
 
-from driftwake.batches import FEATURE, FeatureBatch, InputBatch, LabelBatch, column_of
+from driftwake.batches import FEATURE, FeatureBatch, InputBatch, LabelBatch, RoutedBatch, column_of
 from driftwake.errors import RESET
 from driftwake.learning.batches import TrainingBatch
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.detect import EpisodeSegments
-from driftwake.pipeline.offsets import pack_offsets, unpack_offsets
+from driftwake.pipeline.offsets import unpack_offsets, with_packed_offsets
 from driftwake.pipeline.shared.state import Progress, SourceId
 from driftwake.probabilities import Probabilities, class_list
 from driftwake.records import Features, Rejection, Tombstone
@@ -60,14 +60,8 @@ class ForwardedBatch(NamedTuple):
     @classmethod
     def of(cls, partition: int, inputs: InputBatch, answers: list[Answer] | None = None) -> Self:
         """The batch of one partition's decoded records."""
-        features = structs.replace(inputs.features, offsets=pack_offsets(partition, inputs.features.offsets))
-        labels = structs.replace(inputs.labels, offsets=pack_offsets(partition, inputs.labels.offsets))
-        unusable = [
-            structs.replace(one, partition=partition) if isinstance(one, Rejection) else one for one in inputs.unusable
-        ]
-        return cls(
-            InputBatch(inputs.kinds, features, labels, unusable), [*answers] if answers else [None] * len(features)
-        )
+        packed = with_packed_offsets(RoutedBatch([partition] * len(inputs), inputs))
+        return cls(packed, [*answers] if answers else [None] * len(inputs.features))
 
     @classmethod
     def concat(cls, batches: list[Self]) -> Self:
