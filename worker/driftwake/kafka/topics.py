@@ -133,10 +133,10 @@ def check_state_topic(admin: AdminClient, topic: str, partitions: int) -> None:
     if count is None:
         raise DriftwakeError(f"the brokers do not know the state topic {topic}. Is it being deleted? Try again")
     if count < partitions:
+        shared = "If the state is of the shared topology, set --topology shared. " * (count == 1)
         raise UsageError(
-            f"the state topic {topic} has {count} partitions and the inputs have {partitions}. If the inputs have "
-            "grown, keys no longer go where their model is: `driftwake reset` drops the state and starts again. "
-            "If the state is of the shared topology, set --topology shared"
+            f"the state topic {topic} has {count} partitions and the inputs have {partitions}. {shared}If the inputs "
+            "have grown, keys no longer go where their model is: `driftwake reset` drops the state and starts again"
         )
     require_compacted(admin, "state", topic)
 

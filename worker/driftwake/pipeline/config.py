@@ -39,7 +39,7 @@ class JoinConfig(Config):
     early_label_timeout: Duration = _HOUR
     """How long a label that comes first waits for its feature, in stream time."""
     max_pending: int = Field(default=1_000_000, ge=1)
-    """The most features that wait in one partition."""
+    """The most features that wait in one partition or, in the shared topology, in all."""
     learn_at: Literal["arrival", "timeout"] | None = None
     """Learn when the label arrives, or hold every example to its timeout. Unset, it follows default_label."""
     default_label: str | None = Field(default=None, min_length=1)

@@ -11,13 +11,18 @@ from driftwake.pipeline.shared.sampling import sample
 from driftwake.pipeline.shared.source import Source
 from driftwake.records import Side
 
-_BACKLOG_BYTES = 32 * 2**20
-_FEWEST_BYTES, _MOST_BYTES = 128 * 2**10, 2 * 2**20
-"""In a backlog, the partitions of an input share the first, and each gets between these two."""
+_BACKLOG_BYTES, _MOST_BYTES = 32 * 2**20, 2 * 2**20
+"""The credit in a backlog: the partitions of an input share the first, and none gets more than the second."""
 _LIVE_FACTOR = 4
+"""A live source has so many times that credit, to go on predicting while the task is held back."""
 _BATCH_RECORDS = 500
-_BURST_RECORDS, _FEWEST_BURST_RECORDS, _BURST_MILLISECONDS = 1000, 32, 1000
-_SLACK_EXAMPLES, _FEWEST_SLACK_RECORDS, _SLACK_OF_AGE = 4000, 16, 16
+"""About the most records that a batch of a backlog holds, so that the task need not unpack many at once."""
+_FEWEST_BURST_RECORDS, _BURST_RECORDS = 32, 1000
+"""A burst has more features than a quarter of the examples learned, kept between these two."""
+_BURST_MILLISECONDS = 1000
+_SLACK_EXAMPLES, _FEWEST_SLACK_RECORDS = 4000, 16
+_SLACK_OF_AGE = 16
+"""A source's slack is at most this fraction of its records so far."""
 
 
 class Forwarded(NamedTuple):
@@ -106,7 +111,7 @@ class Forwarder:
     def _room(self, source: Source, replica: ModelReplica, partitions: int) -> int:
         """How many records the source may forward now."""
         state, taken = source.state, replica.taken(source.id)
-        credit = min(max(_BACKLOG_BYTES // partitions, _FEWEST_BYTES), _MOST_BYTES)
+        credit = min(_BACKLOG_BYTES // partitions, _MOST_BYTES)
         if state.sent.size - taken.size >= (credit if source.behind else _LIVE_FACTOR * credit):
             return 0
         if self._predicts(source):

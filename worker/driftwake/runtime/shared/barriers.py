@@ -52,7 +52,10 @@ class Barriers:
         self._monitor.awaited(len(overdue))
         for (source, received), since in self._awaited.items():
             if not received and now - since > self._unassigned_seconds:
-                raise ConnectionStalled(f"no worker reads partition {source.partition} of {self._inputs[source.side]}")
+                unread = f"partition {source.partition} of {self._inputs[source.side]}"
+                raise ConnectionStalled(
+                    f"no worker reads {unread}; unless its worker waits for the Schema Registry, it is unassigned"
+                )
         for source, _ in overdue - self._warned:
             log.warning(
                 "learning and timeouts wait for an input partition that has unread records; is its worker stuck?",
