@@ -116,6 +116,7 @@ def main() -> None:
     data, scores = options.data, ["table", "run", "log loss", "against one partition", "ROC AUC"]
     spread = {"24, partitioned": Setup("partitioned"), "24, shared, backlog": Setup(), "24, shared, live": LIVE}
     sampled = {f"join_sample {share}": Setup(join_sample=share) for share in SAMPLES}
+    sampled["one partition, join_sample 0.1"] = ONE._replace(join_sample=0.1)
     found = ["wait", "episodes", "flags in segment", "outdated flagged"]
     latencies = [f"{hop}, {at} ms" for hop in ("feature to prediction", "label to model") for at in ("p50", "p99")]
     with kafka() as bootstrap:

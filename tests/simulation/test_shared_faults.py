@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, given
 
 from driftwake.errors import StateError
-from driftwake.pipeline.shared import forwarder, merge, replica
+from driftwake.pipeline.shared import merge, replica, source
 from driftwake.runtime.shared import assignment
 from tests.simulation import streams
 from tests.simulation.backends import Stalled
@@ -40,19 +40,19 @@ def barriers_ignored(patch):
 
 def traffic_not_counted_by_replicas(patch):
     def apply(self, update):
-        self._learn.follow(update.examples, [], [0] * len(update.examples))
+        self._learn.observe(update.examples, [], [0] * len(update.examples))
         self.note(update)
 
     patch.setattr(replica.ModelReplica, "apply", apply)
 
 
 def wrong_position_recorded(patch):
-    batch = forwarder.Source.batch
+    batch = source.Source.batch
 
     def with_a_later_position(self, popped, kept, times, position, pending):
         return batch(self, popped, kept, times, position and position + 1, pending)
 
-    patch.setattr(forwarder.Source, "batch", with_a_later_position)
+    patch.setattr(source.Source, "batch", with_a_later_position)
 
 
 def task_kept_after_an_abort(patch):

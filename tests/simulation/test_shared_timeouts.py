@@ -1,6 +1,7 @@
 """Order, timeouts and backpressure in the shared topology, when partitions are skewed, idle, slow or new."""
 
 import json
+from itertools import groupby
 from random import Random
 
 import pytest
@@ -74,9 +75,9 @@ def test_a_backlog_on_one_side_waits_for_the_other_in_bounded_memory(monkeypatch
     assert worker.assignment.task.task.state.position == 0
     group.check()
     assert_nothing_was_defaulted(group, learned_at_least=5500 * join_sample)
-    # Examples are held for 200 features, so that is how far a model without slack would trail.
-    behind = [(int(id) - 200) * join_sample - one["model_version"] for id, one in predictions(group).items()]
-    assert max(behind) < (2 if join_sample == 1 else 300)
+    # Examples are held for 200 features. Under sampling, a source's slack adds an eighth of its age, and chance some.
+    share, margin = (1, 2) if join_sample == 1 else (join_sample * 7 / 8, 60)
+    assert all(one["model_version"] > (int(id) - 200) * share - margin for id, one in predictions(group).items())
 
 
 def test_labels_that_a_dead_worker_has_not_read_hold_timeouts_back_but_not_live_predictions():
@@ -170,3 +171,74 @@ def test_what_waits_still_gets_its_labels_after_join_sample_is_lowered():
     group.run_until_committed()
     assert_nothing_was_defaulted(group, learned_at_least=200)
     assert worker.assignment.replica.join_sample == 0.1
+
+
+def send_live(group, records, each=lambda _: None):
+    """At the pace of their timestamps. `each` is told the milliseconds so far."""
+    for tick, batch in groupby(records, lambda record: (record.timestamp - START) // 50):
+        each(50 * tick)
+        group.send(list(batch))
+        group.idle(0.05)
+
+
+def test_a_live_label_from_the_future_does_not_hold_back_the_rare_ones_behind_it():
+    group = SharedGroup(SimulatedBackend(), label_partitions=1, early_label_timeout="3650d", **DEFAULTING)
+    for name in "abc":
+        group.start(name)
+        group.idle(0.037)
+    group.idle(3)
+    rare = [one for one in payments(0, 1000) if not (one.side and int(one.key) % 30)]
+    records = [one._replace(partition=0 if one.side else int(one.key) % 3) for one in rare]
+    send_live(group, records, lambda now: now == 1000 and group.send([label("stray", START + 10**8)]))
+    group.check(in_time_order=False)
+    counts = group.status().counts
+    assert (counts.labels_after_default, counts.learned) == (0, 29)
+
+
+def test_a_partition_whose_clock_is_ahead_is_taken_as_it_comes():
+    group = SharedGroup(SimulatedBackend())
+    group.start("a")
+    group.start("b")
+    group.idle(3)
+    for number in range(100):
+        group.send([feature(f"{one}-{number}", START + 50 * number + 10**7 * (one == 2), one) for one in range(3)])
+        group.idle(0.05)
+    taken = group.workers[group.owner].assignment.replica.taken((Side.FEATURES, 2))
+    assert taken.offset > 80
+
+
+def test_live_features_are_predicted_while_the_shared_task_moves():
+    group = SharedGroup(backend := SimulatedBackend())
+    group.start("a")
+    group.start("b")
+    group.idle(3)
+
+    def stop_the_owner(now):
+        if now == 2000:
+            backend.broker.slow_until[group.topics.topic("state"), 0] = backend.now() + 20
+            group.stop(group.owner)
+
+    send_live(group, payments(0, 800), stop_the_owner)
+    group.idle(1)
+    assert group.owner is None
+    assert len(predictions(group)) == 800
+    group.check()
+
+
+@pytest.mark.parametrize("hot", [True, False])
+def test_a_sampled_backlog_on_many_partitions_takes_few_commits(hot):
+    """The slack goes where the traffic is, and comes back to all sources at once."""
+    group = SharedGroup(backend := SimulatedBackend(), 24, join_sample=0.5)
+    group.send([feature(n, START + n // 50, 0 if hot else n * 7 % 24) for n in range(30_000)])
+    group.start()
+    group.run_until_committed()
+    assert backend.now() < 12
+
+
+@pytest.mark.parametrize(("join_sample", "every"), [(0.001, 30), (1, 1000)])
+def test_a_few_bad_records_in_each_partition_stop_nothing(join_sample, every):
+    group = SharedGroup(SimulatedBackend(), 24, join_sample=join_sample)
+    records = [feature(n, START + n, n % 24) for n in range(2400)]
+    group.send([one._replace(value=b"\0") if n // 24 % every == 0 else one for n, one in enumerate(records)])
+    group.start()
+    assert group.check()["dead_letter"] >= 24

@@ -42,8 +42,8 @@ def test_ids_that_never_match_fail_and_one_id_in_several_partitions_warns():
     assert pairing.level == "failure" and "label_id_field" in pairing.message
 
 
-def test_bad_records_add_up_over_partitions_and_are_found_after_a_worker_has_stopped_at_them(deployment, check):
-    bad = [{"value": {"other": n}, "partition": n % 5} for n in range(25)]
+def test_a_run_of_bad_records_is_found_before_and_after_a_worker_has_stopped_at_them(deployment, check):
+    bad = [{"value": {"other": n}, "partition": 4} for n in range(25)]
     assert "bad_stream" in check(bad, [], *SHARED, **UNEQUAL, code=1)
     with pytest.raises(BadStreamError):
         deployment.catch_up(format="json", topology="shared")

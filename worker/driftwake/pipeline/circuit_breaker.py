@@ -1,7 +1,10 @@
 """A circuit breaker for an input that is wrong as a whole, which would otherwise all become dead letters."""
 
-from msgspec import Struct, field
+from itertools import compress, count
 
+from msgspec import Struct, field, structs
+
+from driftwake.batches import UNUSABLE, InputBatch
 from driftwake.errors import BadStreamError
 from driftwake.records import Rejection
 
@@ -39,6 +42,23 @@ class RejectionBreaker(Struct):
     def reset(self, rejection: Rejection) -> None:
         """Forget the rejections of that side so far, so that they do not count when the breaker is back on."""
         self.runs[rejection.side] = 0
+
+
+class SourceBreaker(Struct):
+    """The breaker of one input partition in the shared topology. It sees the records before any are sampled."""
+
+    rejections: RejectionBreaker = field(default_factory=RejectionBreaker)
+    good: int = 0
+
+    def check(self, partition: int, inputs: InputBatch, stop: bool) -> None:
+        """Take in the partition's next records. Raises `BadStreamError` at the limit, if it is to `stop`."""
+        rows = compress(count(), map(UNUSABLE.__eq__, inputs.kinds))
+        for earlier, (record, row) in enumerate(zip(inputs.unusable, rows, strict=False)):
+            if isinstance(record, Rejection) and stop:
+                self.rejections.check(structs.replace(record, partition=partition), self.good + row - earlier)
+            elif isinstance(record, Rejection):
+                self.rejections.reset(record)
+        self.good += len(inputs) - len(inputs.unusable)
 
 
 def check_classes(classes: dict[str, int]) -> None:

@@ -238,7 +238,9 @@ class JoinStage:
             self._dead_letter(record, counts.labels - counts.labels_rejected)
 
     def _dead_letter(self, rejection: Rejection, good_records: int) -> None:
-        if self._config.stop_on_bad_stream:
+        if rejection.partition is not None and rejection.reason != "too_many_classes":
+            pass  # Its source has a breaker of its own.
+        elif self._config.stop_on_bad_stream:
             self.state.breaker.check(rejection, good_records)
         else:
             self.state.breaker.reset(rejection)

@@ -88,7 +88,7 @@ class LearnStage:
 
     def run(self, examples: ExampleBatch, features: list[Features], order: Interleaving) -> LearnResult:
         """Learn the examples, and ask the model about each of `features` at its place among them."""
-        training = self._training(examples)
+        training = self.training(examples)
         estimates, likeliest = self.model.apply(features, training, order)
         training.contexts = [
             context if row == NOT_IN_BATCH else estimates.contexts[row]
@@ -96,12 +96,8 @@ class LearnStage:
         ]
         return LearnResult(estimates, self._learned(training, len(features), order.positions), likeliest, training)
 
-    def observe(self, examples: ExampleBatch, features: list[Features], positions: list[int]) -> LearnResult:
+    def observe(self, examples: TrainingBatch, features: list[Features], positions: list[int]) -> LearnResult:
         """`run`, where all `features` were predicted elsewhere. It gives no estimates."""
-        return self.follow(self._training(examples), features, positions)
-
-    def follow(self, examples: TrainingBatch, features: list[Features], positions: list[int]) -> LearnResult:
-        """`observe`, for examples that another copy of the model has learned."""
         likeliest = self.model.observe(features, examples, positions)
         return LearnResult(Estimates.empty(), self._learned(examples, 0, positions), likeliest, examples)
 
@@ -109,7 +105,7 @@ class LearnStage:
         """Ask the model and the baselines as they stand, and change nothing."""
         return self.model.predict(features), self.state.baselines.apply(len(features), [], [])
 
-    def _training(self, examples: ExampleBatch) -> TrainingBatch:
+    def training(self, examples: ExampleBatch) -> TrainingBatch:
         """The examples, without the contexts that a dropped model wrote."""
         contexts, first_order = examples.contexts, self.state.first_order
         if min(examples.orders, default=first_order) < first_order:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from driftwake.batches import InputBatch
 from driftwake.errors import BadStreamError, UsageError
-from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.config import JoinConfig, TaskConfig
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.shared.local import LocalTopology, Step
@@ -44,7 +44,7 @@ def run_tasks(
     history = History(config, examples * config.join.join_sample, source.rows)
     if source.topology == "shared":
         tasks = [task := SharedTask(config, start=start, durable=False)]
-        results = _run_shared(task, source, config.join.join_sample, history, advance)
+        results = _run_shared(task, source, config.join, history, advance)
     else:
         tasks = [Task(config, one, source.partitions, start=start, durable=False) for one in range(source.partitions)]
         results = _run_partitioned(tasks, source, history, advance)
@@ -74,9 +74,9 @@ def _run_partitioned(
 
 
 def _run_shared(
-    task: SharedTask, source: Source, join_sample: float, history: History, advance: _Advance
+    task: SharedTask, source: Source, join: JoinConfig, history: History, advance: _Advance
 ) -> Iterator[dict[int, Output]]:
-    for step in _steps(LocalTopology(task, source.partitions, join_sample), source, advance):
+    for step in _steps(LocalTopology(task, source.partitions, join), source, advance):
         history.add_step(step)
         yield {0: step.output}
 

@@ -67,13 +67,14 @@ class ActiveTask:
     def apply_backpressure(self, consumer: Consumer, buffer_bytes: int, now: float) -> None:
         """Pause an input whose buffer is over `buffer_bytes`, and resume it once that is half empty."""
         for side, source in zip(Side, self.inputs, strict=True):
+            was_paused = source.paused
             source.apply_backpressure(consumer, self.task.buffered(side), buffer_bytes, now)
-            if source.paused:
-                self.mark_paused(side)
+            if was_paused or source.paused:
+                self.task.set_caught_up(side, False)
 
-    def pause(self, consumer: Consumer, side: Side, until: float = 0.0) -> None:
-        """Stop fetching an input, at least until the time `until`. It is not caught up until its next EOF event."""
-        self.inputs[side].pause(consumer, until)
+    def pause(self, consumer: Consumer, side: Side) -> None:
+        """Stop fetching an input. It is not caught up until its next EOF event."""
+        self.inputs[side].pause(consumer)
         self.mark_paused(side)
 
     def mark_paused(self, side: Side) -> None:

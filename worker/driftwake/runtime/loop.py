@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -19,6 +19,7 @@ from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.output import Output
 from driftwake.runtime.batch_size import BatchCeiling
 from driftwake.runtime.collector import RecordCollector
+from driftwake.runtime.input_partition import InputPartition
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.topic_monitor import TopicMonitor
 
@@ -174,13 +175,24 @@ class PollLoop(ABC):
 
         self._add_messages(batches, lost)
 
-    def _registry_failed(self, failure: RegistryUnavailable) -> float:
-        """Note an outage of the Schema Registry. Returns the time until which to pause the inputs that were polled."""
-        log.warning("records wait for the Schema Registry", cause=str(failure))
-        self._monitor.registry_failed()
-        # Whether its schema id is a stray one may show only in the records behind it.
-        self._whole_batches_until = self._clock.monotonic() + 5 * _REGISTRY_RETRY_SECONDS
-        return self._clock.monotonic() + _REGISTRY_RETRY_SECONDS
+    def _decode(self, polled: Iterable[tuple[InputPartition, Callable[[Decoder], None]]]) -> None:
+        """Call the function that decodes each input's messages. Once the Schema Registry fails, pause the rest."""
+        outage = False
+        for source, add_records in polled:
+            # A batch can straddle a rebalance. What is dropped here is fetched again, after a seek.
+            if source.paused:
+                continue
+            try:
+                if not outage:
+                    add_records(self._decoder)
+                    continue
+            except RegistryUnavailable as failure:
+                log.warning("records wait for the Schema Registry", cause=str(failure))
+                self._monitor.registry_failed()
+                # Whether its schema id is a stray one may show only in the records behind it.
+                self._whole_batches_until = self._clock.monotonic() + 5 * _REGISTRY_RETRY_SECONDS
+                outage = True
+            source.pause(self._consumer, until=self._clock.monotonic() + _REGISTRY_RETRY_SECONDS)
 
     def _report_output(self, partition: int, output: Output) -> None:
         self._monitor.processed(output)

@@ -1,9 +1,10 @@
 """The worker of the partitioned topology: a task for each assigned partition."""
 
+from functools import partial
+
 import structlog
 from confluent_kafka import TopicPartition
 
-from driftwake.formats.decoding import RegistryUnavailable
 from driftwake.kafka.end_offsets import EndOffsets
 from driftwake.kafka.protocols import Clients, Message, RestoreConsumer, TopicPartitionKey
 from driftwake.ops.monitor import Monitor
@@ -67,20 +68,12 @@ class Worker(PollLoop):
         return [active.has_backlog for active in self.active_tasks.values()]
 
     def _add_messages(self, batches: dict[TopicPartitionKey, list[Message]], lost: set[TopicPartitionKey]) -> None:
-        retry_at = None
-        for (topic, partition), batch in batches.items():
-            active, side = self.active_tasks.get(partition), Side(self._settings.topics.inputs.index(topic))
-            # A batch can straddle a rebalance. What is dropped here is fetched again, after a seek.
-            if active is None or active.inputs[side].paused:
-                continue
-            try:
-                if retry_at is None:
-                    active.add_records(side, batch, self._decoder)
-                    continue
-            except RegistryUnavailable as failure:
-                retry_at = self._registry_failed(failure)
-            active.pause(self._consumer, side, until=retry_at)
-
+        self._decode(
+            (active.inputs[side], partial(active.add_records, side, batch))
+            for (topic, partition), batch in batches.items()
+            if (active := self.active_tasks.get(partition))
+            for side in [Side(self._settings.topics.inputs.index(topic))]
+        )
         if partitions := {partition for _, partition in lost} & self.active_tasks.keys():
             self._commit()
             self._schedule_restore(partitions)  # which finds the gap, and does as `on_input_gap` says

@@ -51,7 +51,7 @@ class SharedTasks:
 
     def __init__(self, config: TaskConfig, partitions: int, start: Start | None) -> None:
         self._config, self._start = config, start
-        self._topology = LocalTopology(SharedTask(config, start=start), partitions, config.join.join_sample)
+        self._topology = LocalTopology(SharedTask(config, start=start), partitions, config.join)
         self._changelog = ChangelogTable()
 
     def send(self, partition: int, record: Input) -> Iterator[Output]:

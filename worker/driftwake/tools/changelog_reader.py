@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 from driftwake.kafka.protocols import TopicPartitionKey
-from driftwake.pipeline.shared.state import SHARED
 from driftwake.state.changelog import ChangelogTable, Entries
-from driftwake.state.manifest import MANIFEST_KEY, Manifest
+from driftwake.state.manifest import MANIFEST_KEY
 from driftwake.tools.admin import Deployment, OffsetRanges
 
 _PROGRESS_EVERY = 10_000
@@ -33,9 +32,3 @@ def read_partition(deployment: Deployment, topic_partition: TopicPartitionKey, o
     for message in deployment.read({topic_partition: offsets}):
         table.apply(message.key() or b"", message.value())
     return table.entries
-
-
-def joined_offsets(manifest: Manifest, inputs: tuple[str, str]) -> dict[TopicPartitionKey, int]:
-    """How far the shared task has taken each input partition that has sent it a whole batch."""
-    sources = manifest.section(SHARED).sources
-    return {(inputs[one.source.side], one.source.partition): one.taken.offset for one in sources if one.taken.batches}

@@ -17,7 +17,7 @@ from driftwake.pipeline.status import TaskStatus, describe
 from driftwake.records import Topology
 from driftwake.state.manifest import Manifest, read_manifest
 from driftwake.tools.admin import Deployment, OffsetRanges
-from driftwake.tools.changelog_reader import joined_offsets, read_manifests
+from driftwake.tools.changelog_reader import read_manifests
 
 
 @dataclass
@@ -110,7 +110,10 @@ def inspect_state(deployment: Deployment, ranges: OffsetRanges, advance: Callabl
 
 def _shared_progress(deployment: Deployment, manifest: Manifest, ends: dict[TopicPartitionKey, int]) -> SharedProgress:
     inputs, repartition = deployment.topics.inputs, deployment.topics.topic("repartition")
-    state, offsets = manifest.section(SHARED), joined_offsets(manifest, inputs)
+    state = manifest.section(SHARED)
+    offsets = {
+        (inputs[one.source.side], one.source.partition): one.taken.offset for one in state.sources if one.taken.batches
+    }
     partitions = sorted({*ends, *offsets}, key=lambda tp: (inputs.index(tp[0]), tp[1]))
     return SharedProgress(
         state.position,

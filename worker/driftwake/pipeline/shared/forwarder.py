@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from driftwake.batches import FeatureBatch, InputBatch, PredictionBatch, gather
 from driftwake.pipeline.batches import PendingBatch
+from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.shared.messages import SourceBatch
 from driftwake.pipeline.shared.replica import ModelReplica
 from driftwake.pipeline.shared.sampling import sample
+from driftwake.pipeline.shared.slack import TrafficShares, slack
 from driftwake.pipeline.shared.source import Source
 from driftwake.records import Side
 
@@ -17,12 +19,12 @@ _LIVE_FACTOR = 4
 """A live source has so many times that credit, to go on predicting while the task is held back."""
 _BATCH_RECORDS = 500
 """About the most records that a batch of a backlog holds, so that the task need not unpack many at once."""
+_BATCHES_IN_SLACK = 4
+"""Slack comes back by whole batches. With one each, only the source that the merge waits for could go on."""
 _FEWEST_BURST_RECORDS, _BURST_RECORDS = 32, 1000
 """A burst has more features than a quarter of the examples learned, kept between these two."""
-_BURST_MILLISECONDS = 1000
-_SLACK_EXAMPLES, _FEWEST_SLACK_RECORDS = 4000, 16
-_SLACK_OF_AGE = 16
-"""A source's slack is at most this fraction of its records so far."""
+_BURST_MILLISECONDS, _HANDOVER_MILLISECONDS = 1000, 30_000
+"""And they span more than the first, or after a rebalance the second, which covers a dead worker's session."""
 
 
 class Forwarded(NamedTuple):
@@ -43,14 +45,6 @@ class _Popped(NamedTuple):
     predicts: bool
 
 
-def slack(taken: int, partitions: int, join_sample: float) -> int:
-    """In a backlog under `join_sample`: how many records a source may predict beyond those that the task has taken.
-
-    All sources together are at most about 4,000 examples ahead of the model, and less while the model is young.
-    """
-    return max(min(taken // _SLACK_OF_AGE, int(_SLACK_EXAMPLES / (partitions * join_sample))), _FEWEST_SLACK_RECORDS)
-
-
 class Forwarder:
     """Turns the sources' records into batches for the repartition topic, and predicts what should not wait.
 
@@ -62,14 +56,17 @@ class Forwarder:
     only for a source of which it has nothing, and that one has all its credit, so they cannot deadlock.
     """
 
-    def __init__(self, join_sample: float) -> None:
-        self._join_sample = join_sample
+    def __init__(self, config: JoinConfig) -> None:
+        self._join_sample, self._stop_on_bad_stream = config.join_sample, config.stop_on_bad_stream
+        self._shares = TrafficShares(config.join_sample)
 
     def run(
         self, sources: Collection[Source], replica: ModelReplica, partitions: Sequence[int], limit: int
     ) -> Forwarded:
         """Forward about `limit` records of each input. `partitions` has the inputs' numbers of partitions."""
         self._notice_burst([one for one in sources if one.id.side == Side.FEATURES and not one.behind and one], replica)
+        if self._join_sample < 1:
+            self._shares.update(replica.progress)
         popped, waiting = [], [source for source in sources if source.has_news]
         for side in Side:
             own = [source for source in waiting if source.id.side == side]
@@ -78,6 +75,7 @@ class Forwarder:
             for source in own:
                 count = min(room[source.id], max(limit // len(own), 1))
                 popped.append(_Popped(source, *source.pop(count), self._predicts(source)))
+                source.state.breaker.check(source.id.partition, popped[-1].inputs, self._stop_on_bad_stream)
 
         predicted = [one for one in popped if one.predicts and one.inputs.features]
         predictions, pending = PredictionBatch.empty(), PendingBatch.empty()
@@ -101,7 +99,9 @@ class Forwarder:
         most = min(max(replica.version // 4, _FEWEST_BURST_RECORDS), _BURST_RECORDS)
         if sum(map(len, live)) > most:
             earliest, latest = zip(*(source.time_span() for source in live), strict=True)
-            if max(latest) - min(earliest) > _BURST_MILLISECONDS:
+            if max(latest) - min(earliest) > (
+                _HANDOVER_MILLISECONDS if any(one.handed_over for one in live) else _BURST_MILLISECONDS
+            ):
                 for source in live:
                     source.enter_backlog()
 
@@ -119,8 +119,8 @@ class Forwarder:
             if taken.batches < state.unpredicted_until or replica.position < state.position:
                 return 0
             if source.behind:
-                ahead = state.sent.records - taken.records
-                return max(slack(taken.records, partitions, self._join_sample) - ahead, 0)
+                allowed = slack(taken.records, max(self._shares.of(source.id), 1 / partitions), self._join_sample)
+                return max(min(allowed - (state.sent.records - taken.records), allowed // _BATCHES_IN_SLACK), 0)
         return int(_BATCH_RECORDS / self._join_sample) if source.behind else max(len(source), 1)
 
     def _batch(self, popped: _Popped, pending: PendingBatch, replica: ModelReplica) -> SourceBatch:

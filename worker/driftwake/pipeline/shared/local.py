@@ -1,17 +1,20 @@
 """The shared topology in one process, with no broker: what `replay` and the test driver run."""
 
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
-from itertools import compress, count, islice
+from itertools import compress, count, islice, repeat
 from typing import NamedTuple
 
 from msgspec import structs
 
-from driftwake.batches import FEATURE, FeatureBatch, InputBatch, RoutedBatch, gather
+from driftwake.batches import FEATURE, FeatureBatch, InputBatch, RoutedBatch, column_of, gather
+from driftwake.pipeline.circuit_breaker import SourceBreaker
+from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.offsets import unpack_offsets, with_packed_offsets
 from driftwake.pipeline.output import Output
-from driftwake.pipeline.shared.forwarder import slack
 from driftwake.pipeline.shared.messages import Answer, ForwardedBatch, answers_of
 from driftwake.pipeline.shared.sampling import Sampled, sample
+from driftwake.pipeline.shared.slack import slack
 from driftwake.pipeline.shared.state import SourceId, SourceProgress
 from driftwake.pipeline.shared.task import SharedTask
 from driftwake.records import Side
@@ -44,12 +47,14 @@ class LocalTopology:
     the sources predicted uses `advance` and `predict` first.
     """
 
-    def __init__(self, task: SharedTask, partitions: int, join_sample: float) -> None:
+    def __init__(self, task: SharedTask, partitions: int, config: JoinConfig) -> None:
         """`partitions` is that of the features."""
         self.task = task
         """After a `flush`, it may be replaced by one that was restored from its changes."""
-        self._partitions, self._join_sample = partitions, join_sample
-        self.sampling = join_sample < 1
+        self._partitions, self._join_sample = partitions, config.join_sample
+        self._stop_on_bad_stream = config.stop_on_bad_stream
+        self._breakers = defaultdict[tuple[int, int], SourceBreaker](SourceBreaker)
+        self.sampling = config.join_sample < 1
         """Whether the sources predict every feature."""
         self._waiting = ForwardedBatch(InputBatch.empty(), [])
         self._numbers: list[int | None] = []
@@ -58,6 +63,7 @@ class LocalTopology:
 
     def offer(self, batch: RoutedBatch, published: list[Published | None] | None = None) -> Iterator[Step]:
         """Go on with these records. `published` has, by feature, what `predict` gave. Some may wait until `flush`."""
+        self._check_breakers(batch)
         inputs, published = with_packed_offsets(batch), published or [None] * len(batch.inputs.features)
         if self.sampling and not all(published):
             yield from self._offer_in_blocks(inputs, published)
@@ -104,7 +110,7 @@ class LocalTopology:
         while inputs:
             if not self._block_room:
                 yield from self._take(keep=0)
-                each = slack(self._predictions // self._partitions, self._partitions, self._join_sample)
+                each = slack(self._predictions // self._partitions, 1 / self._partitions, self._join_sample)
                 self._block_room = each * self._partitions
             feature_rows = compress(count(), map(FEATURE.__eq__, inputs.kinds))
             block, inputs = inputs.split(next(islice(feature_rows, self._block_room, None), len(inputs)))
@@ -117,6 +123,19 @@ class LocalTopology:
                 new = iter(made)
                 given = [one or next(new) for one in given]
             self._forward(block, given)
+
+    def _check_breakers(self, batch: RoutedBatch) -> None:
+        inputs, rows = batch.inputs, defaultdict[tuple[int, int], list[int]](list)
+        sides = inputs.in_order(repeat(Side.FEATURES), repeat(Side.LABELS), column_of(inputs.unusable, "side"))
+        sources = list(zip(sides, batch.partitions, strict=True))
+        if not inputs.unusable:
+            for source, records in Counter(sources).items():
+                self._breakers[source].good += records
+            return
+        for row, source in enumerate(sources):
+            rows[source].append(row)
+        for source, own in zip(rows, inputs.take_each(rows.values()), strict=True):
+            self._breakers[source].check(source[1], own, self._stop_on_bad_stream)
 
     def _sample(self, inputs: InputBatch) -> Sampled | None:
         return sample(inputs, self._join_sample, self._join_sample)

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.errors import RESET, StateError
+from driftwake.pipeline.lookahead import NEIGHBOURS
 from driftwake.pipeline.shared.messages import BatchSpan, ForwardedBatch, SourceBatch, TakenOrder, unpack_records
 from driftwake.pipeline.shared.state import Progress, SharedState, SourceId, SourceProgress
-from driftwake.pipeline.stream_time import NEVER
+from driftwake.pipeline.stream_time import NEVER, lower_tercile
 from driftwake.state.registry import StoreRegistry
 from driftwake.state.store import Keyed, Serde
 
@@ -34,6 +35,8 @@ class _Buffered:
     times: NDArray[np.int64]
     barrier: int
     """The number of the first barrier after it was read."""
+    came_after: int
+    """The number of the latest barrier at which its records were not yet on the broker."""
     records: ForwardedBatch | None = None
 
 
@@ -54,6 +57,23 @@ class _Queue:
     def pass_barriers(self) -> None:
         while self.barriers and self.barriers[0][1] <= self.offset:
             self.barriers.popleft()
+
+    def correct_strays(self, following: list[int], jump: int) -> None:
+        """Let the last few records go with the `following` batch, if they are far ahead of it.
+
+        A source does the same within its buffer, but it cannot for the records that end it.
+        """
+        if not (times := [time for time in following[:NEIGHBOURS] if time != NEVER]):
+            return
+        time, tails = lower_tercile(times), []
+        for batch in islice(reversed(self.batches), NEIGHBOURS):
+            in_line = np.flatnonzero((batch.times <= time + jump) & (batch.times != NEVER))
+            tails.append(batch.times[in_line[-1] + 1 if len(in_line) else 0 :])
+            if len(in_line):
+                break
+        if sum(map(len, tails)) <= NEIGHBOURS:
+            for tail in tails:
+                np.minimum(tail, time, out=tail)
 
     def upcoming(self, limit: int) -> Iterator[tuple[_Buffered, int, int]]:
         """The batches of the next `limit` records, each with the rows at which they start and stop in it."""
@@ -82,10 +102,13 @@ class SourceMerge:
     forwarded its partition up to the first barrier after that record was read.
 
     So an idle partition holds nothing back, even with no worker. A slow or new one holds back all that may be later
-    than its unread records, and with that, stream time and the timeouts.
+    than its unread records, and with that, stream time and the timeouts. A record does not wait for those that came
+    after its barrier, so one that is stamped in the future cannot hold its own partition back for long.
     """
 
-    def __init__(self, stores: StoreRegistry, state: SharedState) -> None:
+    def __init__(self, stores: StoreRegistry, state: SharedState, jump: int) -> None:
+        """A few records that are more than `jump` ahead of those behind them go with those."""
+        self._jump = jump
         self._state, self._store = state, stores.keyed("batch", Serde(_StoredBatch))
         self._queues = {one.source: _Queue(one) for one in state.sources}
         self._barriers = 0
@@ -185,21 +208,30 @@ class SourceMerge:
         times, owners = np.concatenate(columns), np.repeat(np.arange(len(queues)), sizes)
         ranks = np.arange(len(times)) - (sizes.cumsum() - sizes)[owners]
         sides = np.array([queue.stored.source.side for queue in queues])[owners]
-        barriers = np.repeat([one.barrier for one, _, _ in pieces], [stop - start for _, start, stop in pieces])
+        lengths = [stop - start for _, start, stop in pieces]
+        barriers = np.repeat([one.barrier for one, _, _ in pieces], lengths)
         for owner, queue in enumerate(queues):
             if queue.stored.source == self._state.observed:
                 first = sizes[:owner].sum()
                 times[first], sides[first], barriers[first] = NEVER, -1, 0
-        order = np.lexsort((owners, ranks, sides, times))[:limit]
+        order = np.lexsort((owners, ranks, sides, times))
 
         # From its last buffered record on, a source admits only what was read before a barrier that it has reached.
         admitted = np.full(len(order) + 1, _NO_LIMIT)
         admitted[0] = min([self._barriers, *(self._reached(one) for one in self._queues.values() if not one.batches)])
         for place in np.flatnonzero(ranks[order] == sizes[owners[order]] - 1).tolist():
             admitted[place + 1] = self._reached(queues[owners[order[place]]])
-        held = barriers[order] > np.minimum.accumulate(admitted)[:-1]
-        order = order[: held.argmax()] if held.any() else order
-        return owners[order], ranks[order]
+        if (held := barriers[order] > np.minimum.accumulate(admitted)[:-1]).any():
+            order, rest = np.split(order, [held.argmax()])
+            came_after = np.repeat([one.came_after for one, _, _ in pieces], lengths)
+            order = np.concatenate([order, rest[self._overtaking(barriers[rest], came_after[rest])]])
+        return owners[order[:limit]], ranks[order[:limit]]
+
+    def _overtaking(self, barriers: NDArray[np.int64], came_after: NDArray[np.int64]) -> NDArray[np.intp]:
+        """Which of the records from the first held one on may go, since all that precede them came only later."""
+        old = barriers <= min(came_after[0], *map(self._reached, self._queues.values()))
+        must_wait = old & (barriers > np.minimum.accumulate(np.where(old, _NO_LIMIT, came_after)))
+        return np.flatnonzero(old & ~np.logical_or.accumulate(must_wait))
 
     def _reached(self, queue: _Queue) -> int:
         """The number of the latest barrier up to which the source has forwarded its partition."""
@@ -215,7 +247,9 @@ class SourceMerge:
         batch, queue = stored.batch, self._queues[stored.batch.source]
         span = BatchSpan(batch.source, batch.first_offset, batch.progress.offset, batch.position)
         times = np.array(batch.times, np.int64)
-        queue.batches.append(_Buffered(stored.id, span, batch.progress, times, self._barriers + 1))
+        queue.correct_strays(batch.times, self._jump)
+        barriers = self._barriers + 1, self._reached(queue)
+        queue.batches.append(_Buffered(stored.id, span, batch.progress, times, *barriers))
         queue.pass_barriers()
         self.needs_barrier = True
 

@@ -59,7 +59,7 @@ class ModelReplica:
 
     def apply(self, update: ModelUpdate) -> None:
         """Learn what the task learned in its next step."""
-        self._learn.follow(update.examples, update.traffic, update.positions)
+        self._learn.observe(update.examples, update.traffic, update.positions)
         self.note(update)
 
     def note(self, update: ModelUpdate) -> None:

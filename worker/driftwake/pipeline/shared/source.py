@@ -6,6 +6,7 @@ from driftwake.batches import InputBatch
 from driftwake.errors import RESET
 from driftwake.input_queue import InputQueue
 from driftwake.pipeline.batches import PendingBatch
+from driftwake.pipeline.circuit_breaker import SourceBreaker
 from driftwake.pipeline.lookahead import LOOKAHEAD, Lookahead
 from driftwake.pipeline.shared.messages import SourceBatch, pack_records
 from driftwake.pipeline.shared.state import Progress, SourceId
@@ -25,6 +26,9 @@ class SourceState(Struct):
     """That of the replica at its latest prediction. No later prediction comes from an earlier one."""
     unpredicted_until: int = 0
     """The number of its latest batch whose features the shared task is to predict."""
+    behind: bool = True
+    """Whether it works off a backlog: from a worker's start, or a burst, until it has forwarded up to an end."""
+    breaker: SourceBreaker = field(default_factory=SourceBreaker)
     metadata: dict[str, str] = field(default_factory=dict)
     """The driver's own facts."""
 
@@ -43,11 +47,15 @@ def stored_sources(entries: Entries) -> dict[SourceId, SourceState]:
 class Source:
     """Buffers one partition's decoded records, and turns them into `SourceBatch`es. `Forwarder` says when."""
 
-    def __init__(self, state: SourceState, jump: int) -> None:
-        """A record whose time is more than `jump` ahead of those behind it is merged with them."""
+    def __init__(self, state: SourceState, jump: int, handed_over: bool = False) -> None:
+        """A record whose time is more than `jump` ahead of those behind it is merged with them.
+
+        It is `handed_over` if its worker was running before, as in a rebalance. Only then may it still be live.
+        """
+        state.behind = state.behind or not handed_over
+        self.handed_over = handed_over
+        """True until it has forwarded what came in the meantime."""
         self.state, self.id = state, state.source
-        self.behind = True
-        """Whether it works off a backlog: from its start, or a burst, until it has forwarded up to an end."""
         self._buffer, self._lookahead = InputQueue(), Lookahead(jump)
         self._offered = self._first_offset = state.sent.offset
         self._end: int | None = None
@@ -76,6 +84,10 @@ class Source:
         self._announce = True
 
     @property
+    def behind(self) -> bool:
+        return self.state.behind
+
+    @property
     def offset(self) -> int:
         """The next offset that was not forwarded."""
         return self._first_offset
@@ -99,10 +111,10 @@ class Source:
 
     def leave_backlog_if_done(self) -> None:
         if self._end is not None and self.offset >= self._end >= self._backlog_until:
-            self.behind = False
+            self.state.behind = self.handed_over = False
 
     def enter_backlog(self) -> None:
-        self.behind, self._backlog_until = True, self._offered
+        self.state.behind, self._backlog_until = True, self._offered
 
     def pop(self, count: int) -> tuple[InputBatch, list[int]]:
         """Remove up to `count` records for `batch`, with the time by which each is to be merged."""

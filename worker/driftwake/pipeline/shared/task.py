@@ -55,7 +55,7 @@ class SharedTask(StageRunner):
         state.learner = crc32(f"{version('driftwake')} {config.learner.model_dump_json()}".encode())
         self._join_sample = config.join.join_sample
         self._follow_join_sample()
-        self.merge = SourceMerge(stores, state)
+        self.merge = SourceMerge(stores, state, config.join.skew)
         self.replica = ModelReplica(config, self._learn, stores.manifest)
         """The task's own model, for the sources of its worker."""
         self._announced = False
@@ -154,7 +154,7 @@ class SharedTask(StageRunner):
             examples = structs.replace(examples, contexts=contexts)
             rows = [NOT_IN_BATCH if one else row for one, row in zip(given, rows, strict=True)]
         if all(answers):
-            return self._learn.observe(examples, features, positions)
+            return self._learn.observe(self._learn.training(examples), features, positions)
         return self._learn.run(examples, features, Interleaving(positions, rows))
 
     def _positions(self, batch: ForwardedBatch, joined: JoinResult) -> list[int]:

@@ -40,7 +40,7 @@ class Assignment:
         self.follower: Follower | None = None
         self._suspended: ActiveSharedTask | None = None
         self._restore: Steps[None] | None = None
-        self._in_group = False
+        self._in_group = self._has_run = False
 
     @property
     def replica(self) -> ModelReplica | None:
@@ -100,7 +100,7 @@ class Assignment:
             while self._clock.monotonic() < deadline:
                 next(self._restore)
         except StopIteration:
-            self._restore = None
+            self._restore, self._has_run = None, True
             for number in self._numbers:
                 self._monitor.restored(number)
         except RestoreStalled as stalled:
@@ -150,7 +150,9 @@ class Assignment:
         inputs = self._topics.inputs
         ids = [SourceId(Side(inputs.index(topic)), one) for topic, one in self.assigned if topic in inputs]
         if ids and not self.sources:
-            self.sources = {one.input.topic_partition: one for one in (yield from self._restorer.sources(ids))}
+            self.sources = {
+                one.input.topic_partition: one for one in (yield from self._restorer.sources(ids, self._has_run))
+            }
 
     def _drop_follower(self) -> None:
         follower, self.follower = self.follower, None

@@ -40,16 +40,17 @@ class Barriers:
         # Brokers that are slow to answer must leave the worker time to predict.
         self._next_at = started_at + max(_INTERVAL_SECONDS, 4 * (clock.monotonic() - started_at))
 
-    def watch(self, merge: SourceMerge) -> None:
+    def watch(self, merge: SourceMerge | None) -> None:
         """Report the sources that have long had unread records and sent nothing. Call it between transactions.
 
         A static member that restarts gets its old partitions with no rebalance, so nobody may be assigned one that was
         added meanwhile. For a partition that has never been read, this raises, and the worker joins the group anew.
         """
         now = self._clients.clock.monotonic()
-        self._awaited = {one: self._awaited.get(one, now) for one in merge.waits_for()}
+        self._awaited = {one: self._awaited.get(one, now) for one in ([] if merge is None else merge.waits_for())}
         overdue = {one for one, since in self._awaited.items() if now - since > _AWAITED_SECONDS}
-        self._monitor.awaited(len(overdue))
+        if merge is not None:
+            self._monitor.awaited(len(overdue))
         for (source, received), since in self._awaited.items():
             if not received and now - since > self._unassigned_seconds:
                 unread = f"partition {source.partition} of {self._inputs[source.side]}"

@@ -41,10 +41,13 @@ class SharedRestorer:
         self._checkpoint = settings.topics.topic("checkpoint")
         self._repartition = settings.topics.topic("repartition"), 0
 
-    def sources(self, assigned: list[SourceId]) -> Steps[list[ActiveSource]]:
-        """The sources, each at the offset that the checkpoint topic has for it, once that is checked."""
+    def sources(self, assigned: list[SourceId], handed_over: bool) -> Steps[list[ActiveSource]]:
+        """The sources, each at the offset that the checkpoint topic has for it, once that is checked.
+
+        `handed_over` is as in `Source`.
+        """
         partitions = [(self._topics.inputs[one.side], one.partition) for one in assigned]
-        return self._unless_taken_over(partitions, lambda committed: self._sources(assigned, committed))
+        return self._unless_taken_over(partitions, lambda committed: self._sources(assigned, committed, handed_over))
 
     def task(self, suspended: ActiveSharedTask | None) -> Steps[ActiveSharedTask]:
         """The shared task. `suspended` is returned as it is, if nobody else has run it since."""
@@ -81,7 +84,9 @@ class SharedRestorer:
                 failed_with = seen
             yield from self._reader.wait_for_logs()
 
-    def _sources(self, assigned: list[SourceId], committed: list[TopicPartition]) -> Steps[list[ActiveSource]]:
+    def _sources(
+        self, assigned: list[SourceId], committed: list[TopicPartition], handed_over: bool
+    ) -> Steps[list[ActiveSource]]:
         reader, partitions = self._reader, [(one.topic, one.partition) for one in committed]
         ends, starts = (yield from self._ends(committed)), (yield from reader.offsets(partitions, "start"))
         stored = stored_sources((yield from reader.read((self._checkpoint, SOURCES_PARTITION))))
@@ -98,7 +103,7 @@ class SharedRestorer:
 
         active = []
         for state, (tp, one) in zip(states, known.items(), strict=True):
-            source, metadata = Source(state, self._settings.task.join.skew), state.metadata
+            source, metadata = Source(state, self._settings.task.join.skew, handed_over), state.metadata
             changelog = Changelog(TopicIds(metadata.get(_CHECKPOINT_ID, NO_TOPIC_ID), checkpoint.id), None)
             if not state.sent.batches:
                 self._inputs.begin(tp[1], tp[0], one.first)

@@ -1,12 +1,12 @@
 """The worker of the shared topology: sources, a copy of the model and, on one worker of the group, the shared task."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 
 import structlog
 from confluent_kafka import TopicPartition
 
-from driftwake.formats.decoding import RegistryUnavailable
 from driftwake.kafka.end_offsets import EndOffsets
 from driftwake.kafka.protocols import Clients, Message, RestoreConsumer, TopicPartitionKey
 from driftwake.kafka.topics import PartitionCounts
@@ -43,7 +43,7 @@ class SharedWorker(PollLoop):
         warm_start: Start | None = None,
     ) -> None:
         """`counts` has each input's number of partitions now. `warm_start` is what a new model begins from."""
-        self._warm_start, self._forwarder = warm_start, Forwarder(settings.task.join.join_sample)
+        self._warm_start, self._forwarder = warm_start, Forwarder(settings.task.join)
         self._end_offsets = EndOffsets(clients.cluster, counts) if settings.worker.until_caught_up else None
         self._connections = count()
         super().__init__(settings, clients, monitor, tasks=1)
@@ -78,19 +78,14 @@ class SharedWorker(PollLoop):
         return [bool(task and task.has_backlog), bool(follower and follower.has_backlog), self._more_to_forward]
 
     def _add_messages(self, batches: dict[TopicPartitionKey, list[Message]], lost: set[TopicPartitionKey]) -> None:
-        task, sources, retry_at = self.assignment.task, self.assignment.sources, None
-        for tp, batch in batches.items():
-            # A batch can straddle a rebalance. What is dropped here is fetched again, after a seek.
-            if task and tp == task.input.topic_partition and not task.input.paused:
-                task.add_records(batch)
-            elif (active := sources.get(tp)) and not active.input.paused:
-                try:
-                    if retry_at is None:
-                        active.add_records(batch, self._decoder)
-                        continue
-                except RegistryUnavailable as failure:
-                    retry_at = self._registry_failed(failure)
-                active.input.pause(self._consumer, until=retry_at)
+        task, sources = self.assignment.task, self.assignment.sources
+        if task and task.input.topic_partition in batches and not task.input.paused:
+            task.add_records(batches[task.input.topic_partition])
+        self._decode(
+            (active.input, partial(active.add_records, batch))
+            for tp, batch in batches.items()
+            if (active := sources.get(tp))
+        )
         if lost & sources.keys() or (task and task.input.topic_partition in lost):
             self._commit()
             self._restore_all()  # which finds the gap, and does as `on_input_gap` says
@@ -148,8 +143,7 @@ class SharedWorker(PollLoop):
 
     def _between_transactions(self) -> None:
         self._progress.report()
-        if self.assignment.task:
-            self._barriers.watch(self.assignment.task.task.merge)
+        self._barriers.watch(self.assignment.task.task.merge if self.assignment.task else None)
         if self._restoring:
             self.assignment.restore()
         elif self._end_offsets is not None and self._group_metadata is not None:

@@ -46,8 +46,7 @@ def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decod
         return diagnosis
     findings.append(ok("inputs", _describe_inputs(inputs, partitions)))
     findings += check_own_topics(deployment, settings, partitions[Side.FEATURES])
-    stored = check_stored_state(deployment, settings.task)
-    findings += stored.findings
+    findings += check_stored_state(deployment, settings.task)
     try:
         sample = take_sample(deployment, partitions, decoder, sample_size, shared=shared)
     except DriftwakeError as error:
@@ -61,9 +60,7 @@ def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decod
     scores = list(check_scores(sample, decoder.scores, settings.task))
     if settings.task.join.stop_on_bad_stream:
         try:
-            findings += check_bad_stream(
-                deployment, partitions, decoder, sample_size, stored.joined if shared else None
-            )
+            findings += check_bad_stream(deployment, partitions, decoder, sample_size)
         except DriftwakeError as error:
             findings.append(failure("sample", f"The records that a worker reads next could not be read: {error}"))
     findings += check_keys(sample, settings.formats)
