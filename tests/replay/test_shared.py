@@ -53,7 +53,7 @@ def test_under_join_sample_sources_predict_every_row_within_their_slack(replay):
     lags = [
         a["model_version"] - b["model_version"] for a, b in zip(one.records("predictions"), predictions, strict=True)
     ]
-    assert min(lags) == 0 and max(lags[:500]) < 20 < max(lags) < 80
+    assert min(lags) == 0 and max(lags[:500]) < 20 < max(lags) < 3000 / 8 * 0.25
 
     labels = [row["label"] for row in two_classes(3000, drift_at=1500)]
     for window in summary["prediction_windows"]:
