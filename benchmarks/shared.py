@@ -19,6 +19,8 @@ TABLES = "cards", "access", "clicks"
 ONE = Setup("partitioned", partitions=1, workers=1)
 LIVE = Setup(live_rate=1500)
 SAMPLES = 0.3, 0.1, 0.03
+LOADS = (200, 8, 1), (200, 8, 2), (2000, 1, 1), (2000, 8, 1)
+"""Rows a second, partitions and workers. A second worker shares its core with the broker and the traffic."""
 ROUNDS = 3
 _START = 1_700_000_000_000
 _SCORING = {"label_timeout": "30d", "confirmed_flags": False, "below_alpha_flags": False}
@@ -96,16 +98,19 @@ def scaling_rows(bootstrap: str) -> Iterator[list[object]]:
 
 
 def latency_rows(bootstrap: str) -> Iterator[list[object]]:
-    for rate, workers in (200, 1), (2000, 1), (1000, 2):
+    for rate, partitions, workers in LOADS:
         topologies = "partitioned", "shared"
         runs = [
-            [measure_latency(bootstrap, generated(0, 10**9), rate, 8, workers, topology=one) for one in topologies]
+            [
+                measure_latency(bootstrap, generated(0, 10**9), rate, partitions, workers, topology=one)
+                for one in topologies
+            ]
             for _ in range(ROUNDS)
         ]
         for topology, own in zip(topologies, zip(*runs, strict=True), strict=True):
             cuts = [[quantiles(waits, n=100) for waits in each] for each in zip(*own, strict=True)]
             figures = [f"{median(one[at] for one in each) * 1000:.0f}" for each in cuts for at in (49, 98)]
-            yield [f"{rate:,}", workers, topology, *figures]
+            yield [f"{rate:,}", partitions, workers, topology, *figures]
 
 
 def main() -> None:
@@ -126,7 +131,7 @@ def main() -> None:
             "flags": (["stream", "run", "stable: confirmed", "stable: episodes", *found], flag_rows(bootstrap, data)),
             "throughput": (["rows", "partitions", "partitioned", "shared", "ratio"], throughput_rows(bootstrap, data)),
             "scaling": (["join_sample", "one worker", "two workers"], scaling_rows(bootstrap)),
-            "latency": (["rows a second", "workers", "topology", *latencies], latency_rows(bootstrap)),
+            "latency": (["rows a second", "partitions", "workers", "topology", *latencies], latency_rows(bootstrap)),
         }
         if unknown := set(options.parts).difference(tables):
             parser.error(f"there is no part {min(unknown)!r}")

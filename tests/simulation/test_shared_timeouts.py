@@ -75,7 +75,7 @@ def test_a_backlog_on_one_side_waits_for_the_other_in_bounded_memory(monkeypatch
     assert worker.assignment.task.task.state.position == 0
     group.check()
     assert_nothing_was_defaulted(group, learned_at_least=5500 * join_sample)
-    # Examples are held for 200 features. Under sampling, a source's slack adds an eighth of its age, and at least 8 records.
+    # Examples are held for 200 features. A source's slack adds an eighth of its age, and at least 8 records.
     share, margin = (1, 2) if join_sample == 1 else (join_sample * 7 / 8, 100)
     assert all(one["model_version"] > (int(id) - 200) * share - margin for id, one in predictions(group).items())
 
