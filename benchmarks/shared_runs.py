@@ -36,7 +36,7 @@ def in_time_order(times: list[int], label_times: list[int]) -> list[Record]:
 
 
 def run_on_kafka(bootstrap: str, stream: Stream, records: list[Record], setup: Setup, **settings: object) -> Run:
-    """The run's `seconds` are wall time, and only for a backlog. The first worker has a core to itself.
+    """The run's `seconds` are wall time, and only for a backlog. Worker 0 has a core, and the shared task.
 
     In the shared topology, features are keyed by their first string, and labels by id on 3 partitions.
     """
@@ -52,7 +52,8 @@ def run_on_kafka(bootstrap: str, stream: Stream, records: list[Record], setup: S
             workers = []
             for number in range(count):
                 with on_core(0 if number else -1):
-                    workers.append(stack.enter_context(brokers.WorkerProcess(bootstrap, name, **settings, **more)))
+                    worker = brokers.WorkerProcess(bootstrap, name, instance_id=number, **settings, **more)
+                workers.append(stack.enter_context(worker))
             return workers
 
         live = start(setup.workers) if setup.live_rate else []
