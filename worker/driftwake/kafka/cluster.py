@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 
-from confluent_kafka import IsolationLevel, KafkaError, TopicCollection, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from driftwake.kafka.protocols import OffsetKind, TopicInfo, TopicPartitionKey
@@ -28,11 +29,13 @@ class KafkaCluster:
         )
         wait(futures.values(), timeout)
         self._admin.poll(0)
-        return {
+        found = {
             (tp.topic, tp.partition): future.result().offset
             for tp, future in futures.items()
             if future.done() and future.exception() is None and future.result().offset >= 0
         }
+        self._refresh_metadata([tp[0] for tp in topic_partitions if tp not in found], timeout)
+        return found
 
     def topics(self, names: Sequence[str], timeout: float) -> dict[str, TopicInfo | None]:
         futures = self._admin.describe_topics(TopicCollection(list(names)), request_timeout=timeout)
@@ -46,4 +49,11 @@ class KafkaCluster:
                 found[name] = TopicInfo(str(future.result().topic_id), len(future.result().partitions))
             elif failure.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 found[name] = None
+        self._refresh_metadata([name for name in names if name not in found], timeout)
         return found
+
+    def _refresh_metadata(self, unanswered: list[str], timeout: float) -> None:
+        """librdkafka sends these requests to a broker from its cache, and goes on doing so when that one is down."""
+        if unanswered:
+            with suppress(KafkaException):
+                self._admin.list_topics(unanswered[0], min(timeout, 1.0))

@@ -226,7 +226,7 @@ def connect(config: ConnectionConfig) -> AdminClient:
     """
     properties = config.properties("admin")
     failures = ConnectionFailures(properties)
-    properties |= {"error_cb": failures.add, "logger": failures, "log_level": 3}
+    properties |= {"error_cb": failures.add, "logger": failures, "log_level": 3, "allow.auto.create.topics": False}
     try:
         admin = AdminClient(properties)
     except KafkaException as failure:

@@ -49,7 +49,6 @@ def partition_counts(
     """The topics' numbers of partitions. It asks again for `wait` seconds, until all are there and `plausible`."""
     deadline, counts = time.monotonic() + wait, PartitionCounts()
     while topics:
-        # Asking for metadata by name could create a topic, on a broker that does so.
         answers = admin.describe_topics(TopicCollection(list(topics)), request_timeout=_TIMEOUT_SECONDS)
         for topic, answer in answers.items():
             if (failure := answer.exception()) is None:
