@@ -18,7 +18,7 @@ def prequential(stage, start, stop):
 
 
 def test_each_prediction_is_made_before_its_own_label_is_learned():
-    estimates, baselines, likeliest = prequential(LearnStage(BLEND, 0, new_stores()), 0, 60)
+    estimates, baselines, likeliest, _ = prequential(LearnStage(BLEND, 0, new_stores()), 0, 60)
     assert estimates.model_versions == list(range(60))
     assert likeliest == estimates.likeliest and likeliest[0] is None
     assert baselines.last_labels == [None, *LABELS[:-1]]
