@@ -26,6 +26,7 @@ from driftwake.learning.config import LearnerConfig
 from driftwake.ops.config import LogConfig, OpsConfig
 from driftwake.pipeline.config import DecisionConfig, JoinConfig, TopologyConfig
 from driftwake.records import as_text
+from driftwake.state.config import StateConfig
 
 PREFIX = "DRIFTWAKE_"
 SECTIONS: dict[type[Config], str] = {
@@ -36,6 +37,7 @@ SECTIONS: dict[type[Config], str] = {
     FormatConfig: "Formats and mapping",
     TableConfig: "Tables",
     JoinConfig: "Join",
+    StateConfig: "State",
     DecisionConfig: "Decision",
     LearnerConfig: "Learner",
     WarmStartConfig: "Warm start",

@@ -1,0 +1,59 @@
+"""The bound on the bytes of the stores in memory, which follows the container's limit."""
+
+import os
+import resource
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from driftwake.errors import DriftwakeError
+
+RECORD_OVERHEAD_BYTES = 200
+"""What a record takes in memory besides its stored bytes and its id: two objects, and its share of a dict."""
+_RESERVED_BYTES = 450_000_000
+"""For the interpreter, the kernels, a few models and the batch in hand."""
+
+
+class JoinMemoryFull(DriftwakeError):
+    """The records that wait take more memory than the process can spare."""
+
+
+@cache
+def memory_limit() -> int:
+    """The bytes that this process may use: the least of its cgroups' limits, `ulimit -m` and the machine's memory."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_RSS)[0]]
+    return min(limit for limit in (*limits, *cgroup_limits(Path("/"))) if limit > 0)
+
+
+def cgroup_limits(root: Path) -> list[int]:
+    """The memory limits of this process's cgroup and of those above it, in version 2 or 1. `root` is `/`."""
+    files = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
+    limits = []
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if controller in files:
+                (mount, file), own = files[controller], Path(group.lstrip("/"))
+                for folder in own, *own.parents:
+                    with suppress(OSError, ValueError):  # not mounted in a container, or "max"
+                        limits.append(int((root / "sys/fs/cgroup" / mount / folder / file).read_text()))
+    return limits
+
+
+def join_memory_bound() -> int:
+    """The most bytes that all of the process's stores in memory may take."""
+    limit = memory_limit()
+    return max(limit * 9 // 10 - _RESERVED_BYTES, limit // 4)
+
+
+def check_join_memory(used: int, *, restoring: bool = False) -> None:
+    """Raise `JoinMemoryFull` if `used` bytes are over the bound.
+
+    A restore may pass it by a tenth, so that a state which has just reached it opens, and can time out.
+    """
+    if used > (bound := join_memory_bound()) * (1.1 if restoring else 1):
+        raise JoinMemoryFull(
+            f"The records that wait in the join need more than {bound / 1e6:,.0f} MB, which is all that a memory limit "
+            f"of {memory_limit() / 1e6:,.0f} MB leaves for them. Nothing is lost. Set state_dir to keep them on disk, "
+            "or raise the limit, and start again."
+        )
