@@ -27,6 +27,8 @@ LABEL org.opencontainers.image.title="Driftwake" org.opencontainers.image.licens
 COPY --from=build /opt/driftwake /opt/driftwake
 # A worker uses one core, and a thread pool sized by the node's cores would only cost memory.
 ENV PATH="/opt/driftwake/bin:$PATH" OPENBLAS_NUM_THREADS=1
+# For state_dir. A new Docker volume takes the owner of the folder that it is mounted on.
+RUN install -d -o 10001 -g 10001 /var/lib/driftwake
 USER 10001:10001
 WORKDIR /tmp
 ENTRYPOINT ["driftwake"]

@@ -59,6 +59,11 @@ services:
     <<: *driftwake
     command: [run, --bootstrap-servers, "kafka:19092", --name, demo, --http-host, "::", --http-port, "9464"]
     stop_grace_period: 60s
+    environment:
+      DRIFTWAKE_STATE_DIR: /var/lib/driftwake
+    # The volume has no name, so that each container gets its own: two workers cannot share a state_dir.
+    volumes:
+      - { type: volume, target: /var/lib/driftwake }
 
   prometheus:
     image: docker.io/prom/prometheus:v3.5.0

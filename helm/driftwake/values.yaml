@@ -40,6 +40,19 @@ kafka:
 # These go into a ConfigMap: give secrets through extraEnv.
 settings: {}
 
+# A volume for each pod, as its `state_dir`: the records that wait in the join are then on disk, and not in memory.
+# Turning this on or off replaces all pods at once, and they restore from Kafka. See docs/deploy.md.
+persistence:
+  enabled: false
+  # Kubernetes refuses a plain upgrade that changes one of these three. docs/deploy.md gives the steps.
+  size: 10Gi
+  # Empty, the cluster's default class.
+  storageClass: ""
+  annotations: {}
+  # Retain or Delete the claims: after an uninstall or `enabled: false`, and after `replicas` is lowered.
+  whenDeleted: Retain
+  whenScaled: Retain
+
 # File name to text, mounted in /etc/driftwake: for `feature_schema: /etc/driftwake/order.avsc`.
 files: {}
 
@@ -53,7 +66,7 @@ extraVolumeMounts: []
 # Of /metrics, /healthz and /readyz.
 port: 9464
 
-# A worker's loop uses one core. Memory grows with the features that wait: see docs/sizing.md.
+# A worker's loop uses one core. Without `persistence`, memory grows with the features that wait: see docs/sizing.md.
 # With `topology: shared` they all wait on one worker, which may be any, so more replicas do not lower the limit.
 resources:
   requests:

@@ -18,6 +18,13 @@ settings:
   stop_on_bad_stream: false
   exclude: ['note "a\b"', "débit.*"]
   kafka_properties: { linger.ms: 5, message.max.bytes: 10000000, check.crcs: true }
+persistence:
+  enabled: true
+  size: 50Gi
+  storageClass: fast
+  annotations: { example.com/backup: "false" }
+  whenDeleted: Delete
+  whenScaled: Retain
 files:
   order.avsc: |
     {"type": "record", "name": "Order", "fields": []}

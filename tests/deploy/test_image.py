@@ -64,9 +64,17 @@ def test_all_that_the_dockerfile_copies_is_let_into_its_context():
 def test_compose_publishes_only_on_loopback_and_mounts_files_that_exist():
     ports = [port for service in SERVICES.values() for port in service.get("ports", ())]
     assert {port.split(":")[0] for port in ports} == {"127.0.0.1"}
-    volumes = [volume.split(":")[0] for service in SERVICES.values() for volume in service.get("volumes", ())]
-    assert volumes
-    assert all((DOCKER / volume).is_file() for volume in volumes)
+    volumes = [volume for service in SERVICES.values() for volume in service.get("volumes", ())]
+    files = [volume.split(":")[0] for volume in volumes if isinstance(volume, str)]
+    assert files
+    assert all((DOCKER / file).is_file() for file in files)
+
+
+def test_each_worker_of_compose_has_its_own_volume_on_a_folder_of_the_image_s_user():
+    state_dir = SERVICES["worker"]["environment"]["DRIFTWAKE_STATE_DIR"]
+    assert SERVICES["worker"]["volumes"] == [{"type": "volume", "target": state_dir}]
+    last_stage = (DOCKER / "Dockerfile").read_text().rpartition("\nFROM ")[2]
+    assert re.search(rf"^RUN install -d -o (\d+) -g (\d+) {state_dir}\nUSER \1:\2$", last_stage, re.MULTILINE)
 
 
 def test_commands_of_the_compose_file_parse_and_agree():

@@ -37,6 +37,8 @@ HEALTHY = {
     'driftwake_dead_letters_total,reason="undecodable"': "0+0.1x1560",
     "driftwake_orphan_labels_total": "0+1x1560",
     'driftwake_examples_total,outcome="evicted"': FLAT,
+    "driftwake_join_memory_bytes": "390000000x1560",
+    "driftwake_join_memory_limit_bytes": "500000000x1560",
     "driftwake_accuracy_ratio": "0.9x1560",
     'driftwake_baseline_accuracy_ratio,baseline="majority"': "0.9x1560",
     'driftwake_episodes_total,kind="started"': FLAT,
@@ -49,6 +51,8 @@ HEALTHY_SHARED = {
     "driftwake_repartition_lag_records": "10x1560",
     "driftwake_awaited_partitions": "0x20 1 1 0x1538",
 }
+STORES = {f'driftwake_state_disk_bytes,partition="{partition}"': "4000000000x60" for partition in (0, 1)}
+FREE = "driftwake_state_disk_free_bytes"
 STANDING = {TASK: "100x60", REPLICA: "100x60"}
 FAULTS = {
     "DriftwakeDown": (8, {"up": FLAT}),
@@ -70,6 +74,8 @@ FAULTS = {
         {'driftwake_records_in_total,side="labels"': FLAT, "driftwake_orphan_labels_total": FLAT},
     ),
     "DriftwakeJoinFull": (30, {'driftwake_examples_total,outcome="evicted"': RISING}),
+    "DriftwakeJoinMemoryHigh": (20, {"driftwake_join_memory_bytes": "390000000+2000000x30"}),
+    "DriftwakeStateDiskFilling": (20, STORES | {FREE: "2100000000-20000000x30"}),
     "DriftwakeBelowBaseline": (70, {"driftwake_accuracy_ratio": "0.8x100"}),
     "DriftwakeDrift": (20, {'driftwake_episodes_total,kind="started"': "0x10 1x50"}),
     "DriftwakeLabelChanged": (20, {'driftwake_open_episodes,cause="label_changed"': "0x10 1x50"}),
@@ -95,6 +101,8 @@ def test_each_fault_fires_its_alert_alone_and_a_healthy_worker_none(tmp_path):
     cases += [(90, {}, []), (1500, {}, []), (60, {"driftwake_lag_records": "900000-1000x100"}, [])]
     idle = STANDING | {"driftwake_repartition_lag_records": FLAT}
     cases += [(60, HEALTHY_SHARED, []), (60, HEALTHY_SHARED | idle, [])]
+    compacting = STORES | {FREE: "2100000000x10 1000000000x2 2100000000x20"}
+    cases += [(30, compacting, []), (10, {FREE: "100000000x10"}, ["DriftwakeStateDiskFilling"])]
     for step in "1m", "1h":  # A day in steps of a minute would be slow.
         tests = [scenario(*case) for case in cases if (case[0] > 100) == (step == "1h")]
         file = tmp_path / f"{step}.yaml"
@@ -132,6 +140,7 @@ def exposed():
     monitor.unjoined(0, Side.FEATURES, 0)
     monitor.replica(0, 0)
     monitor.awaited(0)
+    monitor.disk({0: 1}, 1)
     families = text_string_to_metric_families(generate_latest(monitor.registry).decode())
     return [sample for family in families for sample in family.samples]
 

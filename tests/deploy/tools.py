@@ -30,9 +30,9 @@ def succeed(tool, *arguments, input=""):
     return done.stdout
 
 
-def render(values=None, release="orders"):
+def render(values=None, release="orders", chart=CHART):
     """The chart's manifests, by kind."""
-    text = succeed("helm", "template", release, CHART, "--namespace=ml", "--values=-", input=yaml.dump(values or {}))
+    text = succeed("helm", "template", release, chart, "--namespace=ml", "--values=-", input=yaml.dump(values or {}))
     return {manifest["kind"]: manifest for manifest in yaml.safe_load_all(text) if manifest}
 
 

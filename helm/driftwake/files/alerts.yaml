@@ -141,6 +141,23 @@ groups:
         annotations:
           summary: More features wait for a label than max_pending allows.
 
+      - alert: DriftwakeJoinMemoryHigh
+        expr: driftwake_join_memory_bytes{job="driftwake"} / driftwake_join_memory_limit_bytes{job="driftwake"} > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The join of {{ $labels.instance }} takes {{ $value | humanizePercentage }} of the memory at which the worker stops.
+
+      - alert: DriftwakeStateDiskFilling
+        # The stores take over 80% of the room that they have, or something else has filled their disk.
+        expr: |
+          driftwake_state_disk_free_bytes{job="driftwake"} < sum without (partition) (driftwake_state_disk_bytes{job="driftwake"}) / 4
+          or driftwake_state_disk_free_bytes{job="driftwake"} < 256 * 1024 * 1024
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The state_dir of {{ $labels.instance }} has {{ $value | humanize1024 }}B free. A full disk stops the worker.
+
       - alert: DriftwakeBelowBaseline
         expr: |
           avg by (namespace, job) (driftwake_accuracy_ratio{job="driftwake"})

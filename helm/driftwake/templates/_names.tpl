@@ -24,6 +24,10 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 
 {{- define "driftwake.metadata" -}}
 name: {{ include "driftwake.fullname" . }}
+{{ include "driftwake.namespaceAndLabels" . }}
+{{- end }}
+
+{{- define "driftwake.namespaceAndLabels" -}}
 namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "driftwake.labels" . | nindent 2 }}

@@ -1,11 +1,15 @@
 {{- $tls := .Values.kafka.tls -}}
 {{- $sasl := .Values.kafka.sasl -}}
 {{- $secrets := or $tls.caSecret $tls.clientSecret $sasl.passwordSecret -}}
+{{- $persistence := include "driftwake.persistence" . | fromJson -}}
+{{- $stateDir := "/var/lib/driftwake" -}}
+{{- include "driftwake.checkStateDir" . -}}
 # State lives in Kafka. A StatefulSet is used for its names: a pod that comes back takes its own place in the group.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  {{- include "driftwake.metadata" . | nindent 2 }}
+  name: {{ include "driftwake.statefulSetName" . }}
+  {{- include "driftwake.namespaceAndLabels" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   serviceName: {{ include "driftwake.fullname" . }}
@@ -51,6 +55,11 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
+            {{- if $persistence.enabled }}
+            {{- /* Not in the ConfigMap, which the pods without a volume share until they are gone. */}}
+            - name: DRIFTWAKE_STATE_DIR
+              value: {{ $stateDir }}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -82,6 +91,9 @@ spec:
             - { name: tmp, mountPath: /tmp }
             {{- if $secrets }}
             - { name: secrets, mountPath: /run/driftwake, readOnly: true }
+            {{- end }}
+            {{- if $persistence.enabled }}
+            - { name: state, mountPath: {{ $stateDir }} }
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
@@ -120,3 +132,26 @@ spec:
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+  {{- if $persistence.enabled }}
+  persistentVolumeClaimRetentionPolicy:
+    whenDeleted: {{ $persistence.whenDeleted }}
+    whenScaled: {{ $persistence.whenScaled }}
+  {{- /* Immutable, so no label with a version goes here. Kubernetes gives each claim the selector's labels. */}}
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: state
+        {{- with $persistence.annotations }}
+        annotations:
+          {{- toYaml . | nindent 10 }}
+        {{- end }}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with $persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests:
+            storage: {{ quote $persistence.size }}
+  {{- end }}
