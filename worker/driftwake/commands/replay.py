@@ -33,6 +33,7 @@ from driftwake.replay.report import render_report
 from driftwake.replay.sources import Source, open_source
 from driftwake.replay.summary import Summary
 from driftwake.settings import Settings
+from driftwake.state.directory import scratch_folder
 
 log = structlog.get_logger()
 
@@ -114,7 +115,8 @@ def _run(source: Source, config: TaskConfig, warm_start: WarmStart, folder: Path
         files = None if folder is None else stack.enter_context(RecordFiles(folder, config.join.outcomes))
         bar = progress(f"{source.path.name}, {config.learner.learner}", source.rows + source.labels)
         advance = stack.enter_context(bar)
-        return run_tasks(source, config, start=start, files=files, advance=advance)
+        stores = stack.enter_context(scratch_folder(warm_start.state.state_dir))
+        return run_tasks(source, config, start=start, files=files, advance=advance, folder=stores)
 
 
 def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:

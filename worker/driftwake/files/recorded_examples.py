@@ -17,9 +17,9 @@ from driftwake.records import Feature, Label
 _BATCH_RECORDS = 2000
 
 
-def learn_recording(path: Path, formats: FormatConfig, task: TaskConfig) -> WarmState:
+def learn_recording(path: Path, formats: FormatConfig, task: TaskConfig, state_dir: Path | None = None) -> WarmState:
     """Learn a recording in its own order. Records that a worker would make dead letters of are skipped."""
-    result = learn_stream(str(path), _batches(Recording(path), formats), task)
+    result = learn_stream(str(path), _batches(Recording(path), formats), task, state_dir)
     return accept(str(path), result, "Check that it holds labels, and that they come within label_timeout")
 
 

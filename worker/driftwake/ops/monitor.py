@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter as Tally
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, TypeAlias, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
@@ -14,6 +15,9 @@ from driftwake.pipeline.output import Output
 from driftwake.pipeline.probability_scores import TARGETS
 from driftwake.pipeline.status import Counts, TaskStatus
 from driftwake.records import CAUSES, NO_TIME, Side
+from driftwake.state.memory_limit import join_memory_bound
+
+RebuildReason: TypeAlias = Literal["missing", "damaged", "too_old", "ahead", "foreign"]
 
 _EXAMPLE_OUTCOMES = ("learned", "defaulted", "expired", "evicted", "replaced", "unsampled", "not_admitted")
 _UNUSED_LABELS = ("superseded", "unsampled", "not_admitted", "after_default")
@@ -34,6 +38,7 @@ class Monitor:
         self._metrics = metrics = Metrics(self.registry)
         metrics.ready.set_function(lambda: health.ready)
         metrics.loop_age.set_function(lambda: health.seconds_since_heartbeat)
+        metrics.join_memory_limit.set(join_memory_bound())
         metrics.partitions.labels("running").set_function(lambda: len(health.running))
         metrics.partitions.labels("restoring").set_function(lambda: len(health.restoring))
 
@@ -44,6 +49,9 @@ class Monitor:
         self._episodes = {kind: metrics.episodes.labels(kind) for kind in ("started", "ended")}
         self._started = {cause: metrics.started.labels(cause) for cause in CAUSES}
         self._confirmed = {code: metrics.confirmed.labels(cause) for code, cause in _FLAG_CAUSES.items()}
+        self._rebuilds = {reason: metrics.rebuilds.labels(reason) for reason in get_args(RebuildReason)}
+        self._on_disk: set[int] = set()
+        self._shows_free_bytes = False
         self._counters = {
             "features": metrics.records_in.labels("features"),
             "labels": metrics.records_in.labels("labels"),
@@ -167,6 +175,26 @@ class Monitor:
 
     def awaited(self, sources: int) -> None:
         self._set(self._metrics.awaited, sources, 0)
+
+    def join_memory(self, size: int) -> None:
+        self._metrics.join_memory.set(size)
+
+    def disk(self, sizes: Mapping[int, int], free: int | None) -> None:
+        """Note the bytes of each store in `state_dir`, whether or not its partition is assigned, and those free."""
+        metrics = self._metrics
+        for partition in self._on_disk - sizes.keys():
+            metrics.disk.remove(str(partition))
+        for partition, size in sizes.items():
+            metrics.disk.labels(str(partition)).set(size)
+        self._on_disk = set(sizes)
+        if free is not None:
+            metrics.disk_free.set(free)
+            if not self._shows_free_bytes:
+                self.registry.register(metrics.disk_free)
+                self._shows_free_bytes = True
+
+    def rebuilt(self, reason: RebuildReason) -> None:
+        self._rebuilds[reason].inc()
 
     def input_gap(self) -> None:
         self._metrics.input_gaps.inc()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from math import ceil
 
 from driftwake.config import format_duration
 from driftwake.drift.inputs.summary import MAX_COLUMNS
@@ -121,7 +122,8 @@ class Diagnostics:
             yield Notice(
                 "store_full",
                 f"The join is full at max_pending = {config.max_pending}, and {self._store_full()} features {effect}. "
-                f"Raise max_pending, shorten label_timeout, or lower join_sample.{self._sample_that_fits()}",
+                "Raise max_pending, with state_dir if memory is short; or shorten label_timeout, or lower "
+                f"join_sample.{self._settings_that_fit()}",
             )
         if self._should_warn("label_after_default", counts.labels_after_default - self._late_before):
             yield Notice(
@@ -158,16 +160,17 @@ class Diagnostics:
     def _store_full(self) -> int:
         return self._join.state.counts.evicted + self._join.state.counts.not_admitted
 
-    def _sample_that_fits(self) -> str:
+    def _settings_that_fit(self) -> str:
         state, config, oldest = self._join.state, self._config.join, self._join.features.oldest
         if oldest is None or state.stream_time.now <= oldest.since:
             return ""
         per_millisecond = (state.counts.predicted - oldest.order) / (state.stream_time.now - oldest.since)
         # A tenth is left spare, for the rate to vary.
-        sample = min(1.0, 0.9 * config.max_pending / max(1.0, per_millisecond * config.label_timeout))
+        needed = max(1.0, per_millisecond * config.label_timeout) / 0.9
         return (
             f" At {1000 * per_millisecond:,.3g} features a second and a timeout of "
-            f"{format_duration(config.label_timeout)}, join_sample = {sample:.2g} would fit."
+            f"{format_duration(config.label_timeout)}, max_pending = {ceil(needed * config.join_sample)} or "
+            f"join_sample = {min(1.0, config.max_pending / needed):.2g} would fit."
         )
 
 

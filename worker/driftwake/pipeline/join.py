@@ -35,6 +35,9 @@ _CLASSES_PER_COST = 8
 _CLOSED_IDS_KEPT = 100_000
 """So many closed ids are kept however old, so that a timeout that is far too short still shows."""
 _LOOKAHEAD = 16
+_MOST_READ_BYTES = 4 * 1024 * 1024
+"""A `match` ends early once it has taken so much out of the stores, since all later stages hold and copy that."""
+MOST_COUNTED = 20_000
 _LONGEST_DELAY = 2**62
 
 
@@ -63,6 +66,7 @@ class JoinStage:
         """Whether this batch could take the waiting features to `max_pending`."""
         self._jump, self._early_margin = config.jump, config.early_margin
         self._output, self._limit, self._cost, self._by_cost = JoinOutput(0), 0, 1, False
+        self._read_limit = 0
 
     def match(self, batch: InputBatch, limit: int) -> JoinResult:
         """Take records from the start of the batch, until about `limit` have been taken or timed out."""
@@ -77,6 +81,7 @@ class JoinStage:
         """
         self._by_cost = by_cost
         self._output, self._limit, self._cost = JoinOutput(self._counts.predicted), limit, self._record_cost()
+        self._read_limit = self.features.read_bytes + self._labels.read_bytes + _MOST_READ_BYTES
         if self.state.overdue:
             self._time_out()
 
@@ -115,6 +120,8 @@ class JoinStage:
                     self._take_label(record)
             taken += 1
             output.work += self._cost
+            if waiting.read_bytes + early.read_bytes > self._read_limit:
+                output.work = max(output.work, limit)
             if state.overdue:
                 self._time_out()
         output.taken += taken
@@ -150,10 +157,16 @@ class JoinStage:
         return id in self._closed or (self._sampling and not self._sampled(id))
 
     def count_due(self) -> int:
-        """How many of the waiting features have waited for longer than `label_timeout`."""
-        horizon, waits_from = self._time.now - self._label_timeout, self._time.waits_from
-        waiting = self.features.first(len(self.features))
-        return sum(1 for _ in takewhile(lambda one: waits_from(one.since, one.timestamp) < horizon, waiting))
+        """How many of the waiting features have waited for longer than `label_timeout`.
+
+        Past `MOST_COUNTED` it is an estimate that takes their rate as even, since reading them all could take minutes.
+        """
+        now, waits_from = self._time.now, self._time.waits_from
+        waits = (now - waits_from(one.since, one.timestamp) for one in self.features.first(MOST_COUNTED))
+        due = list(takewhile(lambda wait: wait > self._label_timeout, waits))
+        if len(due) < MOST_COUNTED:
+            return len(due)
+        return len(self.features) - (len(self.features) - len(due)) * self._label_timeout // due[-1]
 
     def advance_time(self, timestamp: int) -> None:
         """Move stream time as if later records had come."""
@@ -345,6 +358,8 @@ class JoinStage:
                 return
             output.timed_out += 1
             output.work += self._cost
+            if self.features.read_bytes + self._labels.read_bytes > self._read_limit:
+                output.work = max(output.work, self._limit)
 
     def _time_out_feature(self) -> bool:
         time, example = self._time, self.features.oldest

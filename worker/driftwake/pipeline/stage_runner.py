@@ -36,6 +36,15 @@ class StageRunner:
         """Move stream time as if later records had come. For tests: no recording can show this."""
         self._join.advance_time(to)
 
+    def committed(self) -> None:
+        """Say that the changelog has the last `changes`. A task with a folder must not go on before this."""
+        self._stores.committed()
+
+    @property
+    def memory_bytes(self) -> int:
+        """About how much memory the records that wait take, as of the last `changes` if the task is durable."""
+        return self._stores.memory_bytes
+
     @property
     def metadata(self) -> dict[str, str]:
         """The driver's own facts, stored with the state."""

@@ -18,6 +18,7 @@ from driftwake.pipeline.output import Output
 from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.records import Feature, Label, Side
 from driftwake.state.changelog import ChangelogRecord, Entries
+from driftwake.state.folder import StoreFolder
 from driftwake.state.manifest import Manifest
 from driftwake.state.registry import StoreRegistry
 
@@ -29,17 +30,34 @@ class Task(StageRunner):
     """
 
     def __init__(
-        self, config: TaskConfig, partition: int, partitions: int, *, start: Start | None = None, durable: bool = True
+        self,
+        config: TaskConfig,
+        partition: int,
+        partitions: int,
+        *,
+        start: Start | None = None,
+        durable: bool = True,
+        folder: StoreFolder | None = None,
     ) -> None:
-        """`start` is what a new model begins from. A task that is not `durable` keeps no track of changes."""
-        self._open(config, StoreRegistry(Manifest(partition, partitions), logged=durable), start)
+        """`start` is what a new model begins from. A task that is not `durable` keeps no track of changes.
+
+        With a `folder`, the records that wait are kept there.
+        """
+        self._open(config, StoreRegistry(Manifest(partition, partitions), logged=durable, folder=folder), start)
 
     @classmethod
     def restore(
-        cls, config: TaskConfig, partition: int, partitions: int, entries: Entries, *, start: Start | None = None
+        cls,
+        config: TaskConfig,
+        partition: int,
+        partitions: int,
+        entries: Entries,
+        *,
+        start: Start | None = None,
+        folder: StoreFolder | None = None,
     ) -> Self:
-        """The task whose `changes` left these entries. They are taken out of `entries` as they are read."""
-        stores = StoreRegistry.restore(entries)
+        """The task whose `changes` left these entries, or this folder and its entries. It empties `entries`."""
+        stores = StoreRegistry.restore(entries, folder=folder)
         manifest = stores.manifest
         manifest.require_topology("partitioned")
         if (manifest.partition, manifest.partitions) != (partition, partitions):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from driftwake.config import format_duration
 from driftwake.pipeline.config import JoinConfig
-from driftwake.pipeline.join import JoinStage
+from driftwake.pipeline.join import MOST_COUNTED, JoinStage
 from driftwake.pipeline.output import Notice
 from driftwake.pipeline.stream_time import FIRST_DATE, IN_SECONDS, NEVER, STALLED
 from driftwake.records import LAST_DATE
@@ -28,12 +28,18 @@ def unit_hint(config: JoinConfig) -> str:
 
 def describe_mass_timeout(join: JoinStage, config: JoinConfig) -> str | None:
     """What a restored join is about to lose, if `label_timeout` is now so short that most of what waits is overdue."""
-    waiting = len(join.features)
-    if join.state.overdue or waiting < _FEW or 2 * (due := join.count_due()) <= waiting:
+    if join.state.overdue:
+        return None
+    return mass_timeout_message(join.count_due(), len(join.features), config)
+
+
+def mass_timeout_message(due: int, waiting: int, config: JoinConfig) -> str | None:
+    """The warning that so many of the waiting features are overdue. None unless they are most, of more than a few."""
+    if waiting < _FEW or 2 * due <= waiting:
         return None
     return (
-        f"{due:,} of {waiting:,} waiting features have waited for longer than label_timeout = "
-        f"{format_duration(config.label_timeout)}, and time out with the next record: {_fate(config)}."
+        f"{'About ' * (due > MOST_COUNTED)}{due:,} of {waiting:,} waiting features have waited for longer than "
+        f"label_timeout = {format_duration(config.label_timeout)}, and time out with the next record: {_fate(config)}."
         f"{unit_hint(config)}"
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import structlog
@@ -16,7 +17,9 @@ from driftwake.pipeline.join_state import JoinCounts
 from driftwake.pipeline.learn import LearnStage, WarmState
 from driftwake.pipeline.predict import PredictStage
 from driftwake.records import MAX_CLASSES, Features
+from driftwake.state.directory import scratch_folder
 from driftwake.state.manifest import Manifest
+from driftwake.state.memory_limit import check_join_memory
 from driftwake.state.registry import StoreRegistry
 
 log = structlog.get_logger()
@@ -34,16 +37,24 @@ class WarmStartResult(NamedTuple):
     warnings: list[str]
 
 
-def learn_stream(name: str, batches: Iterable[InputBatch], config: TaskConfig) -> WarmStartResult:
+def learn_stream(
+    name: str, batches: Iterable[InputBatch], config: TaskConfig, state_dir: Path | None = None
+) -> WarmStartResult:
     """Predict each feature and learn each label in the order given, as a task would. `name` is for errors.
 
     Time then runs on until every feature has timed out, so that held examples are learned and the rest get
     `default_label`. `join_sample` does not apply.
     """
-    stores = StoreRegistry(Manifest(0, 1), logged=False)
+    with scratch_folder(state_dir) as folder:
+        return _learn_stream(name, batches, config, StoreRegistry(Manifest(0, 1), logged=False, folder=folder))
+
+
+def _learn_stream(
+    name: str, batches: Iterable[InputBatch], config: TaskConfig, stores: StoreRegistry
+) -> WarmStartResult:
     join = JoinStage(config.join.model_copy(update={"join_sample": 1.0}), 0, stores, config.named_classes)
     learn, predict = LearnStage(config.learner, 0, stores), PredictStage(config.decision, 0)
-    results = _join_all(name, join, batches, config.join.label_timeout)
+    results = _with_spills(_join_all(name, join, batches, config.join.label_timeout), stores)
     warnings = []
     if config.learner.learner == "diwe-paper":
         # The paper builds its first regions from a whole training set, and has no use for its own predictions.
@@ -73,6 +84,14 @@ def accept(name: str, result: WarmStartResult, advice: str) -> WarmState:
         log.warning("about the warm start", note=warning)
     log.info("warm start learned", file=name, examples=result.examples, classes=result.classes)
     return result.state
+
+
+def _with_spills(results: Iterable[JoinResult], stores: StoreRegistry) -> Iterator[JoinResult]:
+    """Let the stores free memory once each result has been used."""
+    for joined in results:
+        yield joined
+        stores.end_batch()
+        check_join_memory(stores.memory_bytes)
 
 
 def _join_all(name: str, join: JoinStage, batches: Iterable[InputBatch], timeout: int) -> Iterator[JoinResult]:

@@ -20,6 +20,8 @@ from driftwake.replay.history import History
 from driftwake.replay.recorded_order import RecordedOrder
 from driftwake.replay.sources import Source
 from driftwake.replay.summary import Summary, summarise
+from driftwake.state.folder import StoreFolder
+from driftwake.state.memory_limit import check_join_memory
 
 _Advance: TypeAlias = Callable[[int], None]
 """Is told how many more records were read."""
@@ -36,22 +38,30 @@ def run_tasks(
     start: Start | None = None,
     files: RecordFiles | None = None,
     advance: _Advance = lambda _: None,
+    folder: StoreFolder | None = None,
 ) -> Summary:
-    """Replay a source. Whatever still waits at its end stays waiting, as it would in a worker."""
+    """Replay a source. Whatever still waits at its end stays waiting, as it would in a worker.
+
+    With a `folder`, the records that wait are kept there.
+    """
     compile_kernels(config.learner, config.flags)
     tasks: Sequence[StageRunner]
     examples = source.rows if config.join.default_label else min(source.rows, source.labels)
     history = History(config, examples * config.join.join_sample, source.rows)
     if source.topology == "shared":
-        tasks = [task := SharedTask(config, start=start, durable=False)]
+        tasks = [task := SharedTask(config, start=start, durable=False, folder=folder)]
         results = _run_shared(task, source, config.join, history, advance)
     else:
-        tasks = [Task(config, one, source.partitions, start=start, durable=False) for one in range(source.partitions)]
+        tasks = [
+            Task(config, one, source.partitions, start=start, durable=False, folder=folder)
+            for one in range(source.partitions)
+        ]
         results = _run_partitioned(tasks, source, history, advance)
     began = time.perf_counter()
     with _rare_collections():
         try:
             for outputs in results:
+                check_join_memory(sum(task.memory_bytes for task in tasks))
                 if files:
                     files.write(outputs)
         except BadStreamError as error:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -17,11 +17,16 @@ from driftwake.kafka.protocols import Clients, Consumer, Message, RestoreConsume
 from driftwake.kafka.transactions import TransactionalProducer, TransactionFailed
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.runtime.batch_size import BatchCeiling
 from driftwake.runtime.collector import RecordCollector
 from driftwake.runtime.input_partition import InputPartition
+from driftwake.runtime.local_stores import LocalStores
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.topic_monitor import TopicMonitor
+from driftwake.state.database import DatabaseDamaged
+from driftwake.state.directory import StateDirectory
+from driftwake.state.memory_limit import check_join_memory
 
 log = structlog.get_logger()
 
@@ -45,9 +50,12 @@ class PollLoop(ABC):
     All tasks share one thread and one transaction.
     """
 
-    def __init__(self, settings: WorkerSettings, clients: Clients, monitor: Monitor, tasks: int) -> None:
+    def __init__(
+        self, settings: WorkerSettings, clients: Clients, monitor: Monitor, tasks: int, directory: StateDirectory | None
+    ) -> None:
         """`tasks` is the number that the whole group runs."""
         self._settings, self._clock, self._monitor, self._partitions = settings, clients.clock, monitor, tasks
+        self._directory = directory
         self._decoder = Decoder(settings.formats, settings.topics.inputs)
         written = {
             str(kind): topic for kind, topic in settings.used_topics.items() if topic not in settings.topics.inputs
@@ -67,6 +75,7 @@ class PollLoop(ABC):
         self._producer = TransactionalProducer(clients)
         self._collector = RecordCollector(settings, self._encoder, self._producer)
         self._topic_monitor = TopicMonitor(settings, clients, self._partitions, self._topic_ids)
+        self._local_stores = LocalStores(settings, clients, self._monitor, self._directory)
         self._consumer = clients.consumer()
         self._subscribed = False
         self._group_metadata: object | None = None
@@ -113,17 +122,18 @@ class PollLoop(ABC):
             backoff = self._commit_backoff if any(self._backlogs()) else 0.0
             if self._clock.monotonic() >= self._commit_at + backoff or self._restoring:
                 self._commit()
+                self._look_after_stores()
                 self._between_transactions()
-        except TransactionFailed as failure:
-            self._abort_and_restore(str(failure))
+        except (TransactionFailed, DatabaseDamaged) as failure:
+            self._recover(failure)
 
     def stop(self) -> None:
         """Commit what was done, with snapshots that make the next restore short."""
         self._monitor.stopping()
         try:
             self._commit(snapshot=True)
-        except TransactionFailed as failure:
-            self._abort_and_restore(str(failure))
+        except (TransactionFailed, DatabaseDamaged) as failure:
+            self._recover(failure)
         self._report_last()
 
     def close(self) -> None:
@@ -207,11 +217,12 @@ class PollLoop(ABC):
 
         The outputs are in the open transaction already, since `_process` sends them as they come.
 
-        1. Write each changed task's state changes to its changelog partition.
+        1. Write each changed task's state changes to its changelog partition, and stop if they outgrow the memory.
         2. Flush, and send the tasks' input offsets with the group generation of their assignment.
         3. Commit the transaction.
         4. Only now, mark the tasks as committed and count their work in the metrics.
-        5. Schedule the next commit.
+        5. Write the same changes to the tasks' folders. One that misses them gets them from the changelog later.
+        6. Schedule the next commit.
 
         This gives exactly-once because outputs, changelog and offsets become visible together or not at all: a restored
         task has the effects of precisely the records before its offsets. A zombie cannot commit, since its old
@@ -220,7 +231,10 @@ class PollLoop(ABC):
         """
         started_at = self._clock.monotonic()
         # 1. Write the changelog.
+        memory_before = self._join_memory
         if written := self._write_changes(snapshot):
+            if (memory := self._join_memory) > memory_before:
+                check_join_memory(memory)
             self._monitor.settled = False
             offsets = [offset for active in written for offset in active.offsets()]
             # 2 and 3. Send the offsets, and commit.
@@ -231,11 +245,31 @@ class PollLoop(ABC):
             self._monitor.committed(seconds := self._clock.monotonic() - started_at)
             self._batch_ceiling.committed()
             self._commit_backoff = min(9 * seconds, _MAX_COMMIT_BACKOFF_SECONDS)
-        # 5. Schedule the next commit.
+            # 5. Write the folders.
+            for task in self._tasks:
+                task.committed()
+        # 6. Schedule the next commit.
         self._monitor.settled = not any(self._backlogs())
         self._commit_at = (
             max(started_at + COMMIT_SECONDS, self._clock.monotonic() + COMMIT_SECONDS / 2) if written else 0.0
         )
+
+    @property
+    def _join_memory(self) -> int:
+        return sum(task.memory_bytes for task in self._tasks)
+
+    def _look_after_stores(self) -> None:
+        """Report their size, and stop if what is being restored does not fit into memory."""
+        self._monitor.join_memory(memory := self._join_memory + self._restoring_bytes)
+        if self._restoring_bytes:
+            check_join_memory(memory)
+        if self._group_metadata is not None:
+            self._local_stores.maintain(self._task_partitions)
+
+    def _recover(self, failure: TransactionFailed | DatabaseDamaged) -> None:
+        self._abort_and_restore(str(failure))
+        if isinstance(failure, DatabaseDamaged):
+            self._local_stores.discard_damaged(failure)
 
     def _abort_and_restore(self, cause: str) -> None:
         """The one recovery path: abort the transaction, drop every task, and restore it from the changelog."""
@@ -254,9 +288,10 @@ class PollLoop(ABC):
     def _on_revoke(self, consumer: Consumer, revoked: list[TopicPartition]) -> None:
         """Commit, and suspend the tasks in case they are assigned again."""
         try:
-            self._commit()
-        except TransactionFailed as failure:
-            self._abort_and_restore(str(failure))
+            try:
+                self._commit()
+            except (TransactionFailed, DatabaseDamaged) as failure:
+                self._recover(failure)
         except DriftwakeError as failure:  # raised by the loop, not through the client's callback
             self._failure = failure
             self._abort_and_restore(str(failure))
@@ -285,6 +320,21 @@ class PollLoop(ABC):
     @abstractmethod
     def _restoring(self) -> bool:
         """Whether anything is still to be restored."""
+
+    @property
+    @abstractmethod
+    def _restoring_bytes(self) -> int:
+        """About how much memory the join's records take that are read, and not yet in a task."""
+
+    @property
+    @abstractmethod
+    def _tasks(self) -> Sequence[StageRunner]:
+        """The tasks that run."""
+
+    @property
+    @abstractmethod
+    def _task_partitions(self) -> Collection[int]:
+        """The changelog partitions of the assigned tasks, whether they run or are being restored."""
 
     @property
     @abstractmethod

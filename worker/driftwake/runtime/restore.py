@@ -13,10 +13,11 @@ from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.learn import Start
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
+from driftwake.runtime.local_stores import ChangelogRange, LocalStores
 from driftwake.runtime.read_back import ReadBack
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.state_reader import Restored, StateReader
 from driftwake.runtime.task_factory import PartitionOffsets, TaskFactory, same_topics, stored_inputs
-from driftwake.state.changelog import ChangelogTable
 
 log = structlog.get_logger()
 
@@ -29,14 +30,16 @@ SHORT_LOG_SECONDS = 5.0
 
 @dataclass
 class _RestoreProgress:
-    """One partition's restore: how far its changelog is read, and the latest value of each key so far."""
+    """One partition's restore: how far its changelog is read, and what has come of that."""
 
     offsets: PartitionOffsets
+    reader: StateReader
     started_at: float
     last_progress_at: float
     position: int = 0
     last_record: Message | None = None
-    table: ChangelogTable = field(default_factory=ChangelogTable)
+    state: Restored | None = None
+    """Once the changelog is read."""
     read_backs: list[ReadBack] = field(default_factory=list)
     """By side, once the changelog is read."""
 
@@ -60,7 +63,7 @@ class Restorer:
     1. Fetch the group's committed offsets, which waits for the last owner's pending transaction, and then the
        changelog's end offset.
     2. If the committed offsets show that nobody else has run the suspended task, return that task as it is.
-    3. Otherwise read the changelog up to that end, keeping the latest value of each key.
+    3. Otherwise read the changelog up to that end: all of it into memory, or what the task's folder lacks into that.
     4. If an input's id does not show that it is the topic that the state was read from, read back a few of its records.
     5. Build the task with the `TaskFactory`, which checks its state against the group's offsets and the inputs.
 
@@ -69,9 +72,15 @@ class Restorer:
     """
 
     def __init__(
-        self, settings: WorkerSettings, clients: Clients, monitor: Monitor, partitions: int, warm_start: Start | None
+        self,
+        settings: WorkerSettings,
+        clients: Clients,
+        monitor: Monitor,
+        partitions: int,
+        warm_start: Start | None,
+        stores: LocalStores,
     ) -> None:
-        self._settings, self._clients, self._monitor = settings, clients, monitor
+        self._settings, self._clients, self._monitor, self._stores = settings, clients, monitor, stores
         self._factory = TaskFactory(settings, partitions, warm_start, monitor)
         self.consumer: RestoreConsumer = clients.restore_consumer()
         self._queued: dict[int, ActiveTask | None] = {}
@@ -90,18 +99,21 @@ class Restorer:
         """Whether any changelog is being read."""
         return bool(self._in_progress)
 
+    @property
+    def memory_bytes(self) -> int:
+        """About how much memory the join's records take that the restores have read so far."""
+        return sum(progress.reader.memory_bytes for progress in self._in_progress.values())
+
     def add(self, partition: int, suspended: ActiveTask | None = None) -> None:
         """Queue a partition. `suspended` is the task that this worker ran for it before the last rebalance."""
         self._queued[partition] = suspended
         self._monitor.restoring(partition, 0, 0)
 
-    def clear(self) -> list[int]:
-        """Cancel all restores, and return their partitions."""
-        partitions = [*self._queued, *self._in_progress]
+    def clear(self) -> None:
+        """Cancel all restores."""
         for partition in list(self._in_progress):
             self._end(partition)
         self._queued, self._short_since = {}, {}
-        return partitions
 
     def step(self) -> list[ActiveTask]:
         """Advance the restores, and return the tasks that are now ready to run."""
@@ -131,11 +143,12 @@ class Restorer:
             ):
                 active_tasks.append(suspended)
                 continue
-            self._in_progress[partition] = _RestoreProgress(offsets, now, now)
+            changelog = ChangelogRange(offsets.topic_ids[-1], offsets.changelog_start, offsets.changelog_end)
+            reader = self._stores.reader(partition, changelog)
+            self._in_progress[partition] = _RestoreProgress(offsets, reader, now, now, reader.start or 0)
             if offsets.changelog_end:
-                self.consumer.incremental_assign(
-                    [TopicPartition(*self._settings.changelog(partition), OFFSET_BEGINNING)]
-                )
+                start = OFFSET_BEGINNING if reader.start is None else reader.start
+                self.consumer.incremental_assign([TopicPartition(*self._settings.changelog(partition), start)])
                 self._assigned.add(partition)
         return active_tasks
 
@@ -154,8 +167,8 @@ class Restorer:
             raise_if_fatal(error)
         group = {(one.topic, one.partition): one for one in found if not one.error}
         # Uncommitted ends, since an open transaction of anyone's hides what was committed behind it.
-        ends = cluster.offsets([*inputs, *map(settings.changelog, partitions)], "end", _REQUEST_SECONDS)
-        starts = cluster.offsets(inputs, "start", _REQUEST_SECONDS)
+        logs = [*inputs, *map(settings.changelog, partitions)]
+        ends, starts = cluster.offsets(logs, "end", _REQUEST_SECONDS), cluster.offsets(logs, "start", _REQUEST_SECONDS)
         names = *settings.topics.inputs, settings.topics.topic("state")
         topics = cluster.topics(names, _REQUEST_SECONDS)
         ids = [info.id for name in names if (info := topics.get(name))]
@@ -165,11 +178,13 @@ class Restorer:
             if (
                 len(ids) == len(names)
                 and state in ends
+                and state in starts
                 and all(one in group and one in ends and one in starts for one in topic_partitions)
             ):
                 fetched[partition] = PartitionOffsets(
                     committed=tuple(group[one].offset if group[one].offset >= 0 else None for one in topic_partitions),
                     ownership_token=group[topic_partitions[Side.FEATURES]].metadata,
+                    changelog_start=starts[state],
                     changelog_end=ends[state],
                     ranges=[(starts[one], ends[one]) for one in topic_partitions],
                     topic_ids=ids,
@@ -197,7 +212,7 @@ class Restorer:
             else:
                 progress.position, progress.last_progress_at = message.offset() + 1, now
                 if progress.position <= progress.offsets.changelog_end:
-                    progress.table.apply(message.key() or b"", message.value())
+                    progress.reader.add(message.key() or b"", message.value(), message.offset())
                     progress.last_record = message
         for progress in self._in_progress.values():
             for read_back in progress.read_backs:
@@ -206,14 +221,19 @@ class Restorer:
     def _finish(self, partition: int) -> list[ActiveTask]:
         """Build the task, unless records of its inputs must be read back first."""
         progress = self._in_progress[partition]
-        offsets, entries = progress.offsets, progress.table.entries
-        records = len(entries)
+        offsets = progress.offsets
         try:
+            if (state := progress.state or progress.reader.finish()) is None:
+                self._end(partition)
+                self.add(partition)
+                return []
+            progress.state, entries = state, state.entries
+            records = len(entries) + (state.folder.join_records if state.folder else 0)
             if not entries:
-                active = self._factory.new(partition, offsets)
+                active = self._factory.new(partition, offsets, state.folder)
             elif progress.read_backs:
                 found = [one.found for one in progress.read_backs]
-                active = self._factory.restored(partition, entries, offsets, found, progress.committed_at)
+                active = self._factory.restored(partition, state, offsets, found, progress.committed_at)
             else:
                 progress.read_backs = [
                     ReadBack(self.consumer, tp, source.offsets_to_read(), source.offset)
@@ -233,7 +253,13 @@ class Restorer:
             return []
         self._end(partition)
         seconds = round(self._clients.clock.monotonic() - progress.started_at, 3)
-        log.info("partition restored", partition=partition, state_records=records, seconds=seconds)
+        log.info(
+            "partition restored",
+            partition=partition,
+            state_records=records,
+            from_offset=progress.reader.start or 0,
+            seconds=seconds,
+        )
         return [active]
 
     def _report_and_retry_stalled(self) -> None:

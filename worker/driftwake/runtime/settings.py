@@ -7,6 +7,7 @@ from driftwake.formats.config import FormatConfig
 from driftwake.kafka.config import INTERNAL_KINDS, KINDS, InternalKind, Kind, TopicConfig, WorkerConfig
 from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.pipeline.config import TaskConfig
+from driftwake.state.config import StateConfig
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class WorkerSettings:
     task: TaskConfig = field(default_factory=TaskConfig)
     formats: FormatConfig = field(default_factory=FormatConfig)
     worker: WorkerConfig = field(default_factory=WorkerConfig)
+    state: StateConfig = field(default_factory=StateConfig)
 
     def __post_init__(self) -> None:
         self.task.check_score_class()

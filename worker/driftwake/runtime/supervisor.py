@@ -5,7 +5,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.shared.worker import SharedWorker
 from driftwake.runtime.topics import ensure_topics
 from driftwake.runtime.worker import Worker
+from driftwake.state.directory import StateDirectory
 
 log = structlog.get_logger()
 
@@ -48,6 +49,8 @@ def run_worker(
     """
     group = settings.topics.group
     with ExitStack() as stack:
+        state_dir = settings.state.state_dir
+        directory = None if state_dir is None else stack.enter_context(closing(StateDirectory(state_dir, group)))
         admin = connect(connection)
         stack.callback(lambda: close_admin(admin))  # whichever one is in use by then
         require_fencing(connection)
@@ -56,7 +59,8 @@ def run_worker(
         warm_start = starting_model()
         instance_id = stack.enter_context(_instance_id(settings.worker.instance_id, group))
         log.info("worker starting", name=group, instance_id=instance_id, learner=settings.task.learner.learner)
-        worker = new_worker(settings, KafkaClients(connection, admin, group, instance_id), monitor, counts, warm_start)
+        clients = KafkaClients(connection, admin, group, instance_id)
+        worker = new_worker(settings, clients, monitor, counts, warm_start, directory)
         fenced_at = float("-inf")
         while True:
             try:
@@ -85,12 +89,20 @@ def run_worker(
 
 
 def new_worker(
-    settings: WorkerSettings, clients: Clients, monitor: Monitor, counts: PartitionCounts, warm_start: Start | None
+    settings: WorkerSettings,
+    clients: Clients,
+    monitor: Monitor,
+    counts: PartitionCounts,
+    warm_start: Start | None,
+    directory: StateDirectory | None = None,
 ) -> PollLoop:
-    """The worker of the topology that is set. `counts` has each input's number of partitions."""
+    """The worker of the topology that is set. `counts` has each input's number of partitions.
+
+    `directory` is that of `state_dir`, which the caller opens and closes.
+    """
     if settings.shared:
-        return SharedWorker(settings, clients, monitor, counts, warm_start)
-    return Worker(settings, clients, monitor, counts[settings.topics.topic("features")], warm_start)
+        return SharedWorker(settings, clients, monitor, counts, warm_start, directory)
+    return Worker(settings, clients, monitor, counts[settings.topics.topic("features")], warm_start, directory)
 
 
 def _reconnect(connection: ConnectionConfig, monitor: Monitor, should_stop: Callable[[], bool]) -> AdminClient | None:

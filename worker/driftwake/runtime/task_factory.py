@@ -14,7 +14,9 @@ from driftwake.runtime.fingerprints import Fingerprint, stored_fingerprints
 from driftwake.runtime.input_identity import Changelog, StoredInput, TopicIds, identities
 from driftwake.runtime.input_offsets import SHARED_SOURCE, InputOffsets
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.state_reader import Restored
 from driftwake.state.changelog import Entries
+from driftwake.state.folder import StoreFolder
 from driftwake.state.manifest import read_manifest
 
 _ID_KEYS = "features_topic_id", "labels_topic_id", "state_topic_id"
@@ -25,6 +27,7 @@ class PartitionOffsets(NamedTuple):
 
     committed: tuple[int | None, ...]
     ownership_token: str | None
+    changelog_start: int
     changelog_end: int
     ranges: list[tuple[int, int]]
     """Each input's first offset and its end."""
@@ -63,7 +66,7 @@ class TaskFactory:
         self._settings, self._partitions, self._warm_start = settings, partitions, warm_start
         self._inputs = InputOffsets(settings, monitor)
 
-    def new(self, partition: int, offsets: PartitionOffsets) -> ActiveTask:
+    def new(self, partition: int, offsets: PartitionOffsets, folder: StoreFolder | None = None) -> ActiveTask:
         """The task of a partition with no stored state. It begins at the inputs' first records."""
         topics = self._settings.topics
         if offsets.ownership_token == SHARED_SOURCE:
@@ -73,7 +76,7 @@ class TaskFactory:
                 f"The group {topics.group} has committed offsets, but {topics.topic('state')} holds "
                 f"no state, so the model is lost. Check state_topic, restore that topic from a copy, or {RESET}."
             )
-        task = Task(self._settings.task, partition, self._partitions, start=self._warm_start)
+        task = Task(self._settings.task, partition, self._partitions, start=self._warm_start, folder=folder)
         firsts = [first for first, _ in offsets.ranges]
         for side, topic, first in zip(Side, topics.inputs, firsts, strict=True):
             self._inputs.begin(partition, topic, first)
@@ -86,18 +89,21 @@ class TaskFactory:
     def restored(
         self,
         partition: int,
-        entries: Entries,
+        state: Restored,
         offsets: PartitionOffsets,
         found: Sequence[list[Fingerprint]],
         committed_at: int | None,
     ) -> ActiveTask:
-        """The task that continues from the changelog's `entries`.
+        """The task that continues from the stored `state`.
 
         `found` has, by side, the fingerprints of the records at `StoredInput.offsets_to_read`. `committed_at` is as in
         `Changelog`.
         """
+        entries, folder = state
         inputs = stored_inputs(entries, offsets)
-        task = Task.restore(self._settings.task, partition, self._partitions, entries, start=self._warm_start)
+        task = Task.restore(
+            self._settings.task, partition, self._partitions, entries, start=self._warm_start, folder=folder
+        )
         before = dict(task.metadata), task.offsets
         known_as = identities(inputs, found, Changelog(_topic_ids(task.metadata, offsets)[-1], committed_at))
         for side, source, identity in zip(Side, inputs, known_as, strict=True):

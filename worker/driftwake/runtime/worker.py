@@ -9,6 +9,7 @@ from driftwake.kafka.end_offsets import EndOffsets
 from driftwake.kafka.protocols import Clients, Message, RestoreConsumer, TopicPartitionKey
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.learn import Start
+from driftwake.pipeline.task import Task
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
 from driftwake.runtime.input_partition import BUFFER_BYTES
@@ -16,6 +17,7 @@ from driftwake.runtime.lag_reporter import LagReporter
 from driftwake.runtime.loop import COMMIT_SECONDS, PollLoop
 from driftwake.runtime.restore import Restorer
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.state.directory import StateDirectory
 
 log = structlog.get_logger()
 
@@ -30,6 +32,7 @@ class Worker(PollLoop):
         monitor: Monitor,
         partitions: int,
         warm_start: Start | None = None,
+        directory: StateDirectory | None = None,
     ) -> None:
         """`warm_start` is what partitions with no model begin from."""
         self._warm_start = warm_start
@@ -38,12 +41,15 @@ class Worker(PollLoop):
             if settings.worker.until_caught_up
             else None
         )
-        super().__init__(settings, clients, monitor, partitions)
+        super().__init__(settings, clients, monitor, partitions, directory)
 
     def connect(self, clients: Clients) -> None:
         super().connect(clients)
         self._lag_reporter = LagReporter(clients, self._monitor)
-        self._restorer = Restorer(self._settings, clients, self._monitor, self._partitions, self._warm_start)
+        self._restorer = Restorer(
+            self._settings, clients, self._monitor, self._partitions, self._warm_start, self._local_stores
+        )
+        self._own_partitions: list[int] = []
         self.active_tasks: dict[int, ActiveTask] = {}
         self._suspended_tasks: dict[int, ActiveTask] = {}
         """Tasks that were revoked with all their work committed, kept in case the next assignment returns them."""
@@ -59,6 +65,18 @@ class Worker(PollLoop):
     @property
     def _restoring(self) -> bool:
         return self._restorer.pending
+
+    @property
+    def _restoring_bytes(self) -> int:
+        return self._restorer.memory_bytes
+
+    @property
+    def _tasks(self) -> list[Task]:
+        return [active.task for active in self.active_tasks.values()]
+
+    @property
+    def _task_partitions(self) -> list[int]:
+        return self._own_partitions
 
     @property
     def _working(self) -> bool:
@@ -128,7 +146,8 @@ class Worker(PollLoop):
         self._lag_reporter.report(self.active_tasks.values(), log=True)
 
     def _restore_all(self) -> None:
-        self._schedule_restore({*self.active_tasks, *self._restorer.clear()})
+        self._restorer.clear()
+        self._schedule_restore(set(self._own_partitions))
 
     def _schedule_restore(self, partitions: set[int]) -> None:
         for partition in sorted(partitions):
@@ -140,7 +159,7 @@ class Worker(PollLoop):
         features, labels = ({one for topic, one in assigned if topic == name} for name in self._settings.topics.inputs)
         if features != labels:
             log.error("the group parted features from their labels, which wait; does another program use the group?")
-        partitions = sorted(features & labels)
+        partitions = self._own_partitions = sorted(features & labels)
         log.info("partitions assigned", partitions=partitions)
         self._monitor.assigned(partitions)
         for partition in partitions:
@@ -153,5 +172,7 @@ class Worker(PollLoop):
         for active in self._suspended_tasks.values():
             for side in Side:
                 active.mark_paused(side)
-        for partition in *active_tasks, *self._restorer.clear():
+        self._restorer.clear()
+        for partition in self._own_partitions:
             self._monitor.released(partition)
+        self._own_partitions = []

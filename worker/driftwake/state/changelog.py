@@ -107,7 +107,14 @@ def take_value(entries: Entries, key: bytes) -> bytes:
 
 
 def take_store(entries: Entries, store: str, digest: Digest, remedy: str) -> list[bytes]:
-    """Remove a store's values from `entries`. They come in order of their numbers, checked against the digest."""
+    """`take_values`, checked against the digest."""
+    values = take_values(entries, store)
+    check_digest(store, Digest.of(values), digest, remedy)
+    return values
+
+
+def take_values(entries: Entries, store: str) -> list[bytes]:
+    """Remove a store's values from `entries`. They come in order of their numbers."""
     prefix = store.encode() + b"/"
     keys = [key for key in entries if key.startswith(prefix) and b"+" not in key]
     keys.sort()
@@ -116,12 +123,15 @@ def take_store(entries: Entries, store: str, digest: Digest, remedy: str) -> lis
         rest = dict(entries)
         entries.clear()  # which alone gives the table's memory back
         entries.update(rest)
-    found = Digest.of(values)
+    return values
+
+
+def check_digest(store: str, found: Digest, digest: Digest, remedy: str) -> None:
+    """Raise unless the values that were `found` of a store are those of the manifest's `digest`."""
     if found.count != digest.count:
         raise damaged(f"it has {found.count} {store} records, not {digest.count}", remedy)
     if found != digest:
         raise damaged(f"the checksum of its {store} records is wrong", remedy)
-    return values
 
 
 def unpack(value: bytes, kind: type[T], remedy: str) -> T:

@@ -50,10 +50,12 @@ class Database:
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
         """The entries from `start` up to `stop`, in order, as they were at the first `next`."""
         try:
-            cursor = self._db.iter()
+            bound = rocksdict.ReadOptions()
+            bound.set_iterate_upper_bound(stop)  # or the last step would pass all deleted keys beyond it
+            cursor = self._db.iter(bound)
             cursor.seek(start)
-            while cursor.valid() and (key := cursor.key()) < stop:
-                yield key, cursor.value()
+            while cursor.valid():
+                yield cursor.key(), cursor.value()
                 cursor.next()
             cursor.status()
         except Exception as error:
@@ -75,6 +77,7 @@ class Database:
     def close(self) -> None:
         with suppress(Exception):  # It repeats the error of an earlier write.
             self._db.close()
+        self._db = None
 
     def _explain(self, error: Exception) -> DriftwakeError:
         if any(sign in str(error) for sign in _DAMAGE):

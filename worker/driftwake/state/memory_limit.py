@@ -1,15 +1,16 @@
 """The bound on the bytes of the stores in memory, which follows the container's limit."""
 
 import os
-import resource
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from driftwake.errors import DriftwakeError
 
-RECORD_OVERHEAD_BYTES = 200
-"""What a record takes in memory besides its stored bytes and its id: two objects, and its share of a dict."""
+RECORD_OVERHEAD_BYTES = 280
+"""What a record takes in memory besides its stored bytes and its id: two objects, its share of a dict, and as
+much again while it is restored."""
 _RESERVED_BYTES = 450_000_000
 """For the interpreter, the kernels, a few models and the batch in hand."""
 
@@ -21,6 +22,10 @@ class JoinMemoryFull(DriftwakeError):
 @cache
 def memory_limit() -> int:
     """The bytes that this process may use: the least of its cgroups' limits, `ulimit -m` and the machine's memory."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_RSS)[0]]
     return min(limit for limit in (*limits, *cgroup_limits(Path("/"))) if limit > 0)
 
@@ -46,12 +51,9 @@ def join_memory_bound() -> int:
     return max(limit * 9 // 10 - _RESERVED_BYTES, limit // 4)
 
 
-def check_join_memory(used: int, *, restoring: bool = False) -> None:
-    """Raise `JoinMemoryFull` if `used` bytes are over the bound.
-
-    A restore may pass it by a tenth, so that a state which has just reached it opens, and can time out.
-    """
-    if used > (bound := join_memory_bound()) * (1.1 if restoring else 1):
+def check_join_memory(used: int) -> None:
+    """Raise `JoinMemoryFull` if `used` bytes are over the bound."""
+    if used > (bound := join_memory_bound()):
         raise JoinMemoryFull(
             f"The records that wait in the join need more than {bound / 1e6:,.0f} MB, which is all that a memory limit "
             f"of {memory_limit() / 1e6:,.0f} MB leaves for them. Nothing is lost. Set state_dir to keep them on disk, "

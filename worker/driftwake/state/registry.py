@@ -7,7 +7,17 @@ from typing import Any, Self, TypeVar
 from msgspec import Struct
 
 from driftwake.errors import RESET, RESET_MODEL
-from driftwake.state.changelog import ChangelogBatch, ChangelogRecord, Digest, Entries, take_store, take_value
+from driftwake.state.changelog import (
+    ChangelogBatch,
+    ChangelogRecord,
+    Digest,
+    Entries,
+    check_digest,
+    take_store,
+    take_value,
+)
+from driftwake.state.disk import DiskStore
+from driftwake.state.folder import JOIN_STORES, StoreFolder
 from driftwake.state.journal import Batch, Journal, JournalStore, LogStore
 from driftwake.state.manifest import MANIFEST_KEY, Manifest, Section
 from driftwake.state.memory import MemoryStore
@@ -21,10 +31,16 @@ T = TypeVar("T", bound=Struct)
 class StoreRegistry:
     """Opens each store from the restored entries as it is registered, so a stage starts and restores in one way."""
 
-    def __init__(self, manifest: Manifest, *, logged: bool = True) -> None:
-        """A registry with nothing stored. One that is not `logged` has no changelog, and is never flushed."""
+    def __init__(self, manifest: Manifest, *, logged: bool = True, folder: StoreFolder | None = None) -> None:
+        """A registry with nothing stored. One that is not `logged` has no changelog, and is never flushed.
+
+        With a `folder`, the join's stores are on disk. Registries that are not logged may share one.
+        """
         self.manifest = manifest
-        self._logged = logged
+        self._logged, self._folder = logged, folder
+        self._on_disk: list[DiskStore[Any]] = []
+        self._uncommitted: list[ChangelogRecord] = []
+        """What the last flush gave, for the folder."""
         self._stores: dict[str, Store] = {}
         self._keyed: dict[str, KeyedStore[Any]] = {}
         self._entries: Entries = {}
@@ -34,14 +50,14 @@ class StoreRegistry:
         self._written_manifest = b""
 
     @classmethod
-    def restore(cls, entries: Entries, *, logged: bool = True) -> Self:
-        """A registry over a folded changelog. Values leave `entries` as their stores are registered.
+    def restore(cls, entries: Entries, *, logged: bool = True, folder: StoreFolder | None = None) -> Self:
+        """A registry over a folded changelog, or a `folder` and its entries. A store takes its values out of them.
 
         An older format is migrated in memory. The changelog follows at the first flush, in that commit's transaction.
         """
         written = take_value(entries, MANIFEST_KEY)
         manifest = Manifest.from_bytes(written)
-        registry = cls(manifest, logged=logged)
+        registry = cls(manifest, logged=logged, folder=folder)
         registry._entries, registry._written_manifest = entries, written
         registry._digests = {name: copy(digest) for name, digest in manifest.stores.items()}
         registry._unwritten = migrate_stores(entries, registry._digests, manifest.sections, manifest.stores_format)
@@ -55,7 +71,14 @@ class StoreRegistry:
 
     def keyed(self, name: str, serde: Serde[Record]) -> KeyedStore[Record]:
         """Register a store of records by id."""
-        store = MemoryStore(name, serde, *self._take(name, of_model=False), self._logged)
+        store: KeyedStore[Record]
+        if self._folder is None or name not in JOIN_STORES:
+            store = MemoryStore(name, serde, *self._take(name, of_model=False), self._logged)
+        elif self._logged:
+            check_digest(name, self._folder.checkpoint.digests[name], digest := self._register(name, False), RESET)
+            self._on_disk.append(store := DiskStore(name, serde, self._folder.database, digest))
+        else:
+            store = DiskStore(f"{self.manifest.partition}.{name}", serde, self._folder.database, Digest())
         self._stores[name] = self._keyed[name] = store
         return store
 
@@ -79,6 +102,11 @@ class StoreRegistry:
         """The number of records in each keyed store now."""
         return {name: len(store) for name, store in self._keyed.items()}
 
+    @property
+    def memory_bytes(self) -> int:
+        """About how much memory the flushed records of the join's stores take."""
+        return sum(store.memory_bytes for name, store in self._keyed.items() if name in JOIN_STORES)
+
     def end_batch(self) -> None:
         """Let stores free memory, which a flush does where there is a changelog."""
         if not self._logged:
@@ -86,7 +114,10 @@ class StoreRegistry:
                 store.spill()
 
     def flush(self, compact: bool = False) -> list[ChangelogRecord]:
-        """What to write since the last call, all or nothing: each store's changes, and the manifest if it differs."""
+        """What to write since the last call, all or nothing: each store's changes, and the manifest if it differs.
+
+        With a folder, the stores must not be used again before `committed`.
+        """
         changes, self._unwritten = self._unwritten, ChangelogBatch()
         # Last registered first, since a store's serde may append to a store that it was built on.
         for name, store in reversed(self._stores.items()):
@@ -98,14 +129,27 @@ class StoreRegistry:
             changes.delete(MANIFEST_KEY, len(self._written_manifest))
             changes.put(MANIFEST_KEY, written)
             self._written_manifest = written
-        return changes.records()
+        records = changes.records()
+        if self._folder is not None:
+            self._uncommitted = records
+        return records
+
+    def committed(self) -> None:
+        """Write the last flush to the folder, now that the changelog has it."""
+        records, self._uncommitted = self._uncommitted, []
+        if self._folder is not None and records:
+            index = [change for store in self._on_disk for change in store.take_index_changes()]
+            self._folder.commit(records, index, self.manifest.stores)
 
     def _take(self, name: str, of_model: bool) -> tuple[list[bytes], Digest]:
+        digest = self._register(name, of_model)
+        return take_store(self._entries, name, digest, RESET_MODEL if of_model else RESET), digest
+
+    def _register(self, name: str, of_model: bool) -> Digest:
         if name in self._stores:
             raise ValueError(f"the store {name} is registered twice")
         self._mark(name, of_model)
-        digest = self._digests.pop(name, Digest())
-        return take_store(self._entries, name, digest, RESET_MODEL if of_model else RESET), digest
+        return self._digests.pop(name, Digest())
 
     def _mark(self, name: str, of_model: bool) -> None:
         if of_model and name not in self.manifest.of_model:

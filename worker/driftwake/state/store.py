@@ -32,6 +32,9 @@ class Keyed(Struct, array_like=True, gc=False):
 
 Record = TypeVar("Record", bound=Keyed)
 
+decode_keyed = msgspec.msgpack.Decoder(Keyed).decode
+"""Reads the id, order and time of any keyed store's value."""
+
 
 class Serde(Generic[Record]):
     """Turns a store's records into bytes and back. The bytes are a MessagePack array that begins as `Keyed` does."""
@@ -54,6 +57,12 @@ class KeyedStore(Store, Protocol[Record]):
 
     oldest: Record | None
     """The first record in order of arrival."""
+    read_bytes: int
+    """The stored size of all the flushed records that `edit` and `pop` have turned back into objects."""
+
+    @property
+    def memory_bytes(self) -> int:
+        """About how much memory the flushed records take."""
 
     def __len__(self) -> int: ...
 
@@ -75,4 +84,4 @@ class KeyedStore(Store, Protocol[Record]):
         """Up to `count` records, oldest first. The store must not change meanwhile."""
 
     def spill(self) -> None:
-        """Free the memory of recent records if they are many, for a task that never flushes."""
+        """Free the memory of recent records if they are many or large, for a task that never flushes."""

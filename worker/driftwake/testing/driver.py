@@ -1,6 +1,8 @@
 """The worker's tasks with no broker, no threads and no wall clock."""
 
+import weakref
 from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -30,6 +32,8 @@ from driftwake.records import (
     as_text,
 )
 from driftwake.settings import Settings
+from driftwake.state.config import StateConfig
+from driftwake.state.directory import scratch_directory
 from driftwake.testing.topologies import PartitionedTasks, SharedTasks
 
 _SIDES = {"features": Side.FEATURES, "labels": Side.LABELS}
@@ -39,7 +43,8 @@ _encode = msgspec.json.Encoder(enc_hook=np.generic.item).encode  # the rows of a
 class Driver:
     """A test driver. It takes records in the order in which they are sent, and has their outputs ready at once.
 
-    `config` is a TOML file and `settings` are named as its keys. `DRIFTWAKE_*` variables are not read.
+    `config` is a TOML file and `settings` are named as its keys. `DRIFTWAKE_*` variables are not read. With
+    `state_dir`, each driver has stores of its own there, which are deleted with it.
 
     >>> driver = Driver(default_label="ok", label_timeout="30d", outcomes=True)
     >>> driver.send_feature("order-1", {"amount": 900, "shop": "A"})
@@ -60,8 +65,11 @@ class Driver:
         topics = given.load(TopicConfig)
         self._inputs = topics.inputs if topics.name or (topics.features_topic and topics.labels_topic) else None
         start = given.compose(WarmStart).model(self._formats, self._config)
+        state_dir, resources = given.load(StateConfig).state_dir, ExitStack()
+        directory = None if state_dir is None else resources.enter_context(scratch_directory(state_dir))
+        weakref.finalize(self, resources.close)
         self._tasks = (SharedTasks if self._config.topology.shared else PartitionedTasks)(
-            self._config, partitions, start
+            self._config, partitions, start, directory
         )
         self._offsets = [[0, 0] for _ in range(partitions)]
         self.now = 0

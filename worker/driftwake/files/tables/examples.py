@@ -20,7 +20,9 @@ from driftwake.records import Rejection
 log = structlog.get_logger()
 
 
-def learn_table(path: Path, config: TableConfig, formats: FormatConfig, task: TaskConfig) -> WarmState:
+def learn_table(
+    path: Path, config: TableConfig, formats: FormatConfig, task: TaskConfig, state_dir: Path | None = None
+) -> WarmState:
     """Learn the stream that `replay` would make of a table that holds its own labels."""
     config = config.model_copy(update={"labels": None, "key": None, "unlabelled": False})
     formats = formats.model_copy(update={"passthrough": ()})
@@ -36,18 +38,18 @@ def learn_table(path: Path, config: TableConfig, formats: FormatConfig, task: Ta
         if not table.timed and timeout >= table.rows:
             # This is a span of real time, which the table cannot place. It would hold every example to the end.
             timeout = config.label_delay
-        result = _learn(table, task, timeout)
+        result = _learn(table, task, timeout, state_dir)
         if not result.examples and table.labels:
-            result = _learn(table, task, timeout=table.last_timestamp)
+            result = _learn(table, task, table.last_timestamp, state_dir)
             late = f"every label comes after label_timeout ({format_duration(timeout)})"
             result.warnings.append(f"{late}. They were learned all the same, but live labels so late will not be")
     return accept(str(path), result, "Check --label")
 
 
-def _learn(table: Table, task: TaskConfig, timeout: int) -> WarmStartResult:
+def _learn(table: Table, task: TaskConfig, timeout: int, state_dir: Path | None) -> WarmStartResult:
     # A table was checked as a whole when it was opened, and may well begin with one example of each class.
     join = task.join.model_copy(update={"label_timeout": timeout, "stop_on_bad_stream": False})
-    return learn_stream(str(table.path), _batches(table), replace(task, join=join))
+    return learn_stream(str(table.path), _batches(table), replace(task, join=join), state_dir)
 
 
 def _batches(table: Table) -> Iterator[InputBatch]:

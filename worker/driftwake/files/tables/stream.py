@@ -1,8 +1,8 @@
 """A table's query results as batches of input records, with the partitions and offsets that a producer would give."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import compress, count, repeat
+from collections.abc import Callable, Iterator
+from itertools import compress, count, islice, repeat
 from operator import not_
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,6 +18,7 @@ Rows: TypeAlias = list[tuple[Any, ...]]
 """One fetch from a query of `Queries`."""
 
 BATCH_ROWS = 1000
+_MOST_QUEUED_LABELS = 100_000
 
 
 class _Timed(NamedTuple):
@@ -56,9 +57,16 @@ class TableStream:
         self._offsets = [[count() for _ in range(partitions)] for _ in Side]
         self._labels = _LabelQueue()
 
-    def batches(self, rows: Iterator[Rows], labels: Iterator[Rows] | None) -> Iterator[RoutedBatch]:
-        """With no query of `labels`, each row's own label follows it by the fixed delay."""
-        for fetched in rows:
+    def batches(
+        self, rows: Iterator[Rows], labels: Iterator[Rows] | None, rows_again: Callable[[], Iterator[Rows]]
+    ) -> Iterator[RoutedBatch]:
+        """With no query of `labels`, each row's own label follows it by the fixed delay.
+
+        Once very many of those are not yet due, the rest come from a second pass, by `rows_again`, and take no memory.
+        """
+        for number, fetched in enumerate(rows):
+            if labels is None and len(self._labels.times) > _MOST_QUEUED_LABELS:
+                labels = filter(None, map(self._own_labels, islice(rows_again(), number, None)))
             features = self._read_rows(fetched, own_labels=labels is None)
             self._read_labels(labels, until=features.times[-1])
             yield _merge(features, self._labels.pop(bisect_left(self._labels.times, features.times[-1])))
@@ -85,6 +93,14 @@ class TableStream:
         offsets = self._next_offsets(Side.FEATURES, partitions)
         records = FeatureBatch(ids, features, keys, offsets, times, passed, scores)
         return _Timed(times, partitions, _reject_faults(Side.FEATURES, records, faults))
+
+    def _own_labels(self, rows: Rows) -> Rows:
+        """The labels of rows, as a query of labels gives them."""
+        return [
+            (time + self._delay, id, key, label, None)
+            for *_, id, key, time, label, fault in rows
+            if label and not fault
+        ]
 
     def _read_labels(self, labels: Iterator[Rows] | None, until: int) -> bool:
         """Read on until a label is due at or after `until`, and tell whether any is yet to be given out."""

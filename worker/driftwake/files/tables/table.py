@@ -59,6 +59,7 @@ class Table:
                 rows = open_text_view(database, path, "cells", config, scratch)
                 memory += _SORT_BYTES + check_rows(database, rows)
                 database.execute(f"SET memory_limit = '{memory}B'")
+                self._memory = memory
                 if optional_label_time and (config.time is None or rows.find(config.label_time or "") is None):
                     config = config.model_copy(update={"label_time": None})
                 self._roles = assign_roles(database, rows, labels, config, formats, learner, read_scores, classes)
@@ -94,7 +95,12 @@ class Table:
         """The records in order of time, and else in the file's order. A bad row is a `Rejection` in its position."""
         stream = TableStream(list(self._roles.features), list(self._roles.passthrough), self._delay, partitions)
         labels = None if self._queries.labels is None else self._fetch(self._queries.labels)
-        return stream.batches(self._fetch(self._queries.rows), labels)
+        return stream.batches(self._fetch(self._queries.rows), labels, self._fetch_again)
+
+    def _fetch_again(self) -> Iterator[Rows]:
+        """The rows, while a first pass is still reading them."""
+        self._database.execute(f"SET memory_limit = '{2 * self._memory}B'")
+        return self._fetch(self._queries.rows)
 
     def _fetch(self, query: str) -> Iterator[Rows]:
         with translate_errors(self.path):

@@ -18,10 +18,12 @@ from driftwake.state.changelog import Entries, store_of
 from driftwake.state.manifest import MANIFEST_KEY, Manifest
 from driftwake.state.registry import StoreRegistry
 
+CHECKPOINT_STORES = MODEL_STORE, HISTORY_STORE
+
 
 def in_checkpoint(key: bytes) -> bool:
     """Whether a record of the shared task's changelog is one that a replica restores from."""
-    return key.startswith(MANIFEST_KEY) or store_of(key) in (MODEL_STORE, HISTORY_STORE)
+    return key.startswith(MANIFEST_KEY) or store_of(key) in CHECKPOINT_STORES
 
 
 class ModelReplica:

@@ -20,6 +20,7 @@ from driftwake.pipeline.shared.replica import ModelReplica
 from driftwake.pipeline.shared.state import SHARED
 from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.state.changelog import ChangelogRecord, Entries
+from driftwake.state.folder import StoreFolder
 from driftwake.state.manifest import Manifest
 from driftwake.state.registry import StoreRegistry
 
@@ -31,14 +32,18 @@ class SharedTask(StageRunner):
     the examples. Every step gives a `ModelUpdate`, by which the other workers' replicas follow the model.
     """
 
-    def __init__(self, config: TaskConfig, *, start: Start | None = None, durable: bool = True) -> None:
-        """`start` is what a new model begins from. A task that is not `durable` keeps no track of changes."""
-        self._open(config, StoreRegistry(Manifest(0, 1, topology="shared"), logged=durable), start)
+    def __init__(
+        self, config: TaskConfig, *, start: Start | None = None, durable: bool = True, folder: StoreFolder | None = None
+    ) -> None:
+        """The arguments are those of `Task`."""
+        self._open(config, StoreRegistry(Manifest(0, 1, topology="shared"), logged=durable, folder=folder), start)
 
     @classmethod
-    def restore(cls, config: TaskConfig, entries: Entries, *, start: Start | None = None) -> Self:
-        """The task whose `changes` left these entries. They are taken out of `entries` as they are read."""
-        stores = StoreRegistry.restore(entries)
+    def restore(
+        cls, config: TaskConfig, entries: Entries, *, start: Start | None = None, folder: StoreFolder | None = None
+    ) -> Self:
+        """As `Task.restore`."""
+        stores = StoreRegistry.restore(entries, folder=folder)
         stores.manifest.require_topology("shared")
         task = cls.__new__(cls)
         task._open(config, stores, start)
@@ -75,7 +80,7 @@ class SharedTask(StageRunner):
     def take(self, batch: ForwardedBatch, limit: int = 2000) -> tuple[Output, int]:
         """`process`, for records that are in their final order already. Also returns how many of them it took.
 
-        The position rises by exactly `limit`, unless the records and the timeouts run out first.
+        The position rises by `limit`, unless the records and the timeouts run out first, or are very large.
         """
         joined = self._match(batch, limit, by_cost=False)
         return self._run(batch, joined, MergeStep(TakenOrder(), []))[0], joined.taken

@@ -8,6 +8,7 @@ from driftwake.pipeline.learn import Start
 from driftwake.pipeline.shared.replica import ModelReplica
 from driftwake.pipeline.shared.state import SourceId
 from driftwake.records import Side
+from driftwake.runtime.local_stores import LocalStores
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.shared.active_source import ActiveSource
 from driftwake.runtime.shared.active_task import ActiveSharedTask
@@ -26,10 +27,17 @@ class Assignment:
     A worker that is given the task keeps its follower until the task is restored, so that it can go on predicting.
     """
 
-    def __init__(self, settings: WorkerSettings, clients: Clients, monitor: Monitor, warm_start: Start | None) -> None:
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        clients: Clients,
+        monitor: Monitor,
+        warm_start: Start | None,
+        stores: LocalStores,
+    ) -> None:
         self._topics, self._clock, self._monitor = settings.topics, clients.clock, monitor
         self._reader = ChangelogReader(clients)
-        self._restorer = SharedRestorer(settings, self._reader, monitor, warm_start)
+        self._restorer = SharedRestorer(settings, self._reader, monitor, warm_start, stores)
         self._examples = clients.restore_consumer()
         self.consumers = [self._reader.consumer, self._examples]
         self.assigned: list[TopicPartitionKey] = []
@@ -52,6 +60,16 @@ class Assignment:
         return self._restore is not None
 
     @property
+    def restoring_bytes(self) -> int:
+        """About how much memory the join's records take that the restore has read so far."""
+        return self._reader.memory_bytes
+
+    @property
+    def has_task(self) -> bool:
+        """Whether the shared task is assigned to this worker."""
+        return (self._topics.topic("repartition"), 0) in self.assigned
+
+    @property
     def working(self) -> bool:
         """Whether partitions are being read, or state is."""
         return bool(self.task or (self.sources and self.follower) or self._reader.progress)
@@ -60,7 +78,7 @@ class Assignment:
         """Queue the restore of a new assignment. Only partition 0 of the repartition topic is used."""
         self.assigned = [tp for tp in sorted(assigned) if tp[0] in self._topics.inputs or tp[1] == 0]
         features, labels = ([one for topic, one in self.assigned if topic == name] for name in self._topics.inputs)
-        log.info("partitions assigned", partitions=features, label_partitions=labels, shared_task=self._has_task)
+        log.info("partitions assigned", partitions=features, label_partitions=labels, shared_task=self.has_task)
         self._in_group = True
         self._monitor.assigned(self._numbers)
         self._queue_restore()
@@ -117,10 +135,6 @@ class Assignment:
     def _numbers(self) -> set[int]:
         return {partition for _, partition in self.assigned}
 
-    @property
-    def _has_task(self) -> bool:
-        return (self._topics.topic("repartition"), 0) in self.assigned
-
     def _queue_restore(self) -> None:
         self._reader.cancel()
         self._restore = self._restore_missing() if self._in_group else None
@@ -133,7 +147,7 @@ class Assignment:
         # With a follower the sources can run at once. Without, the task is first to say what is wrong with the state.
         if self.follower:
             yield from self._restore_sources()
-        if self._has_task and self.task is None:
+        if self.has_task and self.task is None:
             self.task = yield from self._restorer.task(self._suspended)
             self._drop_follower()
             self._monitor.running(self.task.task.status())
@@ -144,7 +158,7 @@ class Assignment:
             self.follower = Follower(replica, self._examples, (self._topics.topic("examples"), 0), offset)
             self._monitor.replica_restored()
         seconds = round(self._clock.monotonic() - started_at, 3)
-        log.info("partition restored", partitions=sorted(self._numbers), shared_task=self._has_task, seconds=seconds)
+        log.info("partition restored", partitions=sorted(self._numbers), shared_task=self.has_task, seconds=seconds)
 
     def _restore_sources(self) -> Steps[None]:
         inputs = self._topics.inputs

@@ -11,7 +11,8 @@ from driftwake.kafka.topics import STATE_RETENTION_SECONDS
 from driftwake.runtime.fingerprints import Fingerprint
 from driftwake.runtime.read_back import ReadBack
 from driftwake.runtime.restore import SHORT_LOG_SECONDS
-from driftwake.state.changelog import ChangelogTable, Entries
+from driftwake.runtime.state_reader import MemoryReader, StateReader
+from driftwake.state.changelog import Entries
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[None, None, T]
@@ -33,6 +34,8 @@ class ChangelogReader:
         self.consumer = clients.restore_consumer()
         self.progress: tuple[int, int] | None = None
         """While a partition is being read: the offset that is reached, and the one to reach."""
+        self.memory_bytes = 0
+        """While a partition is being read: that of its `StateReader`."""
         self._assigned: TopicPartitionKey | None = None
         self._read_backs: dict[TopicPartitionKey, ReadBack] = {}
 
@@ -82,11 +85,19 @@ class ChangelogReader:
         `complete`, to one at which that holds for the last key and the entries.
         """
         # The uncommitted end, since an open transaction of anyone's hides what was committed behind it.
-        (end,), table, last_key = (yield from self.offsets([tp], "end")), ChangelogTable(), b""
+        (end,), reader = (yield from self.offsets([tp], "end")), MemoryReader()
+        yield from self.read_into(reader, tp, end, complete and (lambda key: complete(key, reader.table.entries)))
+        return reader.table.entries
+
+    def read_into(
+        self, reader: StateReader, tp: TopicPartitionKey, end: int, complete: Callable[[bytes], bool] | None = None
+    ) -> Steps[None]:
+        """`read`, from where the `reader` starts up to at least `end`."""
         if not end and complete is None:
-            return table.entries
-        clock, self._assigned, self.progress = self._clients.clock, tp, (0, end)
-        self.consumer.incremental_assign([TopicPartition(*tp, OFFSET_BEGINNING)])
+            return
+        clock, self._assigned, self.progress, last_key = self._clients.clock, tp, (0, end), b""
+        start = OFFSET_BEGINNING if reader.start is None else reader.start
+        self.consumer.incremental_assign([TopicPartition(*tp, start)])
         started_at = last_progress_at = clock.monotonic()
         while True:
             for message in self.consumer.consume(20_000, 0.01):
@@ -95,16 +106,16 @@ class ChangelogReader:
                 if (message.topic(), message.partition()) != tp:
                     continue
                 if error is None:
-                    table.apply(last_key := message.key() or b"", message.value())
+                    reader.add(last_key := message.key() or b"", message.value(), message.offset())
                     self.progress, last_progress_at = (message.offset(), end), clock.monotonic()
                 elif (
                     error.code() == KafkaError._PARTITION_EOF
                     and message.offset() >= end
-                    and (complete is None or complete(last_key, table.entries))
+                    and (complete is None or complete(last_key))
                 ):
                     self.cancel()
-                    return table.entries
-            now = clock.monotonic()
+                    return
+            now, self.memory_bytes = clock.monotonic(), reader.memory_bytes
             if now - last_progress_at > _STALL_SECONDS or now - started_at > STATE_RETENTION_SECONDS:
                 raise RestoreStalled(f"partition {tp[1]} of {tp[0]}")
             yield
@@ -132,7 +143,7 @@ class ChangelogReader:
     def cancel(self) -> None:
         """Stop fetching."""
         assigned, read_backs = self._assigned, self._read_backs
-        self._assigned, self._read_backs, self.progress = None, {}, None
+        self._assigned, self._read_backs, self.progress, self.memory_bytes = None, {}, None, 0
         for read in read_backs.values():
             read.cancel()
         if assigned is not None:

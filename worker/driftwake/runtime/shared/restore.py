@@ -1,7 +1,7 @@
 """Restoring the three parts of the shared topology: a worker's sources, the shared task, and a replica."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from confluent_kafka import TopicPartition
 
@@ -17,10 +17,12 @@ from driftwake.pipeline.shared.task import SharedTask
 from driftwake.runtime.fingerprints import stored_fingerprints
 from driftwake.runtime.input_identity import Changelog, StoredInput, TopicIds
 from driftwake.runtime.input_offsets import SHARED_SOURCE, InputOffsets
+from driftwake.runtime.local_stores import ChangelogRange, LocalStores
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.shared.active_source import ActiveSource
 from driftwake.runtime.shared.active_task import ActiveSharedTask
 from driftwake.runtime.shared.changelog_reader import ChangelogReader, Steps
+from driftwake.runtime.state_reader import Restored
 from driftwake.state.changelog import Entries
 from driftwake.state.manifest import MANIFEST_KEY, read_manifest
 
@@ -34,9 +36,14 @@ class SharedRestorer:
     """Its methods raise `StateError` for state that is lost, damaged or of the other topology."""
 
     def __init__(
-        self, settings: WorkerSettings, reader: ChangelogReader, monitor: Monitor, warm_start: Start | None
+        self,
+        settings: WorkerSettings,
+        reader: ChangelogReader,
+        monitor: Monitor,
+        warm_start: Start | None,
+        stores: LocalStores,
     ) -> None:
-        self._settings, self._reader, self._warm_start = settings, reader, warm_start
+        self._settings, self._reader, self._warm_start, self._stores = settings, reader, warm_start, stores
         self._topics, self._inputs = settings.topics, InputOffsets(settings, monitor)
         self._checkpoint = settings.topics.topic("checkpoint")
         self._repartition = settings.topics.topic("repartition"), 0
@@ -127,7 +134,7 @@ class SharedRestorer:
         (end,) = yield from self._ends([committed])
         (start,) = yield from reader.offsets([self._repartition], "start")
         (stable,) = yield from reader.offsets([self._repartition], "stable")
-        entries = yield from reader.read((state_topic, 0))
+        entries, folder = yield from self._state((state_topic, 0))
         model = yield from reader.read((self._checkpoint, MODEL_PARTITION))
         sources = stored_sources((yield from reader.read((self._checkpoint, SOURCES_PARTITION))))
         if not entries:
@@ -137,15 +144,27 @@ class SharedRestorer:
                     raise other_topology("partitioned")
             if model or sources or committed.offset >= 0:
                 raise self._lost("state")
-            task = SharedTask(self._settings.task, start=self._warm_start)
+            task = SharedTask(self._settings.task, start=self._warm_start, folder=folder)
             task.state.repartition_offset = (
                 end  # No source writes before the first model, so the rest is an older run's.
             )
         else:
             entries.update((key, model.pop(key)) for key in list(model) if not key.startswith(MANIFEST_KEY))
-            task = SharedTask.restore(self._settings.task, entries, start=self._warm_start)
+            task = SharedTask.restore(self._settings.task, entries, start=self._warm_start, folder=folder)
             self._check_batches(task, sources, range(start, end + 1), stable)
         return ActiveSharedTask(task, self._repartition)
+
+    def _state(self, changelog: TopicPartitionKey) -> Steps[Restored]:
+        """Read the changelog: twice, if its tail shows the task's folder to be stale."""
+        reader = self._reader
+        while True:
+            (info,) = yield from reader.topics(changelog[:1])
+            (start,) = yield from reader.offsets([changelog], "start")
+            (end,) = yield from reader.offsets([changelog], "end")
+            into = self._stores.reader(changelog[1], ChangelogRange(info.id, start, end))
+            yield from reader.read_into(into, changelog, end)
+            if state := into.finish():
+                return state
 
     def _check_batches(
         self, task: SharedTask, sources: dict[SourceId, SourceState], offsets: range, stable: int
@@ -176,8 +195,8 @@ class SharedRestorer:
             ends = yield from self._reader.offsets(partitions, "end")
         return ends
 
-    def _lost(self, kind: str) -> StateError:
-        topic = self._topics.topic("state") if kind == "state" else self._checkpoint
+    def _lost(self, kind: Literal["state", "checkpoint"]) -> StateError:
+        topic = self._topics.topic(kind)
         return StateError(
             f"The deployment {self._topics.group} has run before, but {topic} lacks its state. "
             f"Check {kind}_topic, restore that topic from a copy, or {RESET}."

@@ -15,6 +15,7 @@ from driftwake.pipeline.learn import Start
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.shared.forwarder import Forwarder
 from driftwake.pipeline.shared.replica import ModelReplica
+from driftwake.pipeline.shared.task import SharedTask
 from driftwake.runtime.batch_size import BatchSize
 from driftwake.runtime.input_partition import BUFFER_BYTES
 from driftwake.runtime.loop import Committable, PollLoop
@@ -23,6 +24,7 @@ from driftwake.runtime.shared.assignment import Assignment
 from driftwake.runtime.shared.barriers import Barriers
 from driftwake.runtime.shared.collector import InternalCollector
 from driftwake.runtime.shared.progress import ProgressReporter
+from driftwake.state.directory import StateDirectory
 
 log = structlog.get_logger()
 
@@ -41,17 +43,18 @@ class SharedWorker(PollLoop):
         monitor: Monitor,
         counts: PartitionCounts,
         warm_start: Start | None = None,
+        directory: StateDirectory | None = None,
     ) -> None:
         """`counts` has each input's number of partitions now. `warm_start` is what a new model begins from."""
         self._warm_start, self._forwarder = warm_start, Forwarder(settings.task.join)
         self._end_offsets = EndOffsets(clients.cluster, counts) if settings.worker.until_caught_up else None
         self._connections = count()
-        super().__init__(settings, clients, monitor, tasks=1)
+        super().__init__(settings, clients, monitor, tasks=1, directory=directory)
 
     def connect(self, clients: Clients) -> None:
         super().connect(clients)
         settings, monitor = self._settings, self._monitor
-        self.assignment = Assignment(settings, clients, monitor, self._warm_start)
+        self.assignment = Assignment(settings, clients, monitor, self._warm_start, self._local_stores)
         self._internal = InternalCollector(settings.topics, self._producer)
         self._barriers = Barriers(clients, settings.topics.inputs, monitor, next(self._connections))
         self._progress = ProgressReporter(settings.topics, clients, monitor, self.assignment)
@@ -68,6 +71,18 @@ class SharedWorker(PollLoop):
     @property
     def _restoring(self) -> bool:
         return self.assignment.restoring
+
+    @property
+    def _restoring_bytes(self) -> int:
+        return self.assignment.restoring_bytes
+
+    @property
+    def _tasks(self) -> list[SharedTask]:
+        return [self.assignment.task.task] if self.assignment.task else []
+
+    @property
+    def _task_partitions(self) -> list[int]:
+        return [0] if self.assignment.has_task else []
 
     @property
     def _working(self) -> bool:

@@ -1,0 +1,138 @@
+"""The write buffer that both forms of a keyed store have in front of their serialized records."""
+
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Generic, Protocol
+
+import msgspec
+
+from driftwake.errors import RESET, damaged
+from driftwake.state.changelog import ChangelogBatch, Digest, store_key
+from driftwake.state.store import Record, Serde
+
+_SPILL_RECORDS = 5000
+_SPILL_BYTES = 4 * 1024 * 1024
+
+
+class Values(Protocol):
+    """Serialized records by id."""
+
+    def __len__(self) -> int: ...
+    def __contains__(self, id: str, /) -> bool: ...
+    def __getitem__(self, id: str, /) -> bytes: ...
+
+
+class BufferedStore(ABC, Generic[Record]):
+    """A `KeyedStore`, but for where its flushed records are kept.
+
+    A record stays an object until the next flush, so one that leaves before then is never serialized or written. A
+    flush turns it into the same bytes that go to the changelog.
+    """
+
+    def __init__(self, name: str, serde: Serde[Record], flushed: Values, digest: Digest, logged: bool) -> None:
+        """A store that is not `logged` keeps no track of changes."""
+        self.digest = digest
+        self.oldest: Record | None = None
+        self.read_bytes = 0
+        self._name, self._serde, self._flushed, self._logged = name, serde, flushed, logged
+        self._added: OrderedDict[str, Record] = OrderedDict()
+        """Since the last flush, and so all newer than the flushed records."""
+        self._edited: dict[str, Record] = {}
+        """Flushed records that have been changed since."""
+        self._deleted: list[tuple[int, int]] = []
+        """The number and the size of each value that the changelog is to lose."""
+        try:
+            self.oldest = next(self.first(1), None)
+        except (msgspec.DecodeError, UnicodeDecodeError, LookupError, TypeError) as error:
+            raise damaged(f"a waiting record cannot be read ({error})", RESET) from None
+
+    def __len__(self) -> int:
+        return len(self._flushed) + len(self._added)
+
+    def __contains__(self, id: str) -> bool:
+        return id in self._added or id in self._flushed
+
+    def add(self, record: Record) -> Record | None:
+        id = record.id
+        replaced = self.pop(id) if id in self._added or id in self._flushed else None
+        self._added[id] = record
+        if self.oldest is None:
+            self.oldest = record
+        return replaced
+
+    def get(self, id: str) -> Record | None:
+        return self._added.get(id) or (self._read(id) if id in self._flushed else None)
+
+    def edit(self, id: str) -> Record | None:
+        return self._added.get(id) or (self._read_to_change(id) if id in self._flushed else None)
+
+    def pop(self, id: str) -> Record | None:
+        record = self._added.pop(id, None)
+        if record is None:
+            if id not in self._flushed:
+                return None
+            record = self._read_to_change(id)
+            del self._edited[id]
+            self._remove(record)
+        if record is self.oldest:
+            if self._flushed:
+                self.oldest = self._read(self._first_id())
+            else:
+                self.oldest = next(iter(self._added.values())) if self._added else None
+        return record
+
+    def first(self, count: int) -> Iterator[Record]:
+        return islice(chain(map(self._read, self._ids(count)), self._added.values()), count)
+
+    def flush(self, changes: ChangelogBatch, compact: bool) -> None:
+        for order, size in self._deleted:
+            changes.delete(store_key(self._name, order), size)
+        self._deleted.clear()
+        for records, is_new in (self._edited, False), (self._added, True):
+            for record in records.values():
+                self._put(record, value := self._serde.serialize(record), is_new)
+                if self._logged:
+                    self.digest.add(value)
+                    changes.put(store_key(self._name, record.order), value)
+            records.clear()
+
+    def _needs_spill(self) -> bool:
+        """The newest record stands for the size of all."""
+        buffered = self._added or self._edited
+        size = len(self._serde.serialize(next(reversed(buffered.values())))) if buffered else 0
+        count = len(self._added) + len(self._edited)
+        return count + len(self._deleted) > _SPILL_RECORDS or count * size > _SPILL_BYTES
+
+    def _read(self, id: str) -> Record:
+        if self.oldest is not None and self.oldest.id == id:
+            return self.oldest
+        return self._edited.get(id) or self._serde.deserialize(self._flushed[id])
+
+    def _read_to_change(self, id: str) -> Record:
+        if id in self._edited:
+            return self._edited[id]
+        record, value = self._read(id), self._flushed[id]
+        self._edited[id] = record
+        self.read_bytes += len(value)
+        if self._logged:
+            self.digest.remove(value)
+            self._deleted.append((record.order, len(value)))
+        return record
+
+    @abstractmethod
+    def _put(self, record: Record, value: bytes, is_new: bool) -> None:
+        """Append a record to the flushed ones, or replace its value."""
+
+    @abstractmethod
+    def _remove(self, record: Record) -> None:
+        """Remove a flushed record."""
+
+    @abstractmethod
+    def _first_id(self) -> str:
+        """The id of the oldest flushed record. There is one."""
+
+    @abstractmethod
+    def _ids(self, count: int) -> Iterator[str]:
+        """The ids of the flushed records, oldest first: all of them, or at least `count`."""
