@@ -68,6 +68,11 @@ def test_probability_scores_are_shown_by_partition_and_for_all_with_their_class(
     assert wanted.format(**document["probability_scores"]["overall"]) in rows
 
 
+def test_this_hosts_stores_are_shown_even_with_no_state_in_kafka(capsys):
+    show("orders", Inspection([], [], {}, local_stores={3: 2_000_000, 0: 1500}))
+    assert "Stores on this host's disk: 1.5 kB for partition 0, 2.0 MB for partition 3." in capsys.readouterr().out
+
+
 def test_json_names_every_field(capsys):
     print_json("orders", eventful())
     quiet, found = json.loads(capsys.readouterr().out)["partitions"]

@@ -9,8 +9,9 @@ from tests.brokers import admin_client, create_topics, free_port
 from tests.tools.checking import JSON, features, labels, problems
 
 
-def test_a_correct_set_up_passes_and_nothing_is_written(deployment, check):
-    assert check(features(), labels()) == {}
+def test_a_correct_set_up_passes_and_nothing_is_written(deployment, check, tmp_path):
+    assert check(features(), labels(), "--state-dir", tmp_path / "state") == {}
+    assert not (tmp_path / "state").exists()
     with admin_client(deployment.kafka) as admin:
         ours = {topic for topic in admin.list_topics(timeout=30).topics if topic.startswith(deployment.name)}
         assert ours == {deployment.topic("features"), deployment.topic("labels")}
@@ -40,7 +41,8 @@ def test_features_are_shown_as_the_learner_sees_them_and_stay_text(deployment, c
 
 
 def test_missing_and_unequal_inputs_fail(deployment):
-    assert "driftwake publish" in problems(deployment, code=1)["inputs"]
+    found = problems(deployment, "--state-dir", __file__, code=1)
+    assert "driftwake publish" in found["inputs"] and "cannot be created" in found["state_dir"]
     create_topics(deployment.kafka, deployment.topic("features"), partitions=2)
     create_topics(deployment.kafka, deployment.topic("labels"), partitions=3)
     unequal = problems(deployment, code=1)["inputs"]

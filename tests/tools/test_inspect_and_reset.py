@@ -1,9 +1,13 @@
 """`inspect` and `reset`."""
 
 import json
+from contextlib import closing
 
 import pytest
 
+from driftwake.errors import DriftwakeError, StateError
+from driftwake.state.directory import StateDirectory
+from driftwake.tools.reset import Reset
 from tests.brokers import add_partitions, committed_offsets, create_topics, end_offsets
 from tests.commands.deployment import comparable, the_message, write_table
 
@@ -52,7 +56,9 @@ def test_inspect_shows_each_partitions_offsets_lag_waiting_records_and_model(pop
     assert {field: column(inspected, field) for field in expected} == expected
     assert min(column(inspected, "model_bytes")) > 0
     rows = [line.split() for line in populated("inspect").stdout.splitlines()]
-    assert ["0", "50", "1", "30", "0", "20", "0"] in rows
+    size = inspected["partitions"][0]["waiting_bytes"]
+    assert 20 * 50 < size < 20 * 80 and inspected["local_stores"] is None
+    assert ["0", "50", "1", "30", "0", "20", "0", f"{size / 1000:.1f}", "kB"] in rows
 
 
 def test_inspect_gives_the_scores_of_a_replay(deployment, tmp_path):
@@ -97,6 +103,44 @@ def test_a_model_only_reset_keeps_waiting_features_for_another_learner(populated
     inspected = populated.inspect()
     assert (column(inspected, "model_version"), column(inspected, "waiting_features")) == ([20, 20], [0, 0])
     assert (len(populated.read("predictions")), populated.messages("dead-letter")) == (100, [])
+
+
+def test_this_hosts_stores_are_shown_and_a_full_reset_removes_them_unless_they_are_in_use(populated, tmp_path):
+    flags = "--state-dir", tmp_path
+    for name in populated.name, "another":
+        (tmp_path / name / "1").mkdir(parents=True)
+        (tmp_path / name / "1" / "table").write_bytes(b"x" * 8192)
+    assert json.loads(populated("inspect", "--json", *flags).stdout)["local_stores"] == [
+        {"partition": 1, "bytes": 8192}
+    ]
+    with closing(StateDirectory(tmp_path, populated.name)):
+        assert "Another process" in the_message(populated("reset", "--yes", *flags, code=1))
+    assert "stores" not in populated("reset", "--model-only", "--yes", *flags).stdout
+    done = populated("reset", "--yes", *flags)
+    assert "40 waiting features" in done.stdout and "this host's stores of 1 partition, 8.2 kB" in done.stdout
+    assert list(tmp_path.glob("*/1")) == [tmp_path / "another" / "1"]
+
+
+def test_a_reset_that_stops_between_its_transactions_leaves_nothing_to_resume_and_can_be_repeated(
+    populated, monkeypatch
+):
+    looks = iter(range(4))  # at the start, after the question, and before each commit
+
+    def refuse_workers(_):
+        if next(looks) == 3:
+            raise DriftwakeError("a worker is running")
+
+    monkeypatch.setattr("driftwake.tools.transaction_writer._TIMEOUT_SHARE", 0)
+    monkeypatch.setattr("driftwake.tools.transaction_writer._CHUNK_RECORDS", 10)
+    with monkeypatch.context() as patch:
+        patch.setattr(Reset, "_refuse_workers", refuse_workers)
+        assert "run reset again" in the_message(populated("reset", "--yes", code=1))
+    with pytest.raises(StateError, match="driftwake reset"):
+        populated.catch_up(format="json")
+    monkeypatch.setattr(Reset, "_refuse_workers", lambda _: None)  # The worker that failed is still a member.
+    monkeypatch.setattr(Reset, "_delete_group", lambda _: None)
+    assert "2 partitions that this release cannot read" in populated("reset", "--yes").stdout
+    assert "no state to drop" in populated("reset").stdout
 
 
 def test_reset_refuses_while_a_worker_runs_and_inspect_names_it(populated):

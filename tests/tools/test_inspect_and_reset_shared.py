@@ -10,10 +10,10 @@ from driftwake.kafka.connection import ConnectionConfig
 from driftwake.pipeline.shared.task import SharedTask
 from driftwake.state.manifest import MANIFEST_KEY
 from driftwake.tools.admin import Deployment
-from driftwake.tools.changelog_reader import read_partition
+from driftwake.tools.changelog_reader import read_records
 from tests.brokers import committed_offsets, create_topics, delete_topics, end_offsets
 from tests.commands.deployment import the_message
-from tests.pipeline.streams import config, feature, run
+from tests.pipeline.streams import config, feature, run, store
 from tests.tools.checking import problems
 
 SHARED = {"format": "json", "topology": "shared", "kafka_properties": {"heartbeat.interval.ms": "100"}}
@@ -47,7 +47,8 @@ def populate(deployment, partitions=(3, 2)):
 def stored(deployment, suffix, partition):
     with Deployment(ConnectionConfig(bootstrap_servers=deployment.kafka), TopicConfig(name=deployment.name)) as tool:
         tp = deployment.topic(suffix), partition
-        return read_partition(tool, tp, tool.offset_ranges([tp[0]], partition + 1)[tp])
+        records = read_records(tool, {tp: tool.offset_ranges([tp[0]], partition + 1)[tp]})
+        return store({}, ((key, value) for _, key, value in records))
 
 
 def times_predicted(deployment):
@@ -70,7 +71,7 @@ def test_inspect_shows_one_model_and_each_input_partition(deployment):
     lag = inspected["shared"]["repartition_lag"] + 4
     rows = [" ".join(line.split()) for line in deployment("inspect").stdout.splitlines()]
     assert f"Shared topology: one model, at position 150. The repartition topic has a lag of {lag}." in rows
-    assert f"{features} 1 30 2" in rows and "2 1 30 0" in rows
+    assert f"{features} 1 30 2" in rows and f"2 1 30 0 {task['waiting_bytes'] / 1000:.1f} kB" in rows
     assert any(row.startswith("diwe 60 3 ") for row in rows)
 
 

@@ -24,7 +24,7 @@ def check(
     connection: ConnectionConfig,
     settings: WorkerSettings,
 ) -> int:
-    """Diagnose a set-up, with the worker's settings. Nothing is written. The exit code is 1 if anything fails.
+    """Diagnose a set-up, with the worker's settings. Nothing is changed. The exit code is 1 if anything fails.
 
     Args:
         sample: The records to read of each input, half of them the oldest and half the newest.

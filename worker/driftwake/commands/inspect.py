@@ -6,12 +6,13 @@ from driftwake.commands.progress import progress
 from driftwake.errors import StateError
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
+from driftwake.state.config import StateConfig
 from driftwake.tools.admin import Deployment
 from driftwake.tools.inspect import changelog_ranges, inspect_state
 
 
 @command()
-def inspect(*, json: bool = False, connection: ConnectionConfig, topics: TopicConfig) -> None:
+def inspect(*, json: bool = False, connection: ConnectionConfig, topics: TopicConfig, state: StateConfig) -> None:
     """Show the committed offsets, waiting records, models, scores and open episodes. Workers may run.
 
     Args:
@@ -20,7 +21,7 @@ def inspect(*, json: bool = False, connection: ConnectionConfig, topics: TopicCo
     with Deployment(connection, topics) as deployment:
         ranges = changelog_ranges(deployment)
         with progress(topics.topic("state"), None) as advance:
-            inspection = inspect_state(deployment, ranges, advance)
+            inspection = inspect_state(deployment, ranges, advance, state.state_dir)
     if json:
         print_json(topics.group, inspection)
     else:

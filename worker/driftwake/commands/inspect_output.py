@@ -20,12 +20,16 @@ def print_json(name: str, inspection: Inspection) -> None:
     partitions = [
         msgspec.structs.asdict(one.status)
         | {"open_episodes": [episode._asdict() for episode in one.status.open_episodes]}
-        | {"feature_lag": one.feature_lag, "label_lag": one.label_lag}
+        | {"feature_lag": one.feature_lag, "label_lag": one.label_lag, "waiting_bytes": one.waiting_bytes}
         for one in inspection.partitions
     ]
     document: dict[str, object] = {"name": name, "workers": inspection.workers, "partitions": partitions}
     document["probability_scores"] = inspection.probability_scores()
     document |= {"topology": inspection.topology, "shared": inspection.shared}
+    local = inspection.local_stores
+    document["local_stores"] = (
+        None if local is None else [{"partition": one, "bytes": local[one]} for one in sorted(local)]
+    )
     print(msgspec.json.format(msgspec.json.encode(document)).decode())
 
 
@@ -33,6 +37,8 @@ def show(name: str, inspection: Inspection) -> None:
     """Print tables of the partitions, and their open episodes."""
     workers, partitions = inspection.workers, inspection.partitions
     say(f"{name}: {counted(len(workers), 'worker')} running{': ' if workers else '.'}{', '.join(workers)}")
+    if inspection.local_stores is not None:
+        _show_local_stores(inspection.local_stores)
     if not partitions:
         if not inspection.unreadable:
             say("No state is stored.")
@@ -52,6 +58,11 @@ def show(name: str, inspection: Inspection) -> None:
         totals.update(msgspec.structs.asdict(one.status.counts))
     say()
     say("In all: " + ", ".join(f"{name} {count:,}" for name, count in totals.items() if count))
+
+
+def _show_local_stores(sizes: dict[int, int]) -> None:
+    each = ", ".join(f"{decimal(size)} for partition {partition}" for partition, size in sorted(sizes.items()))
+    say(f"Stores on this host's disk: {each or 'none'}.")
 
 
 def _show_shared(shared: SharedProgress) -> None:
@@ -139,6 +150,7 @@ def _progress(one: PartitionState) -> dict[str, str]:
         "label\nlag": _number(one.label_lag),
         "waiting\nfeatures": _number(one.status.waiting_features),
         "waiting\nlabels": _number(one.status.waiting_labels),
+        "waiting\nsize": decimal(one.waiting_bytes),
     }
 
 

@@ -2,18 +2,28 @@
 
 import sys
 
+from rich.filesize import decimal
+
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
 from driftwake.commands.terminal import counted, say
 from driftwake.errors import DriftwakeError, UsageError
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
+from driftwake.state.config import StateConfig
 from driftwake.tools.admin import Deployment
 from driftwake.tools.reset import Reset
 
 
 @command()
-def reset(*, model_only: bool = False, yes: bool = False, connection: ConnectionConfig, topics: TopicConfig) -> None:
+def reset(
+    *,
+    model_only: bool = False,
+    yes: bool = False,
+    connection: ConnectionConfig,
+    topics: TopicConfig,
+    state: StateConfig,
+) -> None:
     """Drop the stored state, after saying what it holds and asking. Stop the workers first.
 
     Args:
@@ -21,16 +31,23 @@ def reset(*, model_only: bool = False, yes: bool = False, connection: Connection
         yes: Do not ask.
     """
     with Deployment(connection, topics) as deployment:
-        operation = Reset(deployment, model_only)
+        operation = Reset(deployment, model_only, state.state_dir)
         with progress(topics.topic("state"), None) as advance:
             operation.scan(advance)
         if not operation.needed:
             say(f"{topics.group} has no {'model' if model_only else 'state'} to drop.")
             return
         _announce(operation, topics, model_only)
+        if operation.local_stores:
+            size = decimal(sum(operation.local_stores.values()))
+            say(
+                f"It removes this host's stores of {counted(len(operation.local_stores), 'partition')}, {size}, from "
+                f"{state.state_dir}. Those on other hosts are corrected at their next restore."
+            )
         if not yes:
             _ask()
-        operation.apply()
+        with progress("dropping", None) as advance:
+            operation.apply(advance)
     say("Dropped.")
     if operation.not_grown:
         say((f"The shared topology can start, but not the partitioned one: {operation.not_grown}", "yellow"))

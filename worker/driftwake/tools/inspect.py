@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from driftwake.errors import DriftwakeError, StateError
 from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
+from driftwake.pipeline.join_state import FEATURE_STORE, LABEL_STORE
 from driftwake.pipeline.probability_scores import (
     PROBABILITY_SCORES,
     ProbabilityCounts,
@@ -15,6 +17,7 @@ from driftwake.pipeline.probability_scores import (
 from driftwake.pipeline.shared.state import SHARED
 from driftwake.pipeline.status import TaskStatus, describe
 from driftwake.records import Topology
+from driftwake.state.directory import stores_on_disk
 from driftwake.state.manifest import Manifest, read_manifest
 from driftwake.tools.admin import Deployment, OffsetRanges
 from driftwake.tools.changelog_reader import read_manifests
@@ -29,6 +32,8 @@ class PartitionState:
     """The offsets yet to be read; None if the input partition is gone."""
     label_lag: int | None
     probability_counts: ProbabilityCounts = field(default_factory=ProbabilityCounts)
+    waiting_bytes: int = 0
+    """The stored size of the waiting features and labels."""
 
 
 @dataclass
@@ -67,6 +72,8 @@ class Inspection:
     unreadable: dict[int, str]
     shared: SharedProgress | None = None
     """Set if the state is of the shared topology. Its one task is then the only one of `partitions`."""
+    local_stores: dict[int, int] | None = None
+    """The bytes of this host's stores on disk, by partition; None without `state_dir`."""
 
     @property
     def topology(self) -> Topology | None:
@@ -86,9 +93,13 @@ def changelog_ranges(deployment: Deployment) -> OffsetRanges:
     return deployment.offset_ranges([state], partitions)
 
 
-def inspect_state(deployment: Deployment, ranges: OffsetRanges, advance: Callable[[int], None]) -> Inspection:
+def inspect_state(
+    deployment: Deployment, ranges: OffsetRanges, advance: Callable[[int], None], state_dir: Path | None = None
+) -> Inspection:
     """Read each partition's manifest from the changelog, and work out its lag."""
     inspection = Inspection(deployment.workers(), [], {})
+    if state_dir is not None:
+        inspection.local_stores = stores_on_disk(state_dir, deployment.group)
     manifests, inputs = read_manifests(deployment, ranges, advance), deployment.topics.inputs
     ends = _ends(deployment, inputs)
     for partition, entries in sorted(manifests.items()):
@@ -104,7 +115,8 @@ def inspect_state(deployment: Deployment, ranges: OffsetRanges, advance: Callabl
             feature_lag = _lag(ends, (inputs[0], partition), status.feature_offset)
             label_lag = _lag(ends, (inputs[1], partition), status.label_offset)
         counts = manifest.section(PROBABILITY_SCORES)
-        inspection.partitions.append(PartitionState(status, feature_lag, label_lag, counts))
+        waiting_bytes = sum(one.size for name, one in manifest.stores.items() if name in (FEATURE_STORE, LABEL_STORE))
+        inspection.partitions.append(PartitionState(status, feature_lag, label_lag, counts, waiting_bytes))
     return inspection
 
 

@@ -1,39 +1,40 @@
 """`driftwake reset`: drops a deployment's stored state, or only its models."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
+from itertools import repeat
+from pathlib import Path
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.cimpl import NewPartitions
 
 from driftwake.errors import RESET, DriftwakeError, StateError
-from driftwake.kafka.confluent import new_producer
-from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
 from driftwake.pipeline.status import TaskStatus
-from driftwake.state.changelog import ChangelogRecord
-from driftwake.state.manifest import MANIFEST_KEY, drop_model
+from driftwake.state.directory import remove_stores, stores_on_disk
+from driftwake.state.manifest import MANIFEST_KEY, drop_model, read_manifest
 from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, admin_error
 from driftwake.tools.stored_state import StoredState
-
-_TRANSACTION_MS = 600_000
+from driftwake.tools.transaction_writer import Changes, TransactionWriter
 
 
 class Reset:
     """One reset: `scan` finds what there is to drop, and nothing changes before `apply`.
 
     The state is dropped by tombstones in one transaction. That keeps the topics' settings and needs no right to delete
-    or create topics.
+    or create topics. If there are too many for its timeout, further transactions follow. The first drops every
+    manifest, so no worker opens what an interrupted reset has left, and another reset drops it.
     """
 
-    def __init__(self, deployment: Deployment, model_only: bool) -> None:
-        self._deployment, self._model_only = deployment, model_only
+    def __init__(self, deployment: Deployment, model_only: bool, state_dir: Path | None = None) -> None:
+        self._deployment, self._model_only, self._state_dir = deployment, model_only, state_dir
         self._topic = deployment.topics.topic("state")
         self._refuse_workers()
         self._counts = partition_counts(deployment.admin, [self._topic, *deployment.topics.inputs], EXPECTED_SECONDS)
         self.state = StoredState(deployment, self._counts.get(self._topic, 0))
         self.stored: dict[int, TaskStatus | None] = {}
         """The tasks that lose something, by partition; None for one whose state cannot be read."""
+        self.local_stores: dict[int, int] = {}
+        """The bytes of this host's stores that are to go, by partition."""
         self.offsets = False
         """Whether the group has offsets that are to go."""
         self.grown_to: int | None = None
@@ -51,6 +52,8 @@ class Reset:
             return
         state.refuse_foreign_records()
         self.stored = {**state.tasks, **dict.fromkeys(state.unreadable)}
+        if self._state_dir is not None:
+            self.local_stores = stores_on_disk(self._state_dir, deployment.group)
         counts = {topic: self._counts.get(topic, 0) for topic in deployment.topics.inputs}
         subscribed = [(topic, partition) for topic, count in counts.items() for partition in range(count)]
         if state.shared and partition_count(deployment.admin, repartition := deployment.topics.topic("repartition")):
@@ -63,24 +66,27 @@ class Reset:
 
     @property
     def needed(self) -> bool:
-        return bool(self._writes or self.offsets or self.grown_to)
+        return bool(self._writes or self.offsets or self.grown_to or self.local_stores)
 
-    def apply(self) -> None:
+    def apply(self, advance: Callable[[int], None]) -> None:
         """Drop what `scan` found, unless a worker is running or has changed the state since."""
         self._refuse_workers()
         if self.state.has_changed():
             raise DriftwakeError("a worker has changed the state since it was shown. Nothing was dropped; try again")
-        # Offsets go first: should the rest fail, a state with no offsets resumes, whereas offsets with no state do not.
+        # The stores on disk are only a cache, so nothing is lost if the rest fails.
+        if self._state_dir is not None and self.local_stores:
+            remove_stores(self._state_dir, self._deployment.group)
+        # Offsets go next: should the rest fail, a state with no offsets resumes, whereas offsets with no state do not.
         if not self._model_only:
             self._delete_group()
         if self._writes:
-            self._write()
+            self._write(advance)
         if self.grown_to:
             self._grow(self.grown_to)
 
     @property
     def _writes(self) -> bool:
-        return bool(self.stored if self._model_only else self.state.entries)
+        return bool(self.stored if self._model_only else self.state.partitions)
 
     def _require_whole_state(self) -> None:
         """Without the rest of the state, no worker could start after the model was dropped."""
@@ -117,44 +123,38 @@ class Reset:
                 raise error from None
             self.not_grown = error
 
-    def _write(self) -> None:
-        properties = {"transactional.id": f"{self._deployment.group}-reset", "transaction.timeout.ms": _TRANSACTION_MS}
-        # A record that is not delivered fails the commit.
-        producer = new_producer(self._deployment.connection, lambda *_: None, **properties)
+    def _write(self, advance: Callable[[int], None]) -> None:
+        deployment = self._deployment
+        # A worker that joins after the last look at the group finds our records, and waits for the commit.
+        writer = TransactionWriter(deployment.connection, f"{deployment.group}-reset", self._refuse_workers)
+        atomic, rest = (self._model_changes(), []) if self._model_only else self._tombstones()
         try:
-            producer.init_transactions(TIMEOUT_SECONDS)
-            producer.begin_transaction()
-            try:
-                for (topic, partition), records in self._changes():
-                    for key, value in records:
-                        try:
-                            producer.produce(topic, value, key, partition)
-                        except BufferError:
-                            producer.flush(TIMEOUT_SECONDS)
-                            producer.produce(topic, value, key, partition)
-                producer.flush(TIMEOUT_SECONDS)
-                # A worker that joins after this finds our records, and waits for the commit.
-                self._refuse_workers()
-                producer.commit_transaction(TIMEOUT_SECONDS)
-            except BaseException:
-                with suppress(KafkaException):
-                    producer.abort_transaction(TIMEOUT_SECONDS)  # or workers would wait for its timeout
-                raise
-        except KafkaException as failure:
-            raise admin_error(f"write to {' and '.join(self.state.topics)}", failure) from None
+            writer.write(atomic, rest, advance)
+        except (KafkaException, DriftwakeError) as failure:
+            action = f"write to {' and '.join(self.state.topics)}"
+            error = admin_error(action, failure) if isinstance(failure, KafkaException) else failure
+            if writer.commits:
+                error = DriftwakeError(f"{error}. Only part of the state was dropped: run reset again")
+            raise error from None
 
-    def _changes(self) -> Iterator[tuple[TopicPartitionKey, list[ChangelogRecord]]]:
-        """What to write to each partition."""
+    def _tombstones(self) -> tuple[Changes, Changes]:
+        """Those of the manifests and of the checkpoint topic, and those of the state topic's stores."""
+        partitions = self.state.partitions
+        manifests = [(tp, zip(one.manifest.entries, repeat(None))) for tp, one in partitions.items()]
+        stores = [(tp, zip(one.keys, repeat(None))) for tp, one in partitions.items()]
+        checkpoint = [(tp, records) for tp, records in stores if tp[0] != self._topic]
+        return manifests + checkpoint, [(tp, records) for tp, records in stores if tp[0] == self._topic]
+
+    def _model_changes(self) -> Changes:
         state = self.state
-        if not self._model_only:
-            for tp, entries in state.entries.items():
-                yield tp, [(key, None) for key in entries]
-            return
         for partition in self.stored:
-            records = drop_model(state.entries[self._topic, partition])
+            found = state.partitions[self._topic, partition]
+            model_keys = found.keys.of_stores(read_manifest(found.manifest.entries).of_model)
+            records = drop_model(found.manifest.entries | dict.fromkeys(model_keys, b""))
             yield (self._topic, partition), records
             if state.shared:
                 # All that the checkpoint holds there is the model, and a copy of the manifest.
                 manifest = {key: value for key, value in records if key.startswith(MANIFEST_KEY)}
-                tombstones = dict.fromkeys(state.entries.get(state.model_partition, ()))
-                yield state.model_partition, list((tombstones | manifest).items())
+                copy = state.partitions.get(state.model_partition)
+                tombstones = dict.fromkeys([*copy.manifest.entries, *copy.keys] if copy else ())
+                yield state.model_partition, (tombstones | manifest).items()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Literal
 
 from msgspec import structs
@@ -13,12 +14,11 @@ from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
 from driftwake.pipeline.shared.state import SHARED
 from driftwake.pipeline.status import TaskStatus, describe
-from driftwake.state.changelog import Entries
 from driftwake.state.manifest import Manifest, read_manifest
 from driftwake.tools.admin import Deployment, OffsetRanges
-from driftwake.tools.changelog_reader import read_manifests
+from driftwake.tools.changelog_reader import PartitionKeys, read_keys
 
-_OWN_KEY = re.compile(rb"(head|[a-z]+/[0-9a-f]{12})(\+\d+)?")
+_MANIFEST_PART = re.compile(rb"head(\+\d+)?")
 
 
 class StoredState:
@@ -30,8 +30,8 @@ class StoredState:
         self._ranges: dict[str, OffsetRanges] = {}
         self._shared_manifest: Manifest | None = None
         self.model_partition = self._checkpoint, MODEL_PARTITION
-        self.entries: dict[TopicPartitionKey, Entries] = {}
-        """The keys of each partition that has any. Only those of a manifest come with their values."""
+        self.partitions: dict[TopicPartitionKey, PartitionKeys] = {}
+        """Those that hold anything."""
         self.tasks: dict[int, TaskStatus] = {}
         self.unreadable: dict[int, StateError] = {}
         """The partitions of the state topic whose manifest cannot be read."""
@@ -40,7 +40,8 @@ class StoredState:
 
     def read(self, advance: Callable[[int], None]) -> None:
         """Read the state topic, and the checkpoint topic if there is one."""
-        for (_, partition), entries in self._read(self._state, self._state_partitions, advance).items():
+        for (_, partition), found in self._read(self._state, self._state_partitions, advance).items():
+            entries = found.manifest.entries
             try:
                 self.tasks[partition] = describe(entries)
                 if (manifest := read_manifest(entries)).topology == "shared":
@@ -53,7 +54,7 @@ class StoredState:
     @property
     def topics(self) -> list[str]:
         """Those that hold anything."""
-        return list(dict.fromkeys(topic for topic, _ in self.entries))
+        return list(dict.fromkeys(topic for topic, _ in self.partitions))
 
     @property
     def lost(self) -> Literal["state", "checkpoint"] | None:
@@ -61,7 +62,7 @@ class StoredState:
         if self._shared_manifest is None:
             return "state" if self.shared and self.topics == [self._checkpoint] else None
         has_read = any(one.received for one in self._shared_manifest.section(SHARED).sources)
-        has_sources = (self._checkpoint, SOURCES_PARTITION) in self.entries
+        has_sources = (self._checkpoint, SOURCES_PARTITION) in self.partitions
         return "checkpoint" if self._checkpoint not in self._ranges or (has_read and not has_sources) else None
 
     def has_changed(self) -> bool:
@@ -69,13 +70,14 @@ class StoredState:
         return any(self._offsets(topic, len(ranges)) != ranges for topic, ranges in self._ranges.items())
 
     def refuse_foreign_records(self) -> None:
-        """Raise if a partition holds only records of another program's."""
-        for (topic, _), entries in self.entries.items():
-            if _is_foreign(entries):
+        """Raise if a partition holds only records of another program's, or very many of them."""
+        for (topic, _), found in self.partitions.items():
+            if _is_foreign(found):
+                key = next(chain(found.keys, found.manifest.entries))
                 setting = "state_topic" if topic == self._state else "checkpoint_topic"
                 raise UsageError(
                     f"{topic} holds records that Driftwake did not write, such as the key "
-                    f"{next(iter(entries))[:60]!r}. Check {setting}; if it is right, delete that topic yourself"
+                    f"{key[:60]!r}. Check {setting}; if it is right, delete that topic yourself"
                 )
 
     def _checkpoint_partitions(self) -> int | None:
@@ -92,18 +94,20 @@ class StoredState:
         if not self.shared and any(map(_is_foreign, found.values())):
             del self._ranges[self._checkpoint]
             for tp in found:
-                del self.entries[tp]
+                del self.partitions[tp]
         elif not self.tasks:
             self.shared = True
             if not self.unreadable and self.model_partition in found:
                 with suppress(StateError):  # The records that waited were lost with the state topic.
-                    status = describe(found[self.model_partition])
+                    status = describe(found[self.model_partition].manifest.entries)
                     self.tasks[0] = structs.replace(status, waiting_features=0, waiting_labels=0)
 
-    def _read(self, topic: str, partitions: int, advance: Callable[[int], None]) -> dict[TopicPartitionKey, Entries]:
+    def _read(
+        self, topic: str, partitions: int, advance: Callable[[int], None]
+    ) -> dict[TopicPartitionKey, PartitionKeys]:
         ranges = self._ranges[topic] = self._offsets(topic, partitions)
-        read = read_manifests(self._deployment, ranges, advance, all_keys=True)
-        self.entries |= (found := {(topic, partition): entries for partition, entries in read.items()})
+        read = read_keys(self._deployment, ranges, advance)
+        self.partitions |= (found := {(topic, partition): one for partition, one in read.items()})
         return found
 
     def _offsets(self, topic: str, partitions: int) -> OffsetRanges:
@@ -111,5 +115,6 @@ class StoredState:
         return self._deployment.offset_ranges([topic], partitions, "end")
 
 
-def _is_foreign(entries: Entries) -> bool:
-    return not any(map(_OWN_KEY.fullmatch, entries))
+def _is_foreign(found: PartitionKeys) -> bool:
+    has_own = found.keys.has_store_keys or any(map(_MANIFEST_PART.fullmatch, found.manifest.entries))
+    return found.keys.overflowed or not has_own

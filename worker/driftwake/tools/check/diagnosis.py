@@ -12,12 +12,14 @@ from driftwake.tools.check.change_events import check_change_events, check_decim
 from driftwake.tools.check.cluster import check_acls, check_registry, check_version
 from driftwake.tools.check.features import check_features, describe_features
 from driftwake.tools.check.findings import Diagnosis, failure, ok
+from driftwake.tools.check.join_size import check_join_size
 from driftwake.tools.check.keys import check_keys
 from driftwake.tools.check.labels import check_labels
 from driftwake.tools.check.own_topics import check_own_topics
 from driftwake.tools.check.pairing import check_pairing
 from driftwake.tools.check.sample import check_decoding, take_sample
 from driftwake.tools.check.scores import check_scores
+from driftwake.tools.check.state_dir import check_state_dir
 from driftwake.tools.check.stored_state import check_stored_state
 from driftwake.tools.check.times import check_times
 from driftwake.tools.topic_schemas import topic_schemas
@@ -32,13 +34,17 @@ def diagnose(connection: ConnectionConfig, settings: WorkerSettings, sample_size
 
 
 def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decoder, sample_size: int) -> Diagnosis:
-    inputs, shared = settings.topics.inputs, settings.shared
+    inputs, shared, state_dir = settings.topics.inputs, settings.shared, settings.state.state_dir
     diagnosis = Diagnosis([ok("connection", f"Kafka at {deployment.connection.bootstrap_servers} answers.")])
     findings = diagnosis.findings
     if settings.formats.needs_registry:
         findings += check_registry(settings)
     findings += check_version(deployment)
     findings += check_acls(deployment, settings)
+    room = None
+    if state_dir is not None:
+        finding, room = check_state_dir(state_dir, deployment.group)
+        findings.append(finding)
     try:
         partitions = list(input_counts(deployment.admin, inputs, shared=shared).values())
     except DriftwakeError as error:
@@ -66,6 +72,7 @@ def _run_checks(deployment: Deployment, settings: WorkerSettings, decoder: Decod
     findings += check_keys(sample, settings.formats)
     findings += check_pairing(sample)
     findings += check_labels(sample, settings.task)
+    findings += check_join_size(sample, settings.task, state_dir is not None, room)
     findings += check_times(sample, settings.task.join)
     diagnosis.features = describe_features(sample, settings.task.learner)
     findings += check_features(sample, diagnosis.features, decoder.selection, settings.task.learner)
