@@ -7,11 +7,42 @@ import pytest
 
 from tests.brokers import LocalKafka, NoBrokerError, any_kafka, unique_name
 
+# The files that take longest, with those that mostly wait between those that mostly compute.
+LONG_FILES = (
+    "tests/runtime/test_chaos.py",
+    "tests/commands/test_installed.py",
+    "tests/runtime/test_outages.py",
+    "tests/simulation/test_faults.py",
+    "tests/runtime/test_run.py",
+    "tests/simulation/test_shared_faults.py",
+    "tests/security/test_oidc.py",
+    "tests/estimators/test_conventions.py",
+    "tests/security/test_tokens.py",
+    "tests/learning/test_every_learner.py",
+    "tests/simulation/test_contract.py",
+    "tests/formats/test_change_events.py",
+    "tests/runtime/test_wrong_clocks.py",
+    "tests/deploy/test_compile_kernels.py",
+)
 
-def pytest_collection_modifyitems(items):
+
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if {"kafka", "local_kafka"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.kafka)
+    if hasattr(config, "workerinput"):
+        _put_slow_files_first(items)
+
+
+def _put_slow_files_first(items):
+    """Long files, then those that wait for Kafka, then the rest: so no core idles at the end of a parallel run."""
+    ranks = {_file(item): len(LONG_FILES) for item in items if item.get_closest_marker("kafka")}
+    ranks |= {file: rank for rank, file in enumerate(LONG_FILES)}
+    items.sort(key=lambda item: ranks.get(_file(item), len(LONG_FILES) + 1))
+
+
+def _file(item):
+    return item.nodeid.partition("::")[0]
 
 
 def _missing(reason):
