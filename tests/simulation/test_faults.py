@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import Phase, given
+from hypothesis import Phase, example, given
 
 from driftwake.errors import StateError
 from driftwake.kafka import transactions
@@ -99,6 +99,20 @@ def state_ignored(patch):
     patch.setattr(task_factory.TaskFactory, "restored", ignore_state)
 
 
+# Tried before the search, which is long for these. `make soak` leaves them out, to show that the search finds its own.
+KNOWN_SCENARIOS = {
+    offsets_sent_without_the_generation: Scenario(
+        seed=0,
+        partitions=2,
+        mode="plain",
+        learner="diwe",
+        complete=False,
+        steps=[Step("join", None, 1), Step("nothing", Fault("zombie", "produce", 0, 25), 1)]
+        + [Step("nothing", None, 1)] * 2,
+    ),
+}
+
+
 @pytest.mark.parametrize(
     "plant",
     [
@@ -111,13 +125,16 @@ def state_ignored(patch):
     ],
 )
 def test_the_simulation_catches_a_planted_fault(plant, monkeypatch):
+    known = None if SOAK else KNOWN_SCENARIOS.get(plant)
+    if known:
+        Simulation(known).run()  # It passes without the planted fault.
     plant(monkeypatch)
 
-    @examples(300, derandomize=True, phases=[Phase.generate], report_multiple_bugs=False)
+    @examples(300, derandomize=True, phases=[Phase.explicit, Phase.generate], report_multiple_bugs=False)
     @given(scenarios("plain", ["diwe"]))
     def holds(scenario):
         with suppress(Stalled):  # A planted fault may also stall the workers. Only wrong output or state counts here.
             Simulation(scenario).run()
 
     with pytest.raises((Mismatch, StateError)):
-        holds()
+        (example(known)(holds) if known else holds)()
