@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from random import Random
@@ -17,8 +17,8 @@ from tests import brokers
 CORES = sorted(os.sched_getaffinity(0))
 _producers = ExitStack()
 """The deployments' producers, which `kafka` closes before it stops the broker."""
-Row = tuple[int, Features, str | None]
-"""An id, its features, and its label if one comes."""
+Row = tuple[int, Features | None, str | None]
+"""An id, its features unless they were sent before, and its label if one comes."""
 
 
 @contextmanager
@@ -62,7 +62,8 @@ class Deployment:
         """As JSON, a millisecond apart in stream time, each label right after its feature."""
         for count, (id, features, label) in enumerate(rows, 1):
             self._clock += 1
-            for topic, value in zip(self._topics, ({"features": features}, label and {"label": label}), strict=True):
+            values = features and {"features": features}, label and {"label": label}
+            for topic, value in zip(self._topics, values, strict=True):
                 if value:
                     self._producer.produce(topic, msgspec.json.encode(value), str(id), timestamp=self._clock)
             if count % 20_000 == 0:
@@ -72,22 +73,31 @@ class Deployment:
     def flush(self) -> None:
         self._producer.flush()
 
-    def wait_until_committed(self) -> None:
-        self.flush()
+    def skip_time(self, milliseconds: int) -> None:
+        self._clock += milliseconds
+
+    def is_committed(self, lag: int = 0) -> bool:
+        """Whether the group is at most `lag` records from the end of every input partition."""
         for topic in self._topics:
-            ends = {partition: end for partition, end in brokers.end_offsets(self.bootstrap, topic).items() if end}
+            committed = brokers.committed_offsets(self.bootstrap, self.name, topic)
+            ends = brokers.end_offsets(self.bootstrap, topic)
+            if any(committed.get(partition, 0) + lag < end for partition, end in ends.items()):
+                return False
+        return True
 
-            def committed(topic: str = topic, ends: dict[int, int] = ends) -> bool:
-                return ends.items() <= brokers.committed_offsets(self.bootstrap, self.name, topic).items()
-
-            brokers.wait_until(committed, timeout=3600, interval=0.5)
+    def wait_until_committed(self, lag: int = 0) -> None:
+        self.flush()
+        brokers.wait_until(lambda: self.is_committed(lag), timeout=3600, interval=0.5)
 
     def predictions(self) -> Consumer:
         """A `read_committed` reader from the first prediction on. A prediction's key is its id."""
+        return self.reader(f"{self.name}.predictions", OFFSET_BEGINNING)
+
+    def reader(self, topic: str, offset: int) -> Consumer:
+        """A `read_committed` reader of all of a topic's partitions."""
         quick = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10, "enable.auto.commit": False}
         reader = Consumer({"bootstrap.servers": self.bootstrap, "group.id": brokers.unique_name(), **quick})
-        topic = f"{self.name}.predictions"
-        reader.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in range(self.partitions)])
+        reader.assign([TopicPartition(topic, partition, offset) for partition in range(self.partitions)])
         return reader
 
 
@@ -99,6 +109,25 @@ def generated(first: int, count: int, labelled: bool = True) -> Iterator[Row]:
         concept = id // 50_000
         label = "yes" if values[concept % 8] + values[(concept + 1) % 8] > 1 else "no"
         yield id, {f"x{column}": value for column, value in enumerate(values)}, label if labelled else None
+
+
+def restore_seconds(worker: brokers.WorkerProcess) -> float:
+    worker.wait_for_log("partition restored", timeout=600)
+    return max(line["seconds"] for line in worker.events if line["event"] == "partition restored")
+
+
+def rows_per_second(deployment: Deployment, worker: brokers.WorkerProcess, rows: Iterable[Row], features: int) -> float:
+    """Through a backlog of one partition, with so many `features`, that gathers while the worker is stopped."""
+    topic = f"{deployment.name}.predictions"
+    with closing(deployment.reader(topic, brokers.end_offsets(deployment.bootstrap, topic)[0])) as reader:
+        worker.pause()
+        deployment.send(rows)
+        deployment.flush()
+        worker.resume()
+        began, count = time.perf_counter(), 0
+        while count < features:
+            count += len(reader.consume(10_000, 0.02))
+        return features / (time.perf_counter() - began)
 
 
 def logged_at(worker: brokers.WorkerProcess, event: str) -> list[float]:

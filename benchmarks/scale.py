@@ -4,33 +4,25 @@ import argparse
 import time
 from contextlib import ExitStack, closing
 
-from benchmarks.brokered import Deployment, generated, kafka, megabytes, working_seconds
+from benchmarks.brokered import (
+    Deployment,
+    generated,
+    kafka,
+    megabytes,
+    restore_seconds,
+    rows_per_second,
+    working_seconds,
+)
 from benchmarks.data import print_table
+from benchmarks.disk_scale import churn, disk, disk_replay
+from benchmarks.wide_records import wide
 from tests import brokers
 
 LABELLED = 30_000
 
 
-def restore_seconds(worker: brokers.WorkerProcess) -> float:
-    worker.wait_for_log("partition restored", timeout=600)
-    return max(line["seconds"] for line in worker.events if line["event"] == "partition restored")
-
-
 def labelled_rate(deployment: Deployment, worker: brokers.WorkerProcess, first: int) -> float:
-    """Rows a second, through a backlog that gathers while the worker is stopped."""
-    with closing(deployment.predictions()) as reader:
-        ends = brokers.end_offsets(deployment.bootstrap, f"{deployment.name}.predictions")
-        (tp,) = reader.assignment()
-        tp.offset = ends[0]
-        reader.assign([tp])
-        worker.pause()
-        deployment.send(generated(first, LABELLED))
-        deployment.flush()
-        worker.resume()
-        began, count = time.perf_counter(), 0
-        while count < LABELLED:
-            count += len(reader.consume(10_000, 0.02))
-        return LABELLED / (time.perf_counter() - began)
+    return rows_per_second(deployment, worker, generated(first, LABELLED), LABELLED)
 
 
 def waiting(bootstrap: str, size: int) -> None:
@@ -124,7 +116,7 @@ def recovery(bootstrap: str, _size: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (waiting, events, partitions, recovery)}
+    parts = {part.__name__: part for part in (waiting, disk, disk_replay, churn, wide, events, partitions, recovery)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--size", type=int, default=1_000_000, help="scales every part")

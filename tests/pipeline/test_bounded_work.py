@@ -3,6 +3,7 @@
 import gc
 
 import pytest
+from msgspec import structs
 
 from driftwake.pipeline.task import Task
 from tests.pipeline.streams import DAY, config, drain, drifting, feature, feed, label, numbered
@@ -38,3 +39,17 @@ def test_a_dropped_task_is_freed_without_the_cycle_collector(learner):
         gc.set_debug(0)
         gc.garbage.clear()
     assert left == set()
+
+
+@pytest.mark.parametrize("leave", ["by timeout", "by label"])
+def test_large_records_leave_the_join_a_few_at_a_time(leave):
+    task = Task(config(label_timeout="1h", outcomes=True), 0, 1)
+    wide = [structs.replace(feature(row, 0), features={"body": "x" * 400_000}) for row in range(30)]
+    feed(task, numbered(wide))
+    drain(task)
+    task.changes()
+    if leave == "by timeout":
+        task.advance_time(DAY)
+    else:
+        feed(task, numbered(label(row, 1) for row in range(30)))
+    assert [len(task.process().outcomes) for _ in iter(lambda: task.idle, True)] == [11, 11, 8]

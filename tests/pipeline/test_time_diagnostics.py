@@ -58,5 +58,13 @@ def test_a_restart_that_would_time_out_most_of_what_waits_is_said_before_any_rec
     assert (restored.idle, restored.status().waiting_features) == (True, 1000)
 
 
+def test_of_very_many_that_would_time_out_only_the_first_are_read(monkeypatch):
+    for module in "join", "time_diagnostics":
+        monkeypatch.setattr(f"driftwake.pipeline.{module}.MOST_COUNTED", 50)
+    task, _ = notices([feature(row, START + 1000 * row) for row in range(1000)])
+    restored = Task.restore(config(**HELD | {"label_timeout": "5m"}), 0, 1, store({}, task.changes()))
+    assert restored.process().notices[0].message.startswith("About 700 of 1,000")
+
+
 def test_timestamps_in_seconds_on_both_inputs_are_said():
     assert list(notices([feature(row, START // 1000 + row) for row in range(1200)])[1]) == ["timestamps_in_seconds"]

@@ -73,7 +73,7 @@ def test_the_need_counts_the_waiting_features_and_the_ids_that_took_the_default_
     sizes, features = measure_records(payments(), config(**FRAUD)), 10 * 60 * 86_400
     told = findings(payments(), **FRAUD)["join_size"]
     stored, records = features * (sizes.feature + 0.9 * sizes.closed_id), 1.9 * features
-    memory = stored + records * (len("p00000000") + RECORD_OVERHEAD_BYTES)
+    memory = (stored + records * len("p00000000")) * 9 / 8 + records * RECORD_OVERHEAD_BYTES
     disk = DISK_FACTOR * (stored + records * (len("p00000000") + DISK_OVERHEAD_BYTES))
     expected = [memory, disk, stored + records * 30]
     assert [float(one) * 1e9 for one in re.findall(r"([\d.]+) GB", told)] == pytest.approx(expected, rel=0.02)

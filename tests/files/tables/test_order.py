@@ -1,7 +1,9 @@
 """The order, partitions and offsets of the records that a table gives."""
 
+import pytest
 from confluent_kafka import murmur2
 
+from driftwake.files.tables.table import Table
 from driftwake.records import Feature, Label
 
 HOUR = 3_600_000
@@ -80,3 +82,18 @@ def test_two_long_tables_give_the_stream_of_the_one_that_they_were_split_from(re
 
 def test_a_label_column_left_among_the_features_is_not_one_of_them(read):
     assert read("id,x,verdict\na,1,yes\n", labels="id,verdict\na,yes\n").table.kinds == {"x": "number"}
+
+
+@pytest.mark.parametrize("settings", [{"label_delay": 2500}, {"label_delay": 900_000, "time": "at"}])
+def test_labels_that_are_read_in_a_second_pass_are_the_same_records(read, monkeypatch, settings):
+    def row(number):
+        at, label = 1_700_000_000 + number * 7 % 1300, "" if 2000 <= number < 3000 else "ab"[number % 2]
+        return f"{at},{number},{label}\n" if number % 97 else "a,row,with,too,much\n"
+
+    content = "at,x,label\n" + "".join(map(row, range(1, 5500)))
+    queued = read(content, partitions=3, **settings)
+    monkeypatch.setattr("driftwake.files.tables.stream._MOST_QUEUED_LABELS", 10)
+    passes, fetch_again = [], Table._fetch_again
+    monkeypatch.setattr(Table, "_fetch_again", lambda table: passes.append(2) or fetch_again(table))
+    assert read(content, partitions=3, **settings).routed == queued.routed
+    assert passes == [2] and len(queued.labels) > 4000 and queued.reasons

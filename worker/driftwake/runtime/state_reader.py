@@ -7,7 +7,7 @@ from driftwake.state.changelog import ChangelogTable, Entries
 from driftwake.state.disk import key_range
 from driftwake.state.folder import JOIN_STORES, StoreFolder
 from driftwake.state.manifest import MANIFEST_KEY
-from driftwake.state.memory_limit import RECORD_OVERHEAD_BYTES
+from driftwake.state.memory_limit import memory_of
 
 _WRITE_RECORDS, _WRITE_BYTES = 20_000, 8 * 1024 * 1024
 _JOIN_KEYS = tuple(key_range(name)[0] for name in JOIN_STORES)
@@ -46,9 +46,9 @@ class MemoryReader:
     def add(self, key: bytes, value: bytes | None, offset: int) -> None:
         if key.startswith(_JOIN_KEYS):
             if (old := self.table.entries.get(key)) is not None:
-                self.memory_bytes -= len(old) + RECORD_OVERHEAD_BYTES
+                self.memory_bytes -= memory_of(1, len(old))
             if value is not None:
-                self.memory_bytes += len(value) + RECORD_OVERHEAD_BYTES
+                self.memory_bytes += memory_of(1, len(value))
         self.table.apply(key, value)
 
     def finish(self) -> Restored:

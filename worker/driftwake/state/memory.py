@@ -9,7 +9,7 @@ import msgspec
 from driftwake.errors import RESET, damaged
 from driftwake.state.buffered import BufferedStore
 from driftwake.state.changelog import ChangelogBatch, Digest, is_sparse
-from driftwake.state.memory_limit import RECORD_OVERHEAD_BYTES
+from driftwake.state.memory_limit import memory_of
 from driftwake.state.store import Record, Serde, decode_keyed
 
 _FRONT = 4096
@@ -34,7 +34,7 @@ class MemoryStore(BufferedStore[Record]):
 
     @property
     def memory_bytes(self) -> int:
-        return self._bytes + RECORD_OVERHEAD_BYTES * len(self._flushed)
+        return memory_of(len(self._flushed), self._bytes)
 
     def spill(self) -> None:
         if self._needs_spill():

@@ -8,15 +8,19 @@ from pathlib import Path
 
 from driftwake.errors import DriftwakeError
 
-RECORD_OVERHEAD_BYTES = 280
-"""What a record takes in memory besides its stored bytes and its id: two objects, its share of a dict, and as
-much again while it is restored."""
+RECORD_OVERHEAD_BYTES = 185
+"""Two objects and a share of a dict, which is there twice during a restore and now and then under churn."""
 _RESERVED_BYTES = 450_000_000
 """For the interpreter, the kernels, a few models and the batch in hand."""
 
 
 class JoinMemoryFull(DriftwakeError):
     """The records that wait take more memory than the process can spare."""
+
+
+def memory_of(records: int, size: int) -> int:
+    """The peak memory of so many records, whose stored values and ids have this size. The allocator adds an eighth."""
+    return size * 9 // 8 + records * RECORD_OVERHEAD_BYTES
 
 
 @cache

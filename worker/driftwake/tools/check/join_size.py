@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from driftwake.config import format_duration
 from driftwake.pipeline.config import JoinConfig, TaskConfig
-from driftwake.state.memory_limit import RECORD_OVERHEAD_BYTES, join_memory_bound, memory_limit
+from driftwake.state.memory_limit import join_memory_bound, memory_limit, memory_of
 from driftwake.tools.check.findings import Finding, ok, warning
 from driftwake.tools.check.join_load import JoinLoad, estimate_load
 from driftwake.tools.check.record_sizes import RecordSizes, measure_records
@@ -41,7 +41,7 @@ def join_bytes(load: JoinLoad, sizes: RecordSizes) -> JoinBytes:
     records = load.features + load.closed_ids
     stored = load.features * sizes.feature + load.closed_ids * sizes.closed_id
     return JoinBytes(
-        stored + records * (sizes.id + RECORD_OVERHEAD_BYTES),
+        memory_of(round(records), round(stored + records * sizes.id)),
         DISK_FACTOR * (stored + records * (sizes.id + DISK_OVERHEAD_BYTES)),
         stored + records * (CHANGELOG_KEY_BYTES + KAFKA_OVERHEAD_BYTES),
     )
