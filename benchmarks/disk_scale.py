@@ -18,6 +18,7 @@ from driftwake.records import Features
 from driftwake.state.directory import stores_on_disk
 from driftwake.state.manifest import MANIFEST_KEY, Manifest
 from tests import brokers
+from tests.brokers.processes import COMMAND
 
 _NAMES = [f"x{column}" for column in range(8)]
 _ROWS, _ROUNDS = 30_000, 3
@@ -171,10 +172,10 @@ def disk_replay(_bootstrap: str, size: int) -> None:
 def _replay(*arguments: object) -> tuple[dict, float]:
     """The summary, and the peak megabytes."""
     with on_core():
-        process = subprocess.Popen([*brokers.COMMAND, "replay", *map(str, arguments)], stdout=subprocess.PIPE)
+        process = subprocess.Popen([*COMMAND, "replay", *map(str, arguments)], stdout=subprocess.PIPE)
     with process:
         summary = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit("the replay failed")
-    return json.loads(summary), usage.ru_maxrss / 1024
+    return json.loads(summary), usage.ru_maxrss * 1024 / 1e6

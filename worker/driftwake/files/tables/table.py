@@ -59,7 +59,7 @@ class Table:
                 rows = open_text_view(database, path, "cells", config, scratch)
                 memory += _SORT_BYTES + check_rows(database, rows)
                 database.execute(f"SET memory_limit = '{memory}B'")
-                self._memory = memory
+                self._two_passes_bytes = 2 * memory if config.time else max(memory, 2 * (memory - _SORT_BYTES))
                 if optional_label_time and (config.time is None or rows.find(config.label_time or "") is None):
                     config = config.model_copy(update={"label_time": None})
                 self._roles = assign_roles(database, rows, labels, config, formats, learner, read_scores, classes)
@@ -99,7 +99,7 @@ class Table:
 
     def _fetch_again(self) -> Iterator[Rows]:
         """The rows, while a first pass is still reading them."""
-        self._database.execute(f"SET memory_limit = '{2 * self._memory}B'")
+        self._database.execute(f"SET memory_limit = '{self._two_passes_bytes}B'")
         return self._fetch(self._queries.rows)
 
     def _fetch(self, query: str) -> Iterator[Rows]:
