@@ -13,7 +13,8 @@ NOT_ONLY_JSON = (
     "has other text before its JSON objects, such as a title, or the keys that kafka-console-consumer prints."
     " Remove it, or copy the topics with `driftwake record`. Comments are skipped if the file is named .jsonl"
 )
-_BUFFER_BYTES = 64 << 20
+_BUFFER_BYTES = 128 << 20
+"""The reader holds several buffers of 32 MB, which a sort that spills to disk does not allow for."""
 _OPTIONS = "ignore_errors=true, hive_partitioning=false"
 _COMMENTS = (b"#", b"//", b"Processed a total of ")
 """The last is the line that kafka-console-consumer ends with."""
