@@ -47,6 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--brokers", type=int, choices=[1, 3], default=3)
     parser.add_argument("--topology", choices=list(KINDS), default="partitioned")
+    parser.add_argument("--state-dir", action="store_true", help="give each worker a folder, and add its faults")
     parser.add_argument("--repeats", type=int, default=1, help="how often each run has each fault")
     parser.add_argument("--runs", type=int, choices=range(1, len(RUNS) + 1), default=len(RUNS), help="the first N only")
     parser.add_argument("--seed", type=int, default=0)
@@ -56,9 +57,9 @@ def main() -> None:
     random, total, done, leader_changes = Random(options.seed), Counter(), Counter(), Counter()
 
     def run(mode: str, learner: str) -> list[object]:
-        faults = list(kind.FAULTS) * options.repeats
+        faults = [*kind.FAULTS, *(kind.FOLDER_FAULTS if options.state_dir else ())] * options.repeats
         with kind(broker, mode, learner, random.randrange(2**32)) as chaos:
-            chaos.begin()
+            chaos.begin(options.state_dir)
             for fault in random.sample(faults, len(faults)):
                 print(f"{mode}: {fault}", file=sys.stderr)
                 chaos.inject(fault)

@@ -1,10 +1,15 @@
 """Worker processes on live traffic and a real broker, and the faults that can be done to them."""
 
+import shutil
+import signal
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import count
+from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
 from confluent_kafka import KafkaException, Producer
@@ -12,7 +17,8 @@ from confluent_kafka import KafkaException, Producer
 from driftwake.kafka.topics import STATE_SETTINGS
 from driftwake.runtime.settings import WorkerSettings
 from tests import brokers
-from tests.simulation import oracle, streams
+from tests.runtime.faulty_worker import KILLS, faulty_worker
+from tests.simulation import folders, oracle, streams
 from tests.simulation.backends import RealBackend
 
 PARTITIONS = 3
@@ -27,6 +33,8 @@ class Chaos(ExitStack):
     """
 
     FAULTS = "sigkill", "sigterm", "sigstop", "broker_restart", "broker_kill", "scale_out", "scale_in", "compaction"
+    FOLDER_FAULTS = *KILLS, "full_disk", "folder_deleted", "folder_cut", "folder_stale"
+    """For workers that have a `state_dir`."""
 
     TOPOLOGY = "partitioned"
 
@@ -43,9 +51,12 @@ class Chaos(ExitStack):
         self._stop_traffic, self._undelivered = Event(), []
         self._progress_at = self._producer = None
         self._traffic = Thread(target=self._send_traffic, args=[Random(seed)])
+        self._root, self._state_dirs = None, {}
 
-    def begin(self):
-        """Starts the traffic and one worker."""
+    def begin(self, state_dir=False):
+        """Starts the traffic and one worker. With `state_dir`, each worker takes the first folder that is free."""
+        if state_dir:
+            self._root = Path(self.enter_context(TemporaryDirectory(prefix="driftwake-chaos-")))
         brokers.compile_once(self.settings["learner"])
         for topic, partitions in zip(self.topics.inputs, self.counts, strict=True):
             self.backend.create(topic, partitions=partitions)
@@ -144,17 +155,80 @@ class Chaos(ExitStack):
 
         before, count = manifests(), sum(self._changelogs.values())
         self._wait(lambda: len({partition for partition, _ in before - manifests()}) == count, "the log cleaner")
+        self._kill_all()
+        self._start_worker()
+
+    def _kill_before_commit(self):
+        self._run_faulty("kill_before_commit", -signal.SIGKILL)
+
+    def _kill_before_write(self):
+        self._run_faulty("kill_before_write", -signal.SIGKILL)
+
+    def _kill_after_write(self):
+        self._run_faulty("kill_after_write", -signal.SIGKILL)
+
+    def _full_disk(self):
+        assert "state_dir cannot be used" in self._run_faulty("full_disk", 1)
+
+    def _folder_deleted(self):
+        shutil.rmtree(self._folder_of_a_killed_worker())
+        self._start_and_rebuild("missing")
+
+    def _folder_cut(self):
+        for file in folders.files(self._folder_of_a_killed_worker()):
+            folders.harm(file, "halve", self.random)
+        self._start_and_rebuild("damaged")
+
+    def _folder_stale(self):
+        copy = folders.contents(self._root / "0")
+        self._wait_for_progress()
+        self._kill_all()
+        folders.put_back(self._root / "0", copy)
+        self._start_worker()
+
+    def _run_faulty(self, fault, code):
+        """A worker with the fault takes all partitions and ends, and another follows it. Gives its log."""
+        self._kill_all()
+        worker = self._launch(partial(faulty_worker, fault))
+        assert worker.wait() == code, worker.log
+        self._start_worker()
+        return worker.log
+
+    def _folder_of_a_killed_worker(self):
+        """The one that the next worker takes. It has stores, since its last worker ran alone."""
+        if [self._state_dirs[worker].name for worker in self.workers] != ["0"]:
+            self._kill_all()
+            self._start_worker()
+        self._wait(self._all_taken_over, "one worker to have all partitions")
+        self._wait_for_progress()
+        self._kill_all()
+        return self._root / "0"
+
+    def _start_and_rebuild(self, reason):
+        self._start_worker()
+        (worker,) = self.workers
+        self._wait(lambda: any(line["event"] == folders.REBUILT for line in worker.events), "a rebuild")
+        assert {line["reason"] for line in worker.events if line["event"] == folders.REBUILT} == {reason}
+
+    def _kill_all(self):
         while self.workers:
             self.workers.pop().kill()
-        self._start_worker()
 
     def _any_worker(self):
         return self.workers.pop(self.random.randrange(len(self.workers)))
 
     def _start_worker(self):
-        worker = brokers.WorkerProcess(self.broker.bootstrap, self.name, *_QUICK, format="json", **self.settings)
-        self.workers.append(self.enter_context(worker))
+        self.workers.append(worker := self._launch(brokers.WorkerProcess))
         worker.wait_for_log("partitions assigned")
+
+    def _launch(self, process):
+        settings = dict(self.settings)
+        if self._root:
+            taken = {folder for worker, folder in self._state_dirs.items() if worker.running}
+            settings["state_dir"] = next(one for number in count() if (one := self._root / str(number)) not in taken)
+        worker = self.enter_context(process(self.broker.bootstrap, self.name, *_QUICK, format="json", **settings))
+        self._state_dirs[worker] = settings.get("state_dir")
+        return worker
 
     def _all_taken_over(self):
         owned = [

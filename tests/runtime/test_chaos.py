@@ -13,15 +13,15 @@ def broker(local_kafka):
 
 
 @pytest.mark.parametrize(
-    ("mode", "learner", "faults"),
+    ("mode", "learner", "state_dir", "faults"),
     [
-        ("expiring", "blend", ["sigkill", "scale_out", "sigstop", "scale_in"]),
-        ("full_store_held", "diwe", ["broker_restart", "sigterm", "broker_kill", "compaction"]),
+        ("expiring", "blend", True, ["folder_cut", "scale_out", "sigstop", "scale_in"]),
+        ("full_store_held", "diwe", False, ["broker_restart", "sigterm", "broker_kill", "compaction"]),
     ],
 )
-def test_output_is_exact_after_real_faults(broker, mode, learner, faults):
+def test_output_is_exact_after_real_faults(broker, mode, learner, state_dir, faults):
     with Chaos(broker, mode, learner) as chaos:
-        chaos.begin()
+        chaos.begin(state_dir)
         for fault in faults:
             chaos.inject(fault)
         counts = chaos.check()
@@ -30,7 +30,7 @@ def test_output_is_exact_after_real_faults(broker, mode, learner, faults):
 
 def test_three_workers_of_the_shared_topology_are_exact_and_agree_after_real_faults(broker):
     with SharedChaos(broker, "default_label", "blend") as chaos:
-        chaos.begin()
+        chaos.begin(state_dir=True)
         for fault in "scale_out", "sigkill", "growth", "sigstop", "broker_restart":
             chaos.inject(fault)
         counts = chaos.check()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from random import Random
 
 from confluent_kafka import KafkaException, TopicPartition
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.confluent import KafkaClients
@@ -46,6 +46,11 @@ class SimulatedBackend:
 
     def truncate(self, topic, partition, offset):
         self.broker.log((topic, partition)).truncate(offset)
+
+    def compact(self, topic):
+        """Removes superseded records, and tombstones whatever their age. It may take several calls."""
+        for log in self.broker.topics[topic]:
+            log.compact(self.broker.random, tombstones=True)
 
     def forget_group(self):
         self.broker.group.offsets = {}
@@ -112,6 +117,15 @@ class RealBackend:
     def truncate(self, topic, partition, offset):
         for future in self._admin.delete_records([TopicPartition(topic, partition, offset)]).values():
             future.result()
+
+    def compact(self, topic):
+        """Sets the cleaner to work, and rolls the segment of partition 0 with a tombstone that hides nothing."""
+        eager = {"cleanup.policy": "compact", "delete.retention.ms": 0, "segment.ms": 1, "min.cleanable.dirty.ratio": 0}
+        entries = [ConfigEntry(*map(str, one), incremental_operation=AlterConfigOpType.SET) for one in eager.items()]
+        resource = ConfigResource("topic", topic, incremental_configs=entries)
+        self._admin.incremental_alter_configs([resource])[resource].result()
+        brokers.produce(self.bootstrap, topic, [{"key": b"unused", "value": None, "partition": 0}])
+        time.sleep(0.3)
 
     def forget_group(self):
         group = self.topics.group

@@ -9,16 +9,15 @@ from tests.simulation.fault_injection import CALLS, CHANGES, FAULTS, Fault, Scen
 
 SOAK = int(os.environ.get("DRIFTWAKE_TEST_SOAK", 0))
 
-faults = st.builds(
-    Fault,
-    kind=st.sampled_from(FAULTS),
-    call=st.sampled_from(CALLS),
-    skip=st.sampled_from([0, 0, 1, 2, 7, 30]),
-    seconds=st.sampled_from([1, 8, 12, 25]),
-)
 
-
-def scenarios(mode, learners=("diwe", "dela", "blend"), changes=CHANGES):
+def scenarios(mode, learners=("diwe", "dela", "blend"), changes=CHANGES, kinds=FAULTS, calls=CALLS):
+    faults = st.builds(
+        Fault,
+        kind=st.sampled_from(kinds),
+        call=st.sampled_from(calls),
+        skip=st.sampled_from([0, 0, 1, 2, 7, 30]),
+        seconds=st.sampled_from([1, 8, 12, 25]),
+    )
     steps = st.builds(Step, st.sampled_from(changes), faults | st.none(), st.sampled_from([0.05, 0.3, 1, 12]))
     return st.builds(
         Scenario,

@@ -29,8 +29,13 @@ class WorkerGroup:
         settings = WorkerSettings(self.topics, self.config, oracle.JSON, WorkerConfig(**worker_settings))
         self.clients[name], self.monitors[name] = self.backend.clients(name, timeouts, queue_size), Monitor()
         counts = dict(zip(self.topics.inputs, self.counts, strict=True))
-        self.workers[name] = new_worker(settings, self.clients[name], self.monitors[name], counts, None)
+        directory = self._directory_for(name)
+        self.workers[name] = new_worker(settings, self.clients[name], self.monitors[name], counts, None, directory)
         return self.workers[name]
+
+    def _directory_for(self, name):
+        """The `state_dir` of a worker that is starting. Here all state is in memory."""
+        return None
 
     def stop(self, name="a"):
         self.workers.pop(name).run(lambda: True)
