@@ -126,6 +126,7 @@ def rows_per_second(deployment: Deployment, worker: brokers.WorkerProcess, rows:
         worker.resume()
         began, count = time.perf_counter(), 0
         while count < features:
+            assert worker.running, worker.log
             count += len(reader.consume(10_000, 0.02))
         return features / (time.perf_counter() - began)
 

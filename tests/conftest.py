@@ -14,6 +14,8 @@ LONG_FILES = (
     "tests/runtime/test_outages.py",
     "tests/simulation/test_faults.py",
     "tests/runtime/test_run.py",
+    "tests/simulation/test_folder_hazards.py",
+    "tests/runtime/test_state_dir.py",
     "tests/simulation/test_shared_faults.py",
     "tests/security/test_oidc.py",
     "tests/estimators/test_conventions.py",

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from functools import partial
-from traceback import clear_frames
 from typing import NamedTuple
 
 import structlog
@@ -71,7 +70,6 @@ class LocalStores:
         partition, now = int(damage.path.name), self._clients.clock.monotonic()
         times = [time for time in self._damaged_at.get(partition, ()) if time > now - _DAMAGE_SECONDS]
         self._damaged_at[partition] = [*times, now]
-        clear_frames(damage.__traceback__)  # A scan's cursor in them would keep the database open and writing.
         self._discard(partition, "damaged", damage.cause)
         if len(times) + 1 >= _MOST_DAMAGES:
             raise disk_error(damage.path, f"it was damaged {_MOST_DAMAGES} times within an hour ({damage.cause})")

@@ -60,6 +60,8 @@ class Database:
             cursor.status()
         except Exception as error:
             raise self._explain(error) from None
+        finally:
+            cursor = None  # In an error's traceback it would keep the database open, and writing, after `close`.
 
     def write(self, records: Iterable[ChangelogRecord]) -> None:
         """A value of None deletes its key. Of two records with one key, the later holds."""
