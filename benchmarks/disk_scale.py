@@ -8,11 +8,12 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from statistics import harmonic_mean
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.brokered import Deployment, megabytes, on_core, restore_seconds, rows_per_second
+from benchmarks.brokered import Deployment, cpu_seconds, megabytes, on_core, restore_seconds, rows_per_second
 from benchmarks.data import print_table
 from driftwake.records import Features
 from driftwake.state.directory import stores_on_disk
@@ -21,7 +22,7 @@ from tests import brokers
 from tests.brokers.processes import COMMAND
 
 _NAMES = [f"x{column}" for column in range(8)]
-_ROWS, _ROUNDS = 30_000, 3
+_ROWS, _ROUNDS = 50_000, 6
 """Of one measurement of throughput, and how many of them take turns with those of the empty join."""
 _LONG_WAIT = {"label_timeout": "60d"}
 
@@ -68,10 +69,11 @@ def disk(bootstrap: str, size: int) -> None:
         settings = _LONG_WAIT | {"max_pending": 2 * waiting}
         with full.worker(state_dir=folder, **settings) as worker, empty.worker() as in_memory:
             for deployment, source in (full, rows), (empty, other_rows):
-                deployment.send(source.labelled(2 * _ROWS))  # so that what waits carries a real model's contexts
+                deployment.send(source.labelled(_ROWS))  # so that what waits carries a real model's contexts
                 deployment.wait_until_committed()
             full.send(rows.unlabelled(waiting))
             full.wait_until_committed()
+            cpu_before = cpu_seconds(in_memory), cpu_seconds(worker)
             rates = [
                 (
                     rows_per_second(empty, in_memory, other_rows.labelled(_ROWS), _ROWS),
@@ -81,10 +83,13 @@ def disk(bootstrap: str, size: int) -> None:
             ]
             full.wait_until_committed()
             ratios = sorted(on_disk / none_waiting for none_waiting, on_disk in rates)
-            ratio = f"{ratios[len(ratios) // 2]:.0%} ({ratios[0]:.0%} to {ratios[-1]:.0%})"
+            none_waiting, on_disk = map(harmonic_mean, zip(*rates, strict=True))
+            ratio = f"{on_disk / none_waiting:.0%} ({ratios[0]:.0%} to {ratios[-1]:.0%}), {on_disk:,.0f} rows a second"
+            by_cpu = (cpu_seconds(in_memory) - cpu_before[0]) / (cpu_seconds(worker) - cpu_before[1])
             figures.append(["peak memory", f"{megabytes(worker):.0f} MB", "750 MB"])
             figures.append(["on disk", f"{_disk_megabytes(folder, full):,.0f} MB", ""])
             figures.append(["throughput with labels in random order, against an empty join in memory", ratio, "60%"])
+            figures.append(["the same by CPU time, with compaction between the rounds", f"{by_cpu:.0%}", ""])
         with TemporaryDirectory() as new:
             restores = [_restart(full, state_dir=state_dir, **settings) for state_dir in (folder, new)]
         restores.append(_restart(full, **settings))
@@ -115,7 +120,7 @@ def churn(bootstrap: str, size: int) -> None:
             TemporaryDirectory() as folder,
             deployment.worker(state_dir=folder, max_pending=waiting, **_LONG_WAIT) as worker,
         ):
-            deployment.send(rows.labelled(2 * _ROWS))
+            deployment.send(rows.labelled(_ROWS))
             for start in range(0, 2 * waiting, step):
                 labelled = step // 20 * (start >= waiting)
                 deployment.send(rows.unlabelled(step - labelled))

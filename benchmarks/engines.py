@@ -43,15 +43,16 @@ class RocksDB:
         self._db, self._first = Database(folder), b"f/"
 
     def find(self, id: bytes) -> bytes | None:
-        return (key := self._db.get(b"~" + id)) and self._db.get(key)
+        return (key := self._db.index.get(b"~" + id)) and self._db.records.get(key)
 
     def oldest(self, count: int) -> list[bytes]:
-        found = list(islice(self._db.scan(self._first, b"f0"), count))
+        found = list(islice(self._db.records.scan(self._first, b"f0"), count))
         self._first = found[-1][0]
         return [stored for _, stored in found]
 
     def commit(self, added: list[Row], removed: list[Row]) -> None:
-        self._db.write(entries(added, removed))
+        changes = list(entries(added, removed))
+        self._db.write(records=changes[::2], index=changes[1::2])
 
 
 class SQLite:

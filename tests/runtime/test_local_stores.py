@@ -20,12 +20,12 @@ def test_a_store_whose_scan_found_damage_is_closed_before_it_is_removed(tmp_path
     with closing(StateDirectory(tmp_path, "sim")) as directory:
         settings = WorkerSettings(backend.topics, streams.task_config())
         stores = LocalStores(settings, backend.clients("a"), Monitor(), directory)
-        directory.open(0).write((b"key%d" % number, random.randbytes(50)) for number in range(500))
+        directory.open(0).write(other=[(b"key%d" % number, random.randbytes(50)) for number in range(500)])
         directory.release(0)
         database = directory.open(0)
-        (table,) = database.path.glob("*.sst")
+        table = max(database.path.glob("*.sst"), key=lambda file: file.stat().st_size)
         folders.harm(table, "scramble", random)
         with pytest.raises(DatabaseDamaged) as damage:
-            list(database.scan(b"k", b"l"))
+            list(database.other.scan(b"k", b"l"))
         stores.discard_damaged(damage.value)
-        assert list(directory.open(0).scan(b"k", b"l")) == []
+        assert list(directory.open(0).other.scan(b"k", b"l")) == []

@@ -70,7 +70,7 @@ class Deployment:
 
     def folder_is_current(self):
         """Whether it holds just what Kafka has committed. A copy is opened, since opening changes the files."""
-        folders.put_back(copy := self._root / "copy", folders.contents(self.folder / "0"))
+        folders.put_back(copy := self._root / "copy", folders.contents(self.folder / "partition-0.rocksdb"))
         entries = oracle.stored_entries(self.backend.read(self.topics.topic("state")))[0]
         with closing(Database(copy)) as database:
             try:
@@ -125,7 +125,7 @@ def test_output_is_exact_after_a_deleted_a_cut_and_a_stale_folder(deployment):
     stale = folders.contents(deployment.folder)
     shutil.rmtree(deployment.folder)
     assert deployment.run_to_the_end() == ["missing"]
-    for table in deployment.folder.glob("0/*.sst"):
+    for table in deployment.folder.glob("partition-0.rocksdb/*.sst"):
         folders.harm(table, "halve", Random(0))
     assert deployment.run_to_the_end() == ["damaged"]
     folders.put_back(deployment.folder, stale)

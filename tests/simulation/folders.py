@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from driftwake.pipeline.shared.replica import CHECKPOINT_STORES
 from driftwake.state.changelog import store_of
-from driftwake.state.disk import OWN_KEYS, index_key
+from driftwake.state.disk import index_key
 from driftwake.state.folder import JOIN_STORES
 from driftwake.state.store import decode_keyed
 from tests.simulation.oracle import Mismatch
@@ -55,8 +55,8 @@ def compare_database(database, entries, shared):
     expected = {key: value for key, value in entries.items() if not (shared and store_of(key) in CHECKPOINT_STORES)}
     for key, value in entries.items():
         if (store := store_of(key)) in JOIN_STORES:
-            expected[index_key(store, decode_keyed(value).id)] = key
-    found = dict(database.scan(b"", OWN_KEYS * 2))
-    del found[OWN_KEYS + b"checkpoint-1"]
+            expected[b"index of " + index_key(store, decode_keyed(value).id)] = key
+    found = dict(database.records.scan()) | dict(database.other.scan())
+    found |= {b"index of " + key: value for key, value in database.index.scan() if key != b"checkpoint-1"}
     if differing := {key for key, _ in found.items() ^ expected.items()}:
         raise Mismatch(f"{database.path} differs from the changelog in {len(differing)} keys, first {min(differing)}")

@@ -100,7 +100,7 @@ def stop_with_tables(group, count=30):
 
 
 def harm_tables(group, how):
-    tables = list(group.folder().glob("0/*.sst"))
+    tables = list(group.folder().glob("partition-0.rocksdb/*.sst"))
     assert tables
     for table in tables:
         folders.harm(table, how, Random(0))
@@ -219,7 +219,7 @@ def test_the_folder_of_an_earlier_deployment_of_the_same_name_is_rebuilt(backend
 def test_the_store_of_another_partition_is_rebuilt(tmp_path, logs):
     group = FolderGroup(SimulatedBackend(), 2, root=tmp_path)
     run_round(group, 0)
-    folders.put_back(group.folder() / "1", folders.contents(group.folder() / "0"))
+    folders.put_back(group.folder() / "partition-1.rocksdb", folders.contents(group.folder() / "partition-0.rocksdb"))
     rebuilds = finish(group, logs, 1)
     group.stop()
     assert list(rebuilds) == ["foreign"] and "partition 0 of sim.state" in rebuilds["foreign"]
@@ -269,7 +269,7 @@ def move_away(group):
     group.until(lambda: 0 in group.workers["a"]._task_partitions)
     send_round(group, 1)
     group.run_until_committed()
-    return group.folder("b") / "0"
+    return group.folder("b") / "partition-0.rocksdb"
 
 
 def pass_time(group, seconds):
@@ -284,7 +284,7 @@ def test_the_store_of_a_moved_partition_is_removed_after_the_delay(group_on):
     assert store.exists() and group.metric("state_disk_bytes", "b", partition="0") > 0
     pass_time(group, 70)
     assert not store.exists() and group.metric("state_disk_bytes", "b", partition="0") is None
-    assert (group.folder("a") / "0").exists()
+    assert (group.folder("a") / "partition-0.rocksdb").exists()
     group.stop("a")
     send_round(group, 2)
     group.check()
@@ -322,7 +322,11 @@ def test_metrics_show_the_bytes_on_disk_and_none_in_memory(group_on):
         send_round(group, number)
         group.idle(5)
         sizes.append(group.metric("state_disk_bytes", partition="0"))
-    assert sizes[0] < sizes[1] == sum(file.stat().st_size for file in folders.files(group.folder() / "0"))
+    assert (
+        sizes[0]
+        < sizes[1]
+        == sum(file.stat().st_size for file in folders.files(group.folder() / "partition-0.rocksdb"))
+    )
     assert 0 < group.metric("state_disk_free_bytes") <= shutil.disk_usage(group.root).total
     assert group.metric("join_memory_bytes") == 0
     group.stop()

@@ -59,7 +59,8 @@ class DiskForm(MemoryForm):
 
     def empty(self):
         super().empty()
-        self.database.write([(key, None) for key, _ in self.database.scan(b"", b"\xff\xff")])
+        tables = {name: getattr(self.database, name) for name in ("records", "index", "other")}
+        self.database.write(**{name: [(key, None) for key, _ in table.scan()] for name, table in tables.items()})
 
     def close(self):
         self.database.close()

@@ -36,6 +36,8 @@ def change(operation, id, order, notes, expected):
     elif operation.startswith("pop"):
         id = next(iter(expected), id) if operation == "pop oldest" else id
         assert notes.pop(id) == expected.pop(id, None)
+    elif operation == "prefetch":
+        notes.prefetch(IDS[order % 3 :])
     elif operation == "edit" and (record := notes.edit(id)) is not None:
         record.text = expected[id].text = f"edit {order}"
 
@@ -47,7 +49,7 @@ def assert_equal(notes, expected, id):
 
 
 def any_sequence_of(*others):
-    operations = st.sampled_from(["add", "add", "add", "pop", "pop oldest", "edit", *others])
+    operations = st.sampled_from(["add", "add", "add", "pop", "pop oldest", "edit", "prefetch", *others])
     quick = settings(derandomize=True, max_examples=200, deadline=None, suppress_health_check=list(HealthCheck))
     return lambda test: quick(given(st.lists(st.tuples(operations, st.sampled_from(IDS)), min_size=10))(test))
 
@@ -57,6 +59,8 @@ def small_buffers(monkeypatch):
     """So that a few records pass every boundary."""
     monkeypatch.setattr(memory, "_FRONT", 2)
     monkeypatch.setattr(disk, "_FRONT_RECORDS", 2)
+    monkeypatch.setattr(disk, "_PREFETCH_RECORDS", 2)
+    monkeypatch.setattr(disk, "_PREFETCH_BYTES", 20)
     monkeypatch.setattr(buffered, "_SPILL_RECORDS", 1)
     monkeypatch.setattr(state_reader, "_WRITE_RECORDS", 3)
 
@@ -116,6 +120,7 @@ def test_records_that_take_several_changelog_records_are_kept_whole(form, small_
         form.lose_folder()
     stores, notes = open_store(form)
     assert list(notes.first(9)) == list(expected.values())
+    notes.prefetch("0123")
     assert [notes.pop(id) for id in "43210"] == [expected.get(id) for id in "43210"]
     commit(form, stores)
     assert list(form.entries) == [b"head"]

@@ -32,9 +32,21 @@ def test_the_limit_is_read_from_the_cgroup(tmp_path, groups, files, limits):
 
 def test_the_charts_limit_holds_a_million_small_features_and_not_1500_large_ones(monkeypatch):
     monkeypatch.setattr(memory_limit, "memory_limit", lambda: GIB)
+    monkeypatch.setattr(memory_limit, "resident_bytes", lambda: 950_000_000)
     check_join_memory(memory_of(10**6, 10**6 * (230 + 36)))
     with pytest.raises(JoinMemoryFull, match=r"516 MB.*1,074 MB.*state_dir"):
         check_join_memory(memory_of(1500, 1500 * 400_000))
+
+
+def test_a_process_that_has_room_goes_on_past_the_bound(monkeypatch):
+    monkeypatch.setattr(memory_limit, "memory_limit", lambda: GIB // 2)
+    waiting = memory_of(550_000, 550_000 * 178)
+    monkeypatch.setattr(memory_limit, "resident_bytes", lambda: 460_000_000)
+    assert waiting > memory_limit.join_memory_bound()
+    check_join_memory(waiting)
+    monkeypatch.setattr(memory_limit, "resident_bytes", lambda: 480_000_000)
+    with pytest.raises(JoinMemoryFull, match="until Kafka has compacted"):
+        check_join_memory(waiting, restoring=True)
 
 
 def test_the_count_follows_what_is_added_changed_removed_and_restored():

@@ -7,25 +7,24 @@ import pytest
 
 from driftwake.commands.app import main
 from driftwake.state import buffered, disk, memory_limit
-from driftwake.state.database import Database
+from driftwake.state.database import Table
 from driftwake.testing import Driver, topologies
 from tests.simulation import streams
 
 
 @pytest.fixture
 def disk_reads(monkeypatch):
-    """With small buffers, so that most records go through the disk. Gives the keys that were found there."""
+    """With small buffers, so that most records go through the disk. Gives the values that were found there."""
     monkeypatch.setattr(buffered, "_SPILL_RECORDS", 5)
     monkeypatch.setattr(topologies, "_COMMIT_RECORDS", 7)
     monkeypatch.setattr(disk, "_FRONT_RECORDS", 3)
-    found, get = [], Database.get
+    found, get_many = [], Table.get_many
 
-    def counted(self, key):
-        if (value := get(self, key)) is not None:
-            found.append(key)
-        return value
+    def counted(self, keys):
+        found.extend(filter(None, values := get_many(self, keys)))
+        return values
 
-    monkeypatch.setattr(Database, "get", counted)
+    monkeypatch.setattr(Table, "get_many", counted)
     return found
 
 
@@ -83,4 +82,4 @@ def test_a_replay_stops_at_the_bound_on_memory_and_ends_with_state_dir(
 
 def test_a_state_dir_that_cannot_be_made_is_refused_with_the_cause(table, capsys):
     assert replay(table, "--state-dir", table) == 1
-    assert "state_dir cannot be used" in (message := capsys.readouterr().err) and "Not a directory" in message
+    assert "state_dir cannot be used" in (message := capsys.readouterr().err) and "not a folder" in message

@@ -97,3 +97,12 @@ def test_state_dir_is_tested_and_not_created(tmp_path):
     (tmp_path / "file").touch()
     finding, room = check_state_dir(tmp_path / "file", "orders")
     assert (finding.level, room) == ("failure", None) and "Not a directory" in finding.message
+
+
+def test_labels_whose_features_are_past_retention_count_as_waiting_for_the_whole_timeout():
+    sample = payments()
+    sample.sizes[1] = 600
+    sample.labels[:] = [(0, Label(f"old{n}", "ok", None, n, START + 100 * n)) for n in range(600)]
+    assert re.match(
+        r"warning: .*about 51,9\d\d,\d+ will wait.*Set state_dir", findings(sample, label_timeout="60d")["store"]
+    )

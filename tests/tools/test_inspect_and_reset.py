@@ -118,7 +118,7 @@ def test_this_hosts_stores_are_shown_and_a_full_reset_removes_them_unless_they_a
     assert "stores" not in populated("reset", "--model-only", "--yes", *flags).stdout
     done = populated("reset", "--yes", *flags)
     assert "40 waiting features" in done.stdout and "this host's stores of 1 partition, 8.2 kB" in done.stdout
-    assert list(tmp_path.glob("*/1")) == [tmp_path / "another" / "1"]
+    assert list(tmp_path.glob("*/*.rocksdb")) == [tmp_path / "another" / "partition-1.rocksdb"]
 
 
 def test_a_reset_that_stops_between_its_transactions_leaves_nothing_to_resume_and_can_be_repeated(

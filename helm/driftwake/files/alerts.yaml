@@ -146,7 +146,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: The join of {{ $labels.instance }} takes {{ $value | humanizePercentage }} of the memory at which the worker stops.
+          summary: The join of {{ $labels.instance }} takes {{ $value | humanizePercentage }} of the memory past which the worker may stop.
 
       - alert: DriftwakeStateDiskFilling
         # The stores take over 80% of the room that they have, or something else has filled their disk.

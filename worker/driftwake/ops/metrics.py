@@ -42,7 +42,9 @@ class Metrics:
         self.unused_labels = counter("unused_labels_total", "Labels that were counted and not learned.", "reason")
 
         self.join_memory = gauge("join_memory_bytes", "Estimated memory of the records that wait in this worker.")
-        self.join_memory_limit = gauge("join_memory_limit_bytes", "The join_memory_bytes at which the worker stops.")
+        self.join_memory_limit = gauge(
+            "join_memory_limit_bytes", "The join_memory_bytes past which the worker may stop."
+        )
         self.disk = gauge("state_disk_bytes", "Size of the partition's store in state_dir.", "partition")
         self.disk_free = Gauge("driftwake_state_disk_free_bytes", "Free space for state_dir.", registry=None)
         """Registered only where there is a `state_dir`."""

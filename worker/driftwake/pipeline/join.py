@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from hashlib import blake2b
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from msgspec import structs
@@ -96,6 +96,8 @@ class JoinStage:
         self._near_full = len(waiting) + len(batch.features) > self._max_pending
         features, labels = iter(output.add_features(batch.features)), pending_labels(batch.labels)
         unusable = iter(batch.unusable)
+        for store in waiting, early, self._closed:
+            store.prefetch(chain(batch.features.ids, batch.labels.ids if store is waiting else ()))
         jump, timeout, limit, taken = self._jump, self._label_timeout, self._limit, 0
         for kind in batch.kinds:
             if output.work >= limit:
@@ -335,7 +337,6 @@ class JoinStage:
 
     def _close(self, id: str, defaulted: bool) -> None:
         closed, now = self._closed, self._time.now
-        closed.pop(id)
         closed.add(ClosedId(id, self._counts.defaulted + self._counts.not_admitted, now, defaulted))
         # Two leave for one that comes, so that the store shrinks after a burst with no burst of its own.
         for _ in range(2):

@@ -12,7 +12,7 @@ from driftwake.pipeline.shared.replica import CHECKPOINT_STORES
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.state_reader import FolderReader, MemoryReader, StateReader
 from driftwake.state.database import DatabaseDamaged, disk_error
-from driftwake.state.directory import StateDirectory
+from driftwake.state.directory import StateDirectory, partition_of
 from driftwake.state.folder import Origin, StoreFolder
 
 log = structlog.get_logger()
@@ -67,7 +67,8 @@ class LocalStores:
 
     def discard_damaged(self, damage: DatabaseDamaged) -> None:
         """Remove a store that has failed while in use. A disk that goes on damaging it stops the worker."""
-        partition, now = int(damage.path.name), self._clients.clock.monotonic()
+        partition, now = partition_of(damage.path), self._clients.clock.monotonic()
+        assert partition is not None
         times = [time for time in self._damaged_at.get(partition, ()) if time > now - _DAMAGE_SECONDS]
         self._damaged_at[partition] = [*times, now]
         self._discard(partition, "damaged", damage.cause)

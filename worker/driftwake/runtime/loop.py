@@ -262,7 +262,7 @@ class PollLoop(ABC):
         """Report their size, and stop if what is being restored does not fit into memory."""
         self._monitor.join_memory(memory := self._join_memory + self._restoring_bytes)
         if self._restoring_bytes:
-            check_join_memory(memory)
+            check_join_memory(memory, restoring=True)
         if self._group_metadata is not None:
             self._local_stores.maintain(self._task_partitions)
 

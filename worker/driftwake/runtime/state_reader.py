@@ -4,13 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from driftwake.state.changelog import ChangelogTable, Entries
-from driftwake.state.disk import key_range
-from driftwake.state.folder import JOIN_STORES, StoreFolder
+from driftwake.state.folder import JOIN_KEYS, StoreFolder
 from driftwake.state.manifest import MANIFEST_KEY
 from driftwake.state.memory_limit import memory_of
 
 _WRITE_RECORDS, _WRITE_BYTES = 20_000, 8 * 1024 * 1024
-_JOIN_KEYS = tuple(key_range(name)[0] for name in JOIN_STORES)
 
 
 class Restored(NamedTuple):
@@ -44,7 +42,7 @@ class MemoryReader:
         self.table = ChangelogTable()
 
     def add(self, key: bytes, value: bytes | None, offset: int) -> None:
-        if key.startswith(_JOIN_KEYS):
+        if key.startswith(JOIN_KEYS):
             if (old := self.table.entries.get(key)) is not None:
                 self.memory_bytes -= memory_of(1, len(old))
             if value is not None:

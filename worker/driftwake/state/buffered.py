@@ -20,8 +20,7 @@ class Values(Protocol):
     """Serialized records by id."""
 
     def __len__(self) -> int: ...
-    def __contains__(self, id: str, /) -> bool: ...
-    def __getitem__(self, id: str, /) -> bytes: ...
+    def get(self, id: str, /) -> bytes | None: ...
 
 
 class BufferedStore(ABC, Generic[Record]):
@@ -52,29 +51,30 @@ class BufferedStore(ABC, Generic[Record]):
         return len(self._flushed) + len(self._added)
 
     def __contains__(self, id: str) -> bool:
-        return id in self._added or id in self._flushed
+        return id in self._added or self._flushed.get(id) is not None
 
     def add(self, record: Record) -> Record | None:
         id = record.id
-        replaced = self.pop(id) if id in self._added or id in self._flushed else None
+        replaced = self.pop(id) if id in self._added or self._flushed.get(id) else None
         self._added[id] = record
         if self.oldest is None:
             self.oldest = record
         return replaced
 
     def get(self, id: str) -> Record | None:
-        return self._added.get(id) or (self._read(id) if id in self._flushed else None)
+        return self._added.get(id) or (self._read(id) if self._flushed.get(id) else None)
 
     def edit(self, id: str) -> Record | None:
-        return self._added.get(id) or (self._read_to_change(id) if id in self._flushed else None)
+        record = self._added.get(id) or self._edited.get(id)
+        if record is None and (record := self._read_to_change(id)) is not None:
+            self._edited[id] = record
+        return record
 
     def pop(self, id: str) -> Record | None:
         record = self._added.pop(id, None)
         if record is None:
-            if id not in self._flushed:
+            if (record := self._edited.pop(id, None) or self._read_to_change(id)) is None:
                 return None
-            record = self._read_to_change(id)
-            del self._edited[id]
             self._remove(record)
         if record is self.oldest:
             if self._flushed:
@@ -108,13 +108,14 @@ class BufferedStore(ABC, Generic[Record]):
     def _read(self, id: str) -> Record:
         if self.oldest is not None and self.oldest.id == id:
             return self.oldest
-        return self._edited.get(id) or self._serde.deserialize(self._flushed[id])
+        return self._edited.get(id) or self._serde.deserialize(self._flushed.get(id) or b"")
 
-    def _read_to_change(self, id: str) -> Record:
-        if id in self._edited:
-            return self._edited[id]
-        record, value = self._read(id), self._flushed[id]
-        self._edited[id] = record
+    def _read_to_change(self, id: str) -> Record | None:
+        """A flushed record that has not been edited, whose value the changelog is now to lose."""
+        if (value := self._flushed.get(id)) is None:
+            return None
+        oldest = self.oldest
+        record = oldest if oldest is not None and oldest.id == id else self._serde.deserialize(value)
         self.read_bytes += len(value)
         if self._logged:
             self.digest.remove(value)

@@ -3,7 +3,7 @@
 The copy is never trusted. A restore takes the latest manifest from Kafka, and checks every store against its digest.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from copy import copy
 from typing import NamedTuple
 
@@ -11,15 +11,17 @@ import msgspec
 from msgspec import Struct, field
 
 from driftwake.state.changelog import ChangelogRecord, Digest, Entries, pack, store_of, take_values
-from driftwake.state.database import Database, DatabaseDamaged
-from driftwake.state.disk import OWN_KEYS, index_key, key_range, read_value
+from driftwake.state.database import RESERVED, Changes, Database, DatabaseDamaged
+from driftwake.state.disk import index_key, key_range, read_value
 from driftwake.state.manifest import MANIFEST_KEY, read_manifest
 from driftwake.state.store import decode_keyed
 
 JOIN_STORES = "departed", "feature", "label"
-"""The stores that grow with the records that wait, in order. They stay on disk, and a task loads the others."""
-_CHECKPOINT_KEY = OWN_KEYS + b"checkpoint-1"
-"""The number is the folder's layout. A folder of another layout has no checkpoint, and so is rebuilt."""
+"""The stores that grow with the records that wait. They stay on disk, and a task loads the others."""
+JOIN_KEYS = tuple(key_range(name)[0] for name in JOIN_STORES)
+"""The prefixes of their changelog keys."""
+_CHECKPOINT_KEY = b"checkpoint-1"
+"""In the index. The number is the folder's layout. A folder of another layout has no checkpoint, and so is rebuilt."""
 
 
 class Origin(NamedTuple):
@@ -48,7 +50,7 @@ class StoreFolder:
     def __init__(self, database: Database, elsewhere: Collection[str] = ()) -> None:
         """`elsewhere` names the task's stores that another topic holds, and that are left out."""
         self.database, self._elsewhere = database, elsewhere
-        stored = database.get(_CHECKPOINT_KEY)
+        stored = database.index.get(_CHECKPOINT_KEY)
         self.is_new = stored is None
         try:
             self.checkpoint = Checkpoint() if stored is None else msgspec.msgpack.decode(stored, type=Checkpoint)
@@ -67,12 +69,12 @@ class StoreFolder:
             prefixes = tuple(key_range(name)[0] for name in self._elsewhere)
             records = [record for record in records if not record[0].startswith(prefixes)]
         self.checkpoint.digests = {name: copy(digests.get(name, Digest())) for name in JOIN_STORES}
-        self._write(records + index, self.next_offset)
+        self._write(records, index, self.next_offset)
 
     def apply(self, records: dict[bytes, bytes | None], offset: int) -> None:
         """Write the latest value of each key in a stretch of the changelog. `offset` is that of its last record."""
-        records = {key: value for key, value in records.items() if not key.startswith(OWN_KEYS)}
-        get, index = self.database.get, dict[bytes, bytes | None]()
+        records = {key: value for key, value in records.items() if not key.startswith(RESERVED)}
+        get, index = self.database.records.get, dict[bytes, bytes | None]()
 
         def get_new(key: bytes) -> bytes | None:
             return records[key] if key in records else get(key)
@@ -83,20 +85,18 @@ class StoreFolder:
             for key in keys:
                 if (old := read_value(get, key)) is not None:
                     digest.remove(old)
-                    if (entry := _index_key_of(name, old)) and get(entry) == key:
+                    if (entry := _index_key_of(name, old)) and self.database.index.get(entry) == key:
                         index[entry] = None
             for key in keys:
                 if (new := read_value(get_new, key)) is not None:
                     digest.add(new)
                     if entry := _index_key_of(name, new):
                         index[entry] = key
-        self._write((records | index).items(), offset)
+        self._write(list(records.items()), index.items(), offset)
 
     def entries(self) -> Entries:
         """All but the records of the join's stores."""
-        bounds = [b"", *(bound for name in JOIN_STORES for bound in key_range(name)), OWN_KEYS]
-        spans = zip(bounds[::2], bounds[1::2], strict=True)
-        return {key: value for span in spans for key, value in self.database.scan(*span)}
+        return dict(self.database.other.scan())
 
     def differing_store(self, entries: Entries) -> str | None:
         """The name of a store that is not as the manifest among the folder's `entries` says, if there is one."""
@@ -109,9 +109,13 @@ class StoreFolder:
                 return name
         return None
 
-    def _write(self, records: Iterable[ChangelogRecord], offset: int) -> None:
+    def _write(self, records: list[ChangelogRecord], index: Changes, offset: int) -> None:
         self.checkpoint.offset = offset
-        self.database.write([*records, (_CHECKPOINT_KEY, pack(self.checkpoint))])
+        self.database.write(
+            records=[record for record in records if record[0].startswith(JOIN_KEYS)],
+            index=[*index, (_CHECKPOINT_KEY, pack(self.checkpoint))],
+            other=[record for record in records if not record[0].startswith(JOIN_KEYS)],
+        )
 
 
 def _index_key_of(store: str, value: bytes) -> bytes | None:

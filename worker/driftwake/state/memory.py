@@ -1,7 +1,7 @@
 """The memory form of a keyed store."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import msgspec
@@ -35,6 +35,9 @@ class MemoryStore(BufferedStore[Record]):
     @property
     def memory_bytes(self) -> int:
         return memory_of(len(self._flushed), self._bytes)
+
+    def prefetch(self, ids: Iterable[str]) -> None:
+        pass
 
     def spill(self) -> None:
         if self._needs_spill():

@@ -50,16 +50,27 @@ def cgroup_limits(root: Path) -> list[int]:
 
 
 def join_memory_bound() -> int:
-    """The most bytes that all of the process's stores in memory may take."""
+    """The bytes that all of the process's stores in memory can count on."""
     limit = memory_limit()
     return max(limit * 9 // 10 - _RESERVED_BYTES, limit // 4)
 
 
-def check_join_memory(used: int) -> None:
-    """Raise `JoinMemoryFull` if `used` bytes are over the bound."""
-    if used > (bound := join_memory_bound()):
+def resident_bytes() -> int:
+    """This process's resident memory. Where the system does not tell, it is taken to be at the limit."""
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return memory_limit()
+
+
+def check_join_memory(used: int, *, restoring: bool = False) -> None:
+    """Raise `JoinMemoryFull` if `used` bytes are over the bound, unless the process shows that it has room to spare.
+
+    A fifth of `used` may not be resident yet: it is for the copies that a restore and churn make.
+    """
+    if used > (bound := join_memory_bound()) and resident_bytes() + used // 5 > memory_limit() * 0.95:
+        deleted = " Records that have left count too, until Kafka has compacted the state topic." * restoring
         raise JoinMemoryFull(
             f"The records that wait in the join need more than {bound / 1e6:,.0f} MB, which is all that a memory limit "
-            f"of {memory_limit() / 1e6:,.0f} MB leaves for them. Nothing is lost. Set state_dir to keep them on disk, "
-            "or raise the limit, and start again."
+            f"of {memory_limit() / 1e6:,.0f} MB leaves for them.{deleted} Nothing is lost. "
+            "Set state_dir to keep them on disk, or raise the limit, and start again."
         )

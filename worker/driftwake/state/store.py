@@ -1,6 +1,6 @@
 """The store interface: what a stage asks of its state stores, and what a commit asks of every store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -79,6 +79,9 @@ class KeyedStore(Store, Protocol[Record]):
 
     def pop(self, id: str) -> Record | None:
         """Remove the record of an id, and return it."""
+
+    def prefetch(self, ids: Iterable[str]) -> None:
+        """Say which ids are about to be asked for. On disk, it is twice as fast to look them up together."""
 
     def first(self, count: int) -> Iterator[Record]:
         """Up to `count` records, oldest first. The store must not change meanwhile."""

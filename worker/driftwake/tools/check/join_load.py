@@ -39,10 +39,13 @@ def _rate(records: Sequence[tuple[int, Feature | Label]], size: int) -> float | 
 
 
 def _labelling(sample: Sample, rate: float, timeout: int) -> tuple[float, float]:
-    """A label's usual delay, and the share of the features that get one."""
+    """A label's usual delay, and the share of the features that get one.
+
+    With no pair in the sample, labels may come after the features' retention, so the delay is taken to be the longest.
+    """
     times = {feature.id: feature.timestamp for _, feature in sample.features}
     delays = [label.timestamp - times[label.id] for _, label in sample.labels if label.id in times]
-    delay = min(max(median(delays), 0), timeout) if delays else 0
+    delay = min(max(median(delays), 0), timeout) if delays else timeout
     # The newest features have had no time to get a label, and the oldest labels may have lost their features.
     share = max(
         sample.sizes[1] / max(sample.sizes[0] - rate * delay, 1), (_rate(sample.labels, sample.sizes[1]) or 0) / rate
