@@ -62,50 +62,59 @@ def _disk_megabytes(state_dir: str, deployment: Deployment) -> float:
 
 
 def disk(bootstrap: str, size: int) -> None:
-    """One partition in which three times `size` features wait on disk."""
-    full, empty, waiting = Deployment(bootstrap), Deployment(bootstrap), 3 * size
-    rows, other_rows, figures = Payments(), Payments(), []
-    with TemporaryDirectory() as folder:
-        settings = _LONG_WAIT | {"max_pending": 2 * waiting}
-        with full.worker(state_dir=folder, **settings) as worker, empty.worker() as in_memory:
-            for deployment, source in (full, rows), (empty, other_rows):
-                deployment.send(source.labelled(_ROWS))  # so that what waits carries a real model's contexts
-                deployment.wait_until_committed()
-            full.send(rows.unlabelled(waiting))
-            full.wait_until_committed()
-            cpu_before = cpu_seconds(in_memory), cpu_seconds(worker)
-            rates = [
-                (
-                    rows_per_second(empty, in_memory, other_rows.labelled(_ROWS), _ROWS),
-                    rows_per_second(full, worker, rows.labelled(_ROWS, among=waiting), _ROWS),
-                )
-                for _ in range(_ROUNDS)
+    """One partition in which three times `size` features wait on disk, and then the same in memory."""
+    deployment, rows, waiting = Deployment(bootstrap), Payments(), 3 * size
+    settings = _LONG_WAIT | {"max_pending": 2 * waiting}
+    with TemporaryDirectory() as folder, TemporaryDirectory() as new:
+        with deployment.worker(state_dir=folder, **settings) as worker:
+            deployment.send(rows.labelled(_ROWS))  # so that what waits carries a real model's contexts
+            deployment.send(rows.unlabelled(waiting))
+            deployment.wait_until_committed()
+            throughput = _against_an_empty_join(deployment, worker, rows, waiting, _ROUNDS)
+            figures = [
+                ["peak memory", f"{megabytes(worker):.0f} MB", "750 MB"],
+                ["on disk", f"{_disk_megabytes(folder, deployment):,.0f} MB", ""],
+                ["throughput with labels in random order, against an empty join in memory", throughput, "60%"],
             ]
-            full.wait_until_committed()
-            ratios = sorted(on_disk / none_waiting for none_waiting, on_disk in rates)
-            none_waiting, on_disk = map(harmonic_mean, zip(*rates, strict=True))
-            ratio = f"{on_disk / none_waiting:.0%} ({ratios[0]:.0%} to {ratios[-1]:.0%}), {on_disk:,.0f} rows a second"
-            by_cpu = (cpu_seconds(in_memory) - cpu_before[0]) / (cpu_seconds(worker) - cpu_before[1])
-            figures.append(["peak memory", f"{megabytes(worker):.0f} MB", "750 MB"])
-            figures.append(["on disk", f"{_disk_megabytes(folder, full):,.0f} MB", ""])
-            figures.append(["throughput with labels in random order, against an empty join in memory", ratio, "60%"])
-            figures.append(["the same by CPU time, with compaction between the rounds", f"{by_cpu:.0%}", ""])
-        with TemporaryDirectory() as new:
-            restores = [_restart(full, state_dir=state_dir, **settings) for state_dir in (folder, new)]
-        restores.append(_restart(full, **settings))
+        restores = []
+        for state in {"state_dir": folder}, {"state_dir": new}, {}:
+            began = time.perf_counter()
+            with deployment.worker(**state, **settings) as worker:
+                restores.append((restore_seconds(worker), time.perf_counter() - began, megabytes(worker)))
+                if not state:
+                    throughput = _against_an_empty_join(deployment, worker, rows, waiting, _ROUNDS // 2)
+                    figures.append(["the same with all of them in memory", throughput, ""])
     cases = "restart after SIGKILL on the same folder", "restore into an empty folder", "restore into memory"
     for case, (seconds, whole, peak) in zip(cases, restores, strict=True):
-        figures.append([case, f"{seconds:.1f} s, or {whole:.1f} s with the process's start; {peak:.0f} MB", ""])
-    faster = [f"{min(restore[part] for restore in restores[1:]) / restores[0][part]:.1f}×" for part in range(2)]
-    figures.append(["the first against the faster of those two", "{}, or {}".format(*faster), "5×"])
+        faster = f"{seconds / restores[0][0]:.1f}×, or {whole / restores[0][1]:.1f}×"
+        measured = f"{seconds:.1f} s, or {whole:.1f} s with the process's start ({faster}); {peak:.0f} MB"
+        figures.append([case, measured, "5× the first" * (case != cases[0])])
     print_table([f"{waiting:,} waiting features of 8 numbers, on disk", "measured", "target"], figures)
 
 
-def _restart(deployment: Deployment, **settings: object) -> tuple[float, float, float]:
-    """The seconds of the restore, those from the start of the process to its end, and the peak megabytes."""
-    began = time.perf_counter()
-    with deployment.worker(**settings) as worker:
-        return restore_seconds(worker), time.perf_counter() - began, megabytes(worker)
+def _against_an_empty_join(
+    deployment: Deployment, worker: brokers.WorkerProcess, rows: Payments, waiting: int, rounds: int
+) -> str:
+    """Each row is a new feature and a label: of any feature that waits or, in the empty join, of that same one."""
+    empty, other_rows = Deployment(deployment.bootstrap), Payments()
+    with empty.worker() as other:
+        empty.send(other_rows.labelled(_ROWS))
+        empty.wait_until_committed()
+        cpu_before = cpu_seconds(other), cpu_seconds(worker)
+        rates = [
+            (
+                rows_per_second(empty, other, other_rows.labelled(_ROWS), _ROWS),
+                rows_per_second(deployment, worker, rows.labelled(_ROWS, among=waiting), _ROWS),
+            )
+            for _ in range(rounds)
+        ]
+        deployment.wait_until_committed()
+        # This also counts compaction that goes on between the rounds.
+        by_cpu = (cpu_seconds(other) - cpu_before[0]) / (cpu_seconds(worker) - cpu_before[1])
+    ratios = sorted(full / none_waiting for none_waiting, full in rates)
+    none_waiting, full = map(harmonic_mean, zip(*rates, strict=True))
+    spread = f"{ratios[0]:.0%} to {ratios[-1]:.0%}; {by_cpu:.0%} by CPU time"
+    return f"{full / none_waiting:.0%} ({spread}), {full:,.0f} rows a second"
 
 
 def churn(bootstrap: str, size: int) -> None:

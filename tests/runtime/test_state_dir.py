@@ -136,7 +136,7 @@ def test_output_is_exact_after_a_deleted_a_cut_and_a_stale_folder(deployment):
 def test_a_second_process_on_the_same_folder_is_refused(kafka, name, tmp_path, run_forked):
     flags = brokers.flags_of({"bootstrap_servers": kafka, "name": name, "state_dir": tmp_path})
     with closing(StateDirectory(tmp_path, name)) as first:
-        first.open(0).write([(b"key", b"value")])
+        first.open(0).write(other=[(b"key", b"value")])
         before = folders.files(first.path)
         assert run_forked("none", log := tmp_path / "second.log", "run", *flags) == 1
         assert f"driftwake: Another process is using {first.path}" in log.read_text()

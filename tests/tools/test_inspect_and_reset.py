@@ -108,8 +108,8 @@ def test_a_model_only_reset_keeps_waiting_features_for_another_learner(populated
 def test_this_hosts_stores_are_shown_and_a_full_reset_removes_them_unless_they_are_in_use(populated, tmp_path):
     flags = "--state-dir", tmp_path
     for name in populated.name, "another":
-        (tmp_path / name / "1").mkdir(parents=True)
-        (tmp_path / name / "1" / "table").write_bytes(b"x" * 8192)
+        (tmp_path / name / "partition-1.rocksdb").mkdir(parents=True)
+        (tmp_path / name / "partition-1.rocksdb" / "table").write_bytes(b"x" * 8192)
     assert json.loads(populated("inspect", "--json", *flags).stdout)["local_stores"] == [
         {"partition": 1, "bytes": 8192}
     ]

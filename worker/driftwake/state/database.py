@@ -218,7 +218,7 @@ def _family_options(blocks: rocksdict.Cache, buffers: rocksdict.WriteBufferManag
     options.set_write_buffer_manager(buffers)
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
-    options.set_max_total_wal_size(128 * _MB)
+    options.set_max_total_wal_size(64 * _MB)  # A restart after a crash replays it.
     options.set_max_bytes_for_level_base(64 * _MB)
     options.set_target_file_size_base(32 * _MB)
     options.set_max_manifest_file_size(4 * _MB)
