@@ -51,11 +51,13 @@ def _run(bootstrap: str, make: Callable[[Random], Features], on_disk: bool, reco
 
 def wide(bootstrap: str, _size: int) -> None:
     """Under a limit of 1 GiB, as `ulimit -m` states it, with `outcomes` on."""
+    learned = {"default_label": "no"}
     cases = [
-        (shape, form, records, join)
-        for shape in (long_text, many_strings)
-        for form, records in (("memory", _RECORDS), ("memory", 1200), ("disk", _RECORDS))
-        for join in ({}, {"default_label": "no"})[: 1 if (form, records) == ("memory", _RECORDS) else 2]
+        (long_text, "memory", _RECORDS, {}),
+        (long_text, "memory", 1100, {}),
+        (long_text, "disk", _RECORDS, {}),
+        (many_strings, "memory", 1100, learned),
+        (many_strings, "disk", _RECORDS, learned),
     ]
     print_table(
         ["records of 400 kB", "stores", "at their timeout", "peak memory as they wait", "and once they time out"],

@@ -22,7 +22,8 @@ def test_the_drivers_example_runs():
 
 
 @pytest.mark.parametrize("settings", blocks("labels.md", "toml"), ids=["fraud", "clicks", "review"])
-def test_each_case_of_labels_holds_examples_to_their_timeout(settings, tmp_path):
+def test_each_case_of_labels_holds_examples_to_their_timeout(settings, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (config := tmp_path / "settings.toml").write_text(settings)
     driver = Driver(config=config, learner="diwe")
     for id in range(100):
