@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -15,7 +16,7 @@ from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.csv_file import read_csv
 from driftwake.files.tables.file import TableFile
 from driftwake.files.tables.json_file import json_cells, read_json
-from driftwake.files.tables.view import NOT_UTF8, Cells, TextView, file_literal
+from driftwake.files.tables.view import NOT_UTF8, OPENING_MEMORY, Cells, TextView, file_literal
 from driftwake.formats.limits import MAX_FEATURES
 
 _ROW_COPIES = 16 * 2048
@@ -53,10 +54,11 @@ def open_text_view(
 
 def check_rows(database: duckdb.DuckDBPyConnection, table: TextView) -> int:
     """Refuse a file with no usable row, or with a quote that is never closed. Returns the bytes needed to read it."""
-    [(usable, problem, longest, multiline_row)] = database.execute(
+    [(usable, problem, longest, multiline_row)] = _scan(
+        database,
         "SELECT count(*) - count(problem), any_value(problem), max(strlen(raw)),"
-        f" min(CASE WHEN problem IS NOT NULL THEN if(contains(raw, chr(10)), row, NULL) END) FROM {table.view}"
-    ).fetchall()
+        f" min(CASE WHEN problem IS NOT NULL THEN if(contains(raw, chr(10)), row, NULL) END) FROM {table.view}",
+    )
     if multiline_row is not None and table.delimiter:
         raise UsageError(
             f"{table.path}: row {multiline_row} runs on over several lines. Is a quote in it never closed?"
@@ -66,6 +68,21 @@ def check_rows(database: duckdb.DuckDBPyConnection, table: TextView) -> int:
     if not any(table.names):
         raise UsageError(f"{table.path} has no columns")
     return table.buffer_bytes + _ROW_COPIES * (int(longest) + 32 * len(table.names))
+
+
+def _scan(database: duckdb.DuckDBPyConnection, query: str) -> list[tuple[Any, ...]]:
+    """Run a query over a whole file, whose rows' length is not known yet.
+
+    DuckDB keeps a CSV file's buffers until it is at its memory limit, so only long rows are given the full one.
+    """
+    try:
+        database.execute("SET memory_limit = '256MiB'")
+        return database.execute(query).fetchall()
+    except duckdb.OutOfMemoryException:
+        database.execute(f"SET memory_limit = '{OPENING_MEMORY}'")
+        return database.execute(query).fetchall()
+    finally:
+        database.execute(f"SET memory_limit = '{OPENING_MEMORY}'")
 
 
 def _read_parquet(database: duckdb.DuckDBPyConnection, file: TableFile) -> Cells:

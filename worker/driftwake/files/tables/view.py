@@ -6,6 +6,8 @@ from pathlib import Path
 
 import duckdb
 
+OPENING_MEMORY = "2GiB"
+"""DuckDB's memory limit until a table's needs are known."""
 NOT_UTF8 = "it is not UTF-8 text. Save it as UTF-8 or, for CSV and ARFF, give --encoding latin-1 or --encoding utf-16"
 
 
@@ -50,7 +52,7 @@ def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "threads": 1,
-            "memory_limit": "2GiB",
+            "memory_limit": OPENING_MEMORY,
             "temp_directory": str(scratch / "spill"),
         }
     )
