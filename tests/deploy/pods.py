@@ -28,6 +28,8 @@ class Pod:
         self.name = manifests["StatefulSet"]["metadata"]["name"] + "-0"
         self._build_image_tree(learner)
         volumes = {volume["name"]: volume for volume in self._spec["volumes"]}
+        for claim in manifests["StatefulSet"]["spec"].get("volumeClaimTemplates", ()):
+            volumes[claim["metadata"]["name"]] = {"emptyDir": {}}  # A new claim is empty, and fsGroup may write to it.
         mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in self.container["volumeMounts"]}
         self._mounted = re.compile(f'(^|")(?={"|".join(mounts)})')
         for path, volume in mounts.items():
