@@ -6,11 +6,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Generic, Protocol
 
-import msgspec
-
-from driftwake.errors import RESET, damaged
 from driftwake.state.changelog import ChangelogBatch, Digest, store_key
-from driftwake.state.store import Record, Serde
+from driftwake.state.store import Record, Serde, reading_records
 
 _SPILL_RECORDS = 5000
 _SPILL_BYTES = 4 * 1024 * 1024
@@ -42,10 +39,8 @@ class BufferedStore(ABC, Generic[Record]):
         """Flushed records that have been changed since."""
         self._deleted: list[tuple[int, int]] = []
         """The number and the size of each value that the changelog is to lose."""
-        try:
+        with reading_records():
             self.oldest = next(self.first(1), None)
-        except (msgspec.DecodeError, UnicodeDecodeError, LookupError, TypeError) as error:
-            raise damaged(f"a waiting record cannot be read ({error})", RESET) from None
 
     def __len__(self) -> int:
         return len(self._flushed) + len(self._added)

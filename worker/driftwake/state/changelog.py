@@ -1,6 +1,6 @@
 """The changelog: a task's stored state as keys and values, each small enough for a Kafka record."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from typing import Self, TypeAlias, TypeVar
 from zlib import crc32
 
@@ -98,12 +98,20 @@ def store_of(key: bytes) -> str:
     return key.partition(b"/")[0].decode(errors="replace")
 
 
+def read_value(get: Callable[[bytes], bytes | None], key: bytes) -> bytes | None:
+    """A value with all its parts."""
+    value = get(key)
+    if value is None or len(value) != PART_SIZE:
+        return value
+    parts = [value]
+    while len(parts[-1]) == PART_SIZE:
+        parts.append(get(b"%b+%d" % (key, len(parts))) or b"")
+    return b"".join(parts)
+
+
 def take_value(entries: Entries, key: bytes) -> bytes:
     """Remove a value from `entries`, with all its parts; empty if it is not there."""
-    parts = [entries.pop(key, b"")]
-    while len(parts[-1]) == PART_SIZE:
-        parts.append(entries.pop(b"%b+%d" % (key, len(parts)), b""))
-    return b"".join(parts)
+    return read_value(lambda part: entries.pop(part, None), key) or b""
 
 
 def take_store(entries: Entries, store: str, digest: Digest, remedy: str) -> list[bytes]:

@@ -5,10 +5,10 @@ time. The database's `index` gives a record's changelog key by its id.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from driftwake.state.buffered import BufferedStore
-from driftwake.state.changelog import PART_SIZE, ChangelogBatch, ChangelogRecord, Digest, store_key
+from driftwake.state.changelog import PART_SIZE, ChangelogBatch, ChangelogRecord, Digest, read_value, store_key
 from driftwake.state.database import Database, DatabaseDamaged
 from driftwake.state.store import Record, Serde, decode_keyed
 
@@ -23,17 +23,6 @@ def index_key(store: str, id: str) -> bytes:
 def key_range(store: str) -> tuple[bytes, bytes]:
     """The bounds of a store's changelog keys."""
     return f"{store}/".encode(), f"{store}0".encode()
-
-
-def read_value(get: Callable[[bytes], bytes | None], key: bytes) -> bytes | None:
-    """A value with all its parts."""
-    value = get(key)
-    if value is None or len(value) != PART_SIZE:
-        return value
-    parts = [value]
-    while len(parts[-1]) == PART_SIZE:
-        parts.append(get(b"%b+%d" % (key, len(parts))) or b"")
-    return b"".join(parts)
 
 
 class _DiskValues:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from driftwake.state.changelog import ChangelogRecord, Digest, Entries, pack, store_of, take_values
+from driftwake.state.changelog import ChangelogRecord, Digest, Entries, pack, read_value, store_of, take_values
 from driftwake.state.database import RESERVED, Changes, Database, DatabaseDamaged
-from driftwake.state.disk import index_key, key_range, read_value
+from driftwake.state.disk import index_key, key_range
 from driftwake.state.manifest import MANIFEST_KEY, read_manifest
 from driftwake.state.store import decode_keyed
 
-JOIN_STORES = "departed", "feature", "label"
+JOIN_STORES = "feature", "label", "departed"
 """The stores that grow with the records that wait. They stay on disk, and a task loads the others."""
 JOIN_KEYS = tuple(key_range(name)[0] for name in JOIN_STORES)
 """The prefixes of their changelog keys."""

@@ -4,13 +4,10 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-import msgspec
-
-from driftwake.errors import RESET, damaged
 from driftwake.state.buffered import BufferedStore
 from driftwake.state.changelog import ChangelogBatch, Digest, is_sparse
 from driftwake.state.memory_limit import memory_of
-from driftwake.state.store import Record, Serde, decode_keyed
+from driftwake.state.store import Record, Serde, decode_keyed, reading_records
 
 _FRONT = 4096
 
@@ -22,10 +19,8 @@ class MemoryStore(BufferedStore[Record]):
 
     def __init__(self, name: str, serde: Serde[Record], values: list[bytes], digest: Digest, logged: bool) -> None:
         """`values` are the restored ones, oldest first."""
-        try:
+        with reading_records():
             flushed = {decode_keyed(value).id: value for value in values}
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise damaged(f"a waiting record cannot be read ({error})", RESET) from None
         self._bytes = digest.size + sum(map(len, flushed))
         self._front: OrderedDict[str, None] = OrderedDict()
         """The first few flushed ids. A dict is slow to find its first key, and an OrderedDict of all is large."""

@@ -1,11 +1,13 @@
 """The store interface: what a stage asks of its state stores, and what a commit asks of every store."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from driftwake.errors import RESET, damaged
 from driftwake.state.changelog import ChangelogBatch, Digest, pack
 
 
@@ -34,6 +36,15 @@ Record = TypeVar("Record", bound=Keyed)
 
 decode_keyed = msgspec.msgpack.Decoder(Keyed).decode
 """Reads the id, order and time of any keyed store's value."""
+
+
+@contextmanager
+def reading_records() -> Iterator[None]:
+    """Report a keyed store's value that cannot be decoded in this block as damaged state."""
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError, LookupError, TypeError) as error:
+        raise damaged(f"a waiting record cannot be read ({error})", RESET) from None
 
 
 class Serde(Generic[Record]):

@@ -3,21 +3,20 @@
 from functools import cached_property
 from itertools import takewhile
 
-import msgspec
-
-from driftwake.errors import RESET, damaged
-from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
+from driftwake.errors import RESET
+from driftwake.pipeline.join_state import FEATURE_STORE, JOIN
 from driftwake.pipeline.pending import PendingFeatureSerde
 from driftwake.state.changelog import ChangelogTable, Digest, store_of, take_store, take_values
+from driftwake.state.folder import JOIN_STORES
 from driftwake.state.journal import LogStore
 from driftwake.state.manifest import MANIFEST_KEY, Manifest, read_manifest
+from driftwake.state.store import reading_records
 from driftwake.tools.admin import Deployment, OffsetRanges
 from driftwake.tools.changelog_reader import read_records
 from driftwake.tools.check.store_sample import StoreSample
 from driftwake.tools.key_set import KeySet
 
 _NAMES_STORE = "names"
-_KEYED_STORES = FEATURE_STORE, LABEL_STORE, "departed"
 
 
 class StoredJoin:
@@ -27,7 +26,7 @@ class StoredJoin:
         """Read the one partition of `ranges`."""
         self._deployment, self._ranges = deployment, ranges
         self._unsampled, self._keys = ChangelogTable(), KeySet()
-        self._samples = {store: StoreSample() for store in _KEYED_STORES}
+        self._samples = {store: StoreSample() for store in JOIN_STORES}
         for _, key, value in read_records(deployment, ranges):
             self._keys.apply(key, value)
             if (sample := self._samples.get(store := store_of(key))) is not None:
@@ -51,16 +50,14 @@ class StoredJoin:
         """
         if self._samples[FEATURE_STORE].depleted:
             self._sample_features_again()
-        digests = {store: self.manifest.stores.get(store, Digest()) for store in (_NAMES_STORE, *_KEYED_STORES)}
+        digests = {store: self.manifest.stores.get(store, Digest()) for store in (_NAMES_STORE, *JOIN_STORES)}
         names = take_store(self._unsampled.entries, _NAMES_STORE, digests[_NAMES_STORE], RESET)
         serde = PendingFeatureSerde(LogStore(_NAMES_STORE, names, digests[_NAMES_STORE]), names)
-        values = {store: self._take(store, digests[store]) for store in _KEYED_STORES}[FEATURE_STORE]
+        values = {store: self._take(store, digests[store]) for store in JOIN_STORES}[FEATURE_STORE]
         time = self.manifest.section(JOIN).stream_time
         waits_from = (time.waits_from(one.since, one.timestamp) for one in map(serde.deserialize, values))
-        try:
+        with reading_records():
             due = sum(1 for _ in takewhile(lambda start: start < time.now - label_timeout, waits_from))
-        except (msgspec.DecodeError, UnicodeDecodeError, LookupError, TypeError) as error:
-            raise damaged(f"a waiting record cannot be read ({error})", RESET) from None
         return round(due * digests[FEATURE_STORE].count / max(len(values), 1)), self._samples[FEATURE_STORE].whole
 
     def _sample_features_again(self) -> None:
