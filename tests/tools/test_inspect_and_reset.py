@@ -152,11 +152,11 @@ def test_reset_refuses_while_a_worker_runs_and_inspect_names_it(populated):
 
 
 def test_reset_drops_nothing_if_a_worker_ran_while_it_asked(populated, monkeypatch):
-    def answer_late():
+    def answer_late(_):
         send_labels(populated, [60])
         populated.catch_up(format="json")
 
-    monkeypatch.setattr("driftwake.commands.reset._ask", answer_late)
+    monkeypatch.setattr("driftwake.commands.reset.confirm", answer_late)
     assert "Nothing was dropped" in the_message(populated("reset", "--model-only", code=1))
     assert column(populated.inspect(), "model_version") == [31, 30]
 

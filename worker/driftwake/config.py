@@ -1,6 +1,9 @@
-"""The parts that every layer's settings are made of: the base class, durations and secrets."""
+"""The parts that every layer's settings are made of: the base class, durations, times and secrets."""
 
 import re
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +39,16 @@ def format_duration(milliseconds: int) -> str:
 
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration, when_used="json")]
 """Milliseconds."""
+
+
+def parse_time(text: str) -> int:
+    """Milliseconds since 1970, of a time in ISO 8601 (UTC unless it says otherwise) or an age such as `7d`."""
+    with suppress(ValueError):
+        if text[-1:] in ("s", "m", "h", "d"):
+            return time.time_ns() // 1_000_000 - parse_duration(text)
+        moment = datetime.fromisoformat(text)
+        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+    raise ValueError("write a time such as 2025-03-01T12:00, or an age such as 7d")
 
 
 def check_token_url(url: str | None, prefix: str) -> str | None:

@@ -24,7 +24,7 @@ from driftwake.kafka.config import TopicConfig, WorkerConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.learning.config import LearnerConfig
 from driftwake.ops.config import LogConfig, OpsConfig
-from driftwake.pipeline.config import DecisionConfig, JoinConfig, TopologyConfig
+from driftwake.pipeline.config import DecisionConfig, JoinConfig, SnapshotConfig, TopologyConfig
 from driftwake.records import as_text
 from driftwake.state.config import StateConfig
 
@@ -38,6 +38,7 @@ SECTIONS: dict[type[Config], str] = {
     TableConfig: "Tables",
     JoinConfig: "Join",
     StateConfig: "State",
+    SnapshotConfig: "Past snapshots",
     DecisionConfig: "Decision",
     LearnerConfig: "Learner",
     WarmStartConfig: "Warm start",

@@ -12,12 +12,16 @@ from driftwake.errors import DriftwakeError, UsageError
 
 _COMMANDS = {
     "demo": "Watch the worker meet a drift, with no set-up.",
+    "init": "Sample the input topics, and write a settings file for them.",
     "run": "Run the worker.",
     "replay": "Run the same tasks over a file, with no broker.",
     "publish": "Send a table or a recording to the input topics.",
     "record": "Save the input topics to a file.",
     "check": "Diagnose a set-up before anything is written.",
     "inspect": "Show stored state and scores.",
+    "export": "Write the committed model to a file.",
+    "redrive": "Have dead letters processed that now pass.",
+    "rollback": "Return to a past snapshot of the model, and withdraw labels.",
     "reset": "Drop stored state.",
 }
 _INTERRUPTED = 130

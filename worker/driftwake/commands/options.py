@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from confluent_kafka import KafkaException
 from cyclopts import Group, Parameter
 
-from driftwake.config import Config
+from driftwake.config import Config, parse_time
+from driftwake.errors import UsageError
 from driftwake.kafka.connection import to_user_error
 from driftwake.ops.config import LogConfig
 from driftwake.ops.logs import configure_logs
@@ -106,3 +107,11 @@ def _flag(setting: Setting, defaults: dict[str, object], show: bool) -> inspect.
 
 def _keyword(name: str, annotation: object) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def time_flag(text: str | None, flag: str) -> int | None:
+    """The time that a command's flag gives, in milliseconds since 1970."""
+    try:
+        return None if text is None else parse_time(text)
+    except ValueError as error:
+        raise UsageError(f"bad value {text!r} for {flag}: {error}") from None

@@ -1,14 +1,10 @@
 """`driftwake record`."""
 
-import time
-from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
-from driftwake.commands.options import command
+from driftwake.commands.options import command, time_flag
 from driftwake.commands.progress import progress
 from driftwake.commands.terminal import counted, counted_partitions, say
-from driftwake.config import parse_duration
 from driftwake.errors import UsageError
 from driftwake.files.recording import is_recording
 from driftwake.formats.config import FormatConfig
@@ -45,7 +41,7 @@ def record(
         until: End before this time, written as for --since.
         by_time: Order the records by their times alone, and not as the workers took them.
     """
-    start, end = _parse_time(since, "--since"), _parse_time(until, "--until")
+    start, end = time_flag(since, "--since"), time_flag(until, "--until")
     if start is not None and end is not None and start >= end:
         raise UsageError(f"--since {since} is not before --until {until}")
     if not file.parent.is_dir():
@@ -86,15 +82,3 @@ def _show_gaps(order: SharedOrder, topic: str) -> None:
         say(f"Retention has deleted the start of that order from {topic}.")
     if order.model_was_reset:
         say("The model was reset on the way. A replay keeps one model throughout, so it differs from there on.")
-
-
-def _parse_time(text: str | None, flag: str) -> int | None:
-    """Milliseconds since 1970."""
-    if text is None:
-        return None
-    with suppress(ValueError):
-        if text[-1:] in ("s", "m", "h", "d"):
-            return time.time_ns() // 1_000_000 - parse_duration(text)
-        moment = datetime.fromisoformat(text)
-        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
-    raise UsageError(f"bad value {text!r} for {flag}: write a time such as 2025-03-01T12:00, or an age such as 7d")

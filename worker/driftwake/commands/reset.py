@@ -1,13 +1,10 @@
 """`driftwake reset`."""
 
-import sys
-
 from rich.filesize import decimal
 
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
-from driftwake.commands.terminal import counted, say
-from driftwake.errors import DriftwakeError, UsageError
+from driftwake.commands.terminal import confirm, counted, say
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.state.config import StateConfig
@@ -45,7 +42,7 @@ def reset(
                 f"{state.state_dir}. Those on other hosts are corrected at their next restore."
             )
         if not yes:
-            _ask()
+            confirm("nothing was dropped")
         with progress("dropping", None) as advance:
             operation.apply(advance)
     say("Dropped.")
@@ -78,14 +75,3 @@ def _announce(operation: Reset, topics: TopicConfig, model_only: bool) -> None:
         checkpoint = topics.topic("checkpoint")
         say((f"{checkpoint} is missing or empty. If the workers have another checkpoint_topic, give it.", "yellow"))
     say("The inputs and the outputs stay as they are.")
-
-
-def _ask() -> None:
-    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline() if sys.stdin else ""
-    if not answer or not sys.stdin.isatty():
-        print(file=sys.stderr)
-    if not answer:
-        raise UsageError("there was no answer, so nothing was dropped. To go on without asking, give --yes")
-    if answer.strip().lower() not in ("y", "yes"):
-        raise DriftwakeError("nothing was dropped")

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from driftwake.errors import DriftwakeError, UsageError
 from driftwake.ops.logs import printable
 
 _UNWRAPPED = 10_000
@@ -25,6 +26,18 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, number
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(table)
+
+
+def confirm(otherwise: str) -> None:
+    """Ask whether to go on, and raise unless the answer is yes. `otherwise` says what has then not happened."""
+    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer or not sys.stdin.isatty():
+        print(file=sys.stderr)
+    if not answer:
+        raise UsageError(f"there was no answer, so {otherwise}. To go on without asking, give --yes")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise DriftwakeError(otherwise)
 
 
 def counted(count: int, noun: str) -> str:

@@ -96,6 +96,17 @@ class DecisionConfig(Config):
         return self
 
 
+class SnapshotConfig(Config):
+    """The past snapshots of a model, to which `rollback` can return. These may change without a reset."""
+
+    snapshots: int = Field(default=12, ge=0, le=100)
+    """How many past snapshots of each model the state topic keeps: the older, the further apart. 0 keeps none."""
+    snapshot_interval: Duration = Field(default=_HOUR, gt=0)
+    """The least stream time between two past snapshots."""
+    snapshot_retention: Duration = Field(default=30 * 24 * _HOUR, gt=0)
+    """The stream time after which a past snapshot is deleted, unless it is the latest."""
+
+
 @dataclass(frozen=True)
 class TaskConfig:
     """The settings of all the stages."""
@@ -107,6 +118,7 @@ class TaskConfig:
     score_field: str | None = None
     """The name by which episodes call the user's own score, if records have one."""
     topology: TopologyConfig = field(default_factory=TopologyConfig)
+    snapshots: SnapshotConfig = field(default_factory=SnapshotConfig)
 
     @property
     def named_classes(self) -> list[str]:

@@ -17,6 +17,7 @@ from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
 from driftwake.pipeline.offsets import unpack_offset
 from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureSerde, PendingLabel, pending_labels
 from driftwake.pipeline.stream_time import NEVER, StreamTime
+from driftwake.pipeline.withdrawal import is_withdrawn
 from driftwake.records import (
     MAX_CLASSES,
     NO_TIME,
@@ -66,7 +67,7 @@ class JoinStage:
         """Whether this batch could take the waiting features to `max_pending`."""
         self._jump, self._early_margin = config.jump, config.early_margin
         self._output, self._limit, self._cost, self._by_cost = JoinOutput(0), 0, 1, False
-        self._read_limit = 0
+        self._read_limit, self._stop_at = 0, _LONGEST_DELAY
 
     def match(self, batch: InputBatch, limit: int) -> JoinResult:
         """Take records from the start of the batch, until about `limit` have been taken or timed out."""
@@ -84,6 +85,10 @@ class JoinStage:
         self._read_limit = self.features.read_bytes + self._labels.read_bytes + _MOST_READ_BYTES
         if self.state.overdue:
             self._time_out()
+
+    def stop_at(self, now: int | None) -> None:
+        """Have a `match` end after any record that is taken at this stream time or later."""
+        self._stop_at = _LONGEST_DELAY if now is None else now
 
     @property
     def room(self) -> int:
@@ -122,7 +127,7 @@ class JoinStage:
                     self._take_label(record)
             taken += 1
             output.work += self._cost
-            if waiting.read_bytes + early.read_bytes > self._read_limit:
+            if waiting.read_bytes + early.read_bytes > self._read_limit or time.now >= self._stop_at:
                 output.work = max(output.work, limit)
             if state.overdue:
                 self._time_out()
@@ -267,6 +272,10 @@ class JoinStage:
     def _give_label(self, label: PendingLabel, now: int) -> bool:
         """Give a label to the feature that waits for it. False if none does."""
         counts, classes = self._counts, self.state.classes
+        withdrawn = self.state.withdrawn
+        if withdrawn and not self._holds and is_withdrawn(label.timestamp, withdrawn) and label.id in self.features:
+            counts.labels_withdrawn += 1
+            return True
         if not label.label.isascii():
             label.label = class_spelling(label.label, self._named_classes, classes)
         known = label.label in classes
@@ -284,7 +293,7 @@ class JoinStage:
         if example.label is not None:
             counts.labels_superseded += 1
             self.state.held_labels -= 1
-        example.label = label.label
+        example.label, example.inherited_at = label.label, None
         if label.timestamp == NO_TIME or example.timestamp == NO_TIME:
             example.delay = None
         else:
@@ -331,6 +340,7 @@ class JoinStage:
         if self._time.run and old.timestamp != NO_TIME and new.timestamp - old.timestamp > self._label_timeout:
             self._leave(old, timed_out=True)  # Stream time has yet to follow a gap, after which the id came again.
             return
+        new.inherited_at = old.label_time
         new.label, new.delay, old.label, old.delay = old.label, old.delay, None, None
         self._counts.replaced += 1
         self._emit_unlabelled(old, "replaced")
@@ -376,6 +386,13 @@ class JoinStage:
     def _leave(self, example: PendingFeature, timed_out: bool) -> None:
         """End the wait of a feature that was taken out of the store."""
         counts, time, default = self._counts, self._time, self._config.default_label
+        if self.state.start.precedes_labels(example, self._config):
+            default = None
+        if self.state.withdrawn and is_withdrawn(example.label_time, self.state.withdrawn):
+            # Some labels of the span may have been right, so the default would be a guess too.
+            self.state.held_labels -= 1
+            counts.labels_withdrawn += 1
+            example.label = example.delay = default = None
         if example.label is not None:
             self.state.held_labels -= 1
             counts.learned += 1
@@ -406,6 +423,9 @@ class JoinStage:
         self._labels.pop(oldest.id)
         if oldest.from_snapshot:  # A table's whole history would otherwise become dead letters.
             self._counts.labels_not_admitted += 1
+            return True
+        if self.state.start.may_precede_features(oldest, self._config):
+            self._counts.labels_before_start += 1
             return True
         self._counts.labels_orphaned += 1
         detail = f"no feature with id {oldest.id!r} was waiting when this label came, and none came {when}"

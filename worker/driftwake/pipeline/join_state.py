@@ -4,7 +4,9 @@ from msgspec import Struct, field
 
 from driftwake.pipeline.circuit_breaker import RejectionBreaker
 from driftwake.pipeline.class_arrivals import ClassArrivals
+from driftwake.pipeline.input_start import InputStart
 from driftwake.pipeline.stream_time import StreamTime
+from driftwake.pipeline.withdrawal import TimeSpan
 from driftwake.records import Side
 from driftwake.state.manifest import Section
 
@@ -17,7 +19,7 @@ class JoinCounts(Struct):
     features = features_rejected + predicted
     predicted = learned + defaulted + expired + evicted + replaced + unsampled + not_admitted + waiting features
     labels = labels_rejected + learned + labels_orphaned + labels_superseded + labels_unsampled + labels_not_admitted
-             + labels_after_default + waiting labels
+             + labels_after_default + labels_before_start + labels_withdrawn + waiting labels
     """
 
     features: int = 0
@@ -38,6 +40,8 @@ class JoinCounts(Struct):
     labels_not_admitted: int = 0
     labels_after_default: int = 0
     tombstones: int = 0
+    labels_before_start: int = 0
+    labels_withdrawn: int = 0
 
 
 class JoinState(Struct):
@@ -63,6 +67,9 @@ class JoinState(Struct):
     """Features whose id was known to have come before."""
     skewed_labels: int = 0
     """Labels that found their feature, though stamped far before it or more than the timeout after it."""
+    start: InputStart = field(default_factory=InputStart)
+    withdrawn: list[TimeSpan] = field(default_factory=list)
+    """The spans whose labels a rollback has withdrawn."""
 
 
 JOIN = Section("join", JoinState)

@@ -34,6 +34,15 @@ class PendingFeature(Keyed):
     delay: int | None = None
     expected: int = 0
     """The chance that the prediction is right, in basis points."""
+    inherited_at: int | None = None
+    """The time of a label that it took over from the feature that it replaced."""
+
+    @property
+    def label_time(self) -> int | None:
+        """None if it has no label, or if the label or the feature has no time."""
+        if self.inherited_at is not None:
+            return self.inherited_at
+        return None if self.delay is None else self.timestamp + self.delay
 
 
 class PendingLabel(Keyed):
@@ -86,9 +95,17 @@ class _StoredFeature(Keyed, omit_defaults=True):
     expected: int | None = None
     """None in a record of format 1."""
     classes: bytes = b""
+    inherited_at: int | None = None
 
 
 _decode = msgspec.msgpack.Decoder(_StoredFeature).decode
+
+
+def held_label_time(value: bytes) -> int | None:
+    """The `label_time` of a stored waiting feature."""
+    one = _decode(value)
+    timestamp = one.since if one.timestamp is None else one.timestamp
+    return PendingFeature("", 0, 0, 0, timestamp, None, {}, delay=one.delay, inherited_at=one.inherited_at).label_time
 
 
 class PendingFeatureSerde(Serde[PendingFeature]):
@@ -102,7 +119,7 @@ class PendingFeatureSerde(Serde[PendingFeature]):
         stored = _StoredFeature(
             one.id, one.order, one.since, one.offset, timestamp, key, self._names.intern(one.features),
             one.last_label, one.majority, one.context, one.predicted, one.probabilities.packed, one.label, one.delay,
-            one.score, one.expected, self._names.pack_classes(one.probabilities.classes),
+            one.score, one.expected, self._names.pack_classes(one.probabilities.classes), one.inherited_at,
         )  # fmt: skip
         return pack(stored)
 
@@ -120,4 +137,5 @@ class PendingFeatureSerde(Serde[PendingFeature]):
         return PendingFeature(
             one.id, one.order, one.since, one.offset, timestamp, key, self._names.expand(one.features), one.score,
             one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay, expected,
+            one.inherited_at,
         )  # fmt: skip

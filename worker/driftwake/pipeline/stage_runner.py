@@ -6,6 +6,7 @@ from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.detect import DetectStage
 from driftwake.pipeline.diagnostics import Diagnostics
 from driftwake.pipeline.expected_accuracy import EXPECTED
+from driftwake.pipeline.input_start import InputStart
 from driftwake.pipeline.join import JoinStage
 from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.learn import LearnStage, Start
@@ -49,6 +50,11 @@ class StageRunner:
     def metadata(self) -> dict[str, str]:
         """The driver's own facts, stored with the state."""
         return self._manifest.metadata
+
+    @property
+    def input_start(self) -> InputStart:
+        """Where the inputs began, for the driver to set. It is stored with the state."""
+        return self._join.state.start
 
     def status(self) -> TaskStatus:
         """The counts and scores as they stand, committed or not."""
