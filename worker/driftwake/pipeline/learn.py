@@ -1,5 +1,6 @@
 """The learn stage: online learning of the model and its baselines from labelled examples."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct, field
@@ -25,6 +26,8 @@ class LearnState(Struct):
     baselines: Baselines = field(default_factory=Baselines)
     learned_in_format_1: bool = False
     """Its snapshot does not tell this if that was taken before the first example."""
+    undone: list[tuple[int, int]] = field(default_factory=list)
+    """The start and stop of each range of orders that was predicted by a model that a rollback has undone."""
 
 
 LEARN = Section("learn", LearnState, of_model=True)
@@ -38,8 +41,11 @@ class WarmState(NamedTuple):
     baselines: Baselines
 
 
-Start: TypeAlias = WarmState | bytes
-"""What a partition with no stored model begins from. Bytes are a model's snapshot alone."""
+Start: TypeAlias = WarmState | bytes | Callable[[int], WarmState | bytes | None]
+"""What a partition with no stored model begins from. Bytes are a model's snapshot alone.
+
+A function is given the partition, and is called only if that has no stored model.
+"""
 
 
 class LearnResult(NamedTuple):
@@ -72,6 +78,7 @@ class LearnStage:
         self.is_new = snapshot is None
         """Whether no model was stored."""
         if self.is_new:
+            start = start(partition) if callable(start) else start
             if isinstance(start, WarmState):
                 self.state.baselines, start = start.baselines.as_warm_start(), start.snapshot
             snapshot, self.state.first_order = start, next_order
@@ -106,10 +113,11 @@ class LearnStage:
         return self.model.predict(features), self.state.baselines.apply(len(features), [], [])
 
     def training(self, examples: ExampleBatch) -> TrainingBatch:
-        """The examples, without the contexts that a dropped model wrote."""
-        contexts, first_order = examples.contexts, self.state.first_order
-        if min(examples.orders, default=first_order) < first_order:
-            contexts = [one if its >= first_order else b"" for one, its in zip(contexts, examples.orders, strict=True)]
+        """The examples, without the contexts that a dropped or undone model wrote."""
+        contexts, orders = examples.contexts, examples.orders
+        for start, stop in (0, self.state.first_order), *self.state.undone:
+            if min(orders, default=stop) < stop:
+                contexts = [b"" if start <= its < stop else one for one, its in zip(contexts, orders, strict=True)]
         return TrainingBatch(examples.features, examples.labels, contexts)
 
     def _learned(self, examples: TrainingBatch, predictions: int, positions: list[int]) -> BaselinePredictions:

@@ -14,6 +14,7 @@ from driftwake.pipeline.output import Output
 from driftwake.pipeline.predict import PredictStage
 from driftwake.pipeline.probability_scores import PROBABILITY_SCORES, ProbabilityCounts
 from driftwake.pipeline.scorer import Scorer
+from driftwake.pipeline.snapshots import SnapshotLadder
 from driftwake.pipeline.status import TaskStatus, task_status
 from driftwake.state.registry import StoreRegistry
 
@@ -32,6 +33,9 @@ class StageRunner:
             self._join.start_model(self._learn.model.classes)
         self._scorer, self._expected = Scorer(config, stores), stores.section(EXPECTED)
         self._diagnostics = Diagnostics(config, self._join, self._learn.state.baselines)
+        self._ladder = (
+            SnapshotLadder(config.snapshots, stores, self._learn, self._join.state) if stores.logged else None
+        )
 
     def advance_time(self, to: int) -> None:
         """Move stream time as if later records had come. For tests: no recording can show this."""
@@ -86,6 +90,8 @@ class StageRunner:
         self._scorer.add(scored)
         self._expected.check(scored)
         self._stores.end_batch()
+        if self._ladder:
+            self._ladder.end_batch()
         notices = self._diagnostics.take_at_start() + self._diagnostics.notices(joined.features.features)
         published = PredictionBatch.empty(), flags, events, outcomes, joined.rejections
         return Output(joined.work, *published, scored, notices, expected), episodes

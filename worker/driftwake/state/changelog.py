@@ -10,6 +10,9 @@ from driftwake.errors import damaged
 
 PART_SIZE = 512 * 1024
 """A longer value continues under `key+1`, `key+2` and so forth."""
+SNAPSHOT_STORE = "snapshot"
+"""The store of a model's past snapshots. Only a rollback reads it, so a restore and a task's folder leave it out."""
+SNAPSHOT_KEYS = SNAPSHOT_STORE.encode() + b"/"
 
 Entries: TypeAlias = dict[bytes, bytes]
 """The latest value of each key that has one."""

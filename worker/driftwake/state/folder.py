@@ -10,7 +10,16 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from driftwake.state.changelog import ChangelogRecord, Digest, Entries, pack, read_value, store_of, take_values
+from driftwake.state.changelog import (
+    SNAPSHOT_KEYS,
+    ChangelogRecord,
+    Digest,
+    Entries,
+    pack,
+    read_value,
+    store_of,
+    take_values,
+)
 from driftwake.state.database import RESERVED, Changes, Database, DatabaseDamaged
 from driftwake.state.disk import index_key, key_range
 from driftwake.state.manifest import MANIFEST_KEY, read_manifest
@@ -20,6 +29,7 @@ JOIN_STORES = "feature", "label", "departed"
 """The stores that grow with the records that wait. They stay on disk, and a task loads the others."""
 JOIN_KEYS = tuple(key_range(name)[0] for name in JOIN_STORES)
 """The prefixes of their changelog keys."""
+_NOT_OTHER = *JOIN_KEYS, SNAPSHOT_KEYS
 _CHECKPOINT_KEY = b"checkpoint-1"
 """In the index. The number is the folder's layout. A folder of another layout has no checkpoint, and so is rebuilt."""
 
@@ -114,7 +124,7 @@ class StoreFolder:
         self.database.write(
             records=[record for record in records if record[0].startswith(JOIN_KEYS)],
             index=[*index, (_CHECKPOINT_KEY, pack(self.checkpoint))],
-            other=[record for record in records if not record[0].startswith(JOIN_KEYS)],
+            other=[record for record in records if not record[0].startswith(_NOT_OTHER)],
         )
 
 

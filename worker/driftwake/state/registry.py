@@ -42,6 +42,7 @@ class StoreRegistry:
         self._uncommitted: list[ChangelogRecord] = []
         """What the last flush gave, for the folder."""
         self._stores: dict[str, Store] = {}
+        self._archives: list[Callable[[ChangelogBatch, bool], None]] = []
         self._keyed: dict[str, KeyedStore[Any]] = {}
         self._entries: Entries = {}
         self._digests: dict[str, Digest] = {}
@@ -98,6 +99,16 @@ class StoreRegistry:
         """Register a table of the model, and load its stored rows into it. `reset --model-only` drops it."""
         self._stores[name] = RowStore(name, *self._take(name, of_model=True), table)
 
+    def archive(self, name: str, flush: Callable[[ChangelogBatch, bool], None]) -> None:
+        """Register a store that is only written, and has no digest. `reset --model-only` drops it."""
+        self._mark(name, of_model=True)
+        self._archives.append(flush)
+
+    @property
+    def logged(self) -> bool:
+        """Whether the stores have a changelog."""
+        return self._logged
+
     def sizes(self) -> dict[str, int]:
         """The number of records in each keyed store now."""
         return {name: len(store) for name, store in self._keyed.items()}
@@ -123,6 +134,8 @@ class StoreRegistry:
         for name, store in reversed(self._stores.items()):
             store.flush(changes, compact)
             self.manifest.stores[name] = copy(store.digest)
+        for flush in self._archives:
+            flush(changes, compact)
         self.manifest.format = self.manifest.stores_format = FORMAT_VERSION
         written = self.manifest.to_bytes()
         if written != self._written_manifest:

@@ -1,0 +1,132 @@
+"""A model's past snapshots, to which a rollback can return. A task writes them, and never reads them."""
+
+from zlib import crc32
+
+from msgspec import Struct, field
+
+from driftwake.pipeline.baselines import Baselines
+from driftwake.pipeline.config import SnapshotConfig
+from driftwake.pipeline.join_state import JoinState
+from driftwake.pipeline.learn import LearnStage
+from driftwake.pipeline.stream_time import NEVER
+from driftwake.state.changelog import PART_SIZE, SNAPSHOT_STORE, ChangelogBatch, ChangelogRecord, pack, store_key
+from driftwake.state.manifest import Section
+from driftwake.state.registry import StoreRegistry
+
+_EXAMPLES, _BYTES_PER_EXAMPLE = 500, 2000
+"""A snapshot is worth its cost after so many examples, or after one for each 2 kB of the last snapshot."""
+_SLOW_INTERVALS, _SLOW_EXAMPLES = 24, 50
+"""Fewer examples will do once so many intervals have passed."""
+_PARTS_PER_COMMIT, _PARTS_AT_STOP = 4 * 2**20 // PART_SIZE, 16 * 2**20 // PART_SIZE
+"""A large snapshot is spread over commits, or those of many partitions would outlast the transaction's timeout."""
+
+
+class SavedModel(Struct):
+    """The value of a past snapshot. Its fields are a format."""
+
+    model: bytes
+    """With its history."""
+    classes: list[str]
+    baselines: Baselines
+
+
+class PastSnapshot(Struct, array_like=True):
+    """What the manifest says of one past snapshot."""
+
+    number: int
+    now: int
+    """The stream time at which it was taken, and below, that time as records write it. NEVER before any was known."""
+    timestamp: int
+    version: int
+    next_order: int
+    """The order of the first feature that was predicted after it."""
+    size: int
+    checksum: int
+
+    @property
+    def key(self) -> bytes:
+        return store_key(SNAPSHOT_STORE, self.number)
+
+
+class SnapshotIndex(Struct):
+    """The past snapshots of one model."""
+
+    complete: list[PastSnapshot] = field(default_factory=list)
+    """Oldest first."""
+    partial: PastSnapshot | None = None
+    """The one of which only some parts are written."""
+
+
+SNAPSHOTS = Section("snapshots", SnapshotIndex, of_model=True)
+
+
+class SnapshotLadder:
+    """Takes a snapshot at the model's start and then now and then, and thins out the old ones.
+
+    They are taken between batches, so their times depend on batching. No output does.
+    """
+
+    def __init__(self, config: SnapshotConfig, stores: StoreRegistry, learn: LearnStage, join: JoinState) -> None:
+        self._config, self._learn, self._join = config, learn, join
+        self._index = index = stores.section(SNAPSHOTS)
+        self._deleted, self._parts = ChangelogBatch(), list[ChangelogRecord]()
+        stores.archive(SNAPSHOT_STORE, self._flush)
+        if index.partial:  # Its other parts were in the memory of the task's last owner.
+            self._deleted.delete(index.partial.key, index.partial.size)
+            index.partial = None
+        if config.snapshots and not index.complete:
+            self._take()
+
+    def end_batch(self) -> None:
+        """Take a snapshot if one is due."""
+        if self._config.snapshots and self._index.partial is None and self._is_due():
+            self._take()
+
+    def _is_due(self) -> bool:
+        last, interval = self._index.complete[-1], self._config.snapshot_interval
+        elapsed, learned = self._age(last), self._learn.model.version - last.version
+        if elapsed >= interval and learned >= max(_EXAMPLES, last.size // _BYTES_PER_EXAMPLE):
+            return True
+        slow = elapsed >= _SLOW_INTERVALS * interval and learned >= _SLOW_EXAMPLES
+        return slow or elapsed > self._config.snapshot_retention
+
+    def _age(self, snapshot: PastSnapshot) -> int:
+        time = self._join.stream_time
+        return time.now - (time.start if snapshot.now == NEVER else snapshot.now)
+
+    def _take(self) -> None:
+        model, time, index = self._learn.model, self._join.stream_time, self._index
+        value = pack(SavedModel(model.snapshot(), model.classes, self._learn.state.baselines))
+        number = index.complete[-1].number + 1 if index.complete else 0
+        position = time.now, time.timestamp, model.version, self._join.counts.predicted
+        index.partial, parts = PastSnapshot(number, *position, len(value), crc32(value)), ChangelogBatch()
+        parts.put(index.partial.key, value)
+        self._parts = parts.records()
+
+    def _flush(self, changes: ChangelogBatch, compact: bool) -> None:
+        index, count = self._index, _PARTS_AT_STOP if compact else _PARTS_PER_COMMIT
+        changes.values |= self._deleted.values
+        changes.values.update(self._parts[:count])
+        self._deleted, self._parts = ChangelogBatch(), self._parts[count:]
+        if index.partial and not self._parts:
+            index.complete.append(index.partial)
+            index.partial = None
+        while (spare := spare_snapshot(list(map(self._age, index.complete)), self._config)) is not None:
+            deleted = index.complete.pop(spare)
+            changes.delete(deleted.key, deleted.size)
+
+
+def spare_snapshot(ages: list[int], config: SnapshotConfig) -> int | None:
+    """Which of the snapshots of these ages, oldest first, is to go next.
+
+    Past the limit it is the one that leaves the smallest gap for its age, so that the gaps grow with age.
+
+    >>> spare_snapshot([800, 400, 300, 200, 0], SnapshotConfig(snapshots=4, snapshot_interval=100))
+    2
+    """
+    if len(ages) > 1 and ages[0] > config.snapshot_retention:
+        return 0
+    if len(ages) <= config.snapshots:
+        return None
+    gaps = [(older - newer) / (newer + config.snapshot_interval) for older, newer in zip(ages, ages[2:], strict=False)]
+    return 1 + gaps.index(min(gaps)) if config.snapshots > 1 else 0
