@@ -81,4 +81,4 @@ def _show_gaps(order: SharedOrder, topic: str) -> None:
     if order.truncated:
         say(f"Retention has deleted the start of that order from {topic}.")
     if order.model_was_reset:
-        say("The model was reset on the way. A replay keeps one model throughout, so it differs from there on.")
+        say("The model was reset or rolled back on the way. A replay keeps one model, so it differs from there on.")

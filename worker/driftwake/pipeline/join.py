@@ -67,7 +67,7 @@ class JoinStage:
         """Whether this batch could take the waiting features to `max_pending`."""
         self._jump, self._early_margin = config.jump, config.early_margin
         self._output, self._limit, self._cost, self._by_cost = JoinOutput(0), 0, 1, False
-        self._read_limit, self._stop_at = 0, _LONGEST_DELAY
+        self._read_limit = 0
 
     def match(self, batch: InputBatch, limit: int) -> JoinResult:
         """Take records from the start of the batch, until about `limit` have been taken or timed out."""
@@ -85,10 +85,6 @@ class JoinStage:
         self._read_limit = self.features.read_bytes + self._labels.read_bytes + _MOST_READ_BYTES
         if self.state.overdue:
             self._time_out()
-
-    def stop_at(self, now: int | None) -> None:
-        """Have a `match` end after any record that is taken at this stream time or later."""
-        self._stop_at = _LONGEST_DELAY if now is None else now
 
     @property
     def room(self) -> int:
@@ -127,7 +123,7 @@ class JoinStage:
                     self._take_label(record)
             taken += 1
             output.work += self._cost
-            if waiting.read_bytes + early.read_bytes > self._read_limit or time.now >= self._stop_at:
+            if waiting.read_bytes + early.read_bytes > self._read_limit:
                 output.work = max(output.work, limit)
             if state.overdue:
                 self._time_out()

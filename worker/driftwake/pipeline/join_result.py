@@ -34,6 +34,10 @@ class JoinResult(Struct):
     """The records that left because they were due, or to make room."""
     timed_out_before: list[int] = []
     """For each feature, how many of them had left when it was taken."""
+    label_times: list[int | None] = []
+    """For each example, the time of its label. None for a default."""
+    redriven: bool = False
+    """Whether the records are re-driven dead letters, and so no sample of the present traffic."""
 
 
 class JoinOutput:
@@ -82,7 +86,8 @@ class JoinOutput:
         order = Interleaving(positions, rows)
         stored = column_of(records, "predicted"), column_of(records, "probabilities")
         matched = features, self.label_offsets, examples, order, self.rejections
-        return JoinResult(self.work, self.taken, *matched, *stored, first_order, self.timed_out, self.timed_out_before)
+        times = self.timed_out, self.timed_out_before, column_of(records, "label_time")
+        return JoinResult(self.work, self.taken, *matched, *stored, first_order, *times)
 
     def attach(self, pending: PendingBatch, expected: list[int]) -> None:
         """Keep each prediction, and its expected accuracy, with its feature."""
