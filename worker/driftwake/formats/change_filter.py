@@ -1,8 +1,9 @@
 """Decides which change events are features or labels, and warns of those that are skipped."""
 
 from collections import Counter
+from collections.abc import Iterable
 
-from driftwake.formats.config import RecordConfig, in_value
+from driftwake.formats.config import RecordConfig, alternatives, in_value
 from driftwake.formats.connect_types import DECIMAL_ADVICE, could_be_decimal
 from driftwake.formats.envelopes import UNSTATED, Content, column_name
 from driftwake.formats.paths import look_up
@@ -37,9 +38,17 @@ def describe_skipped(side: Side, counts: Counter[str]) -> str:
 
 def _labels_deletes(config: RecordConfig) -> bool:
     """Whether a label is read from what a delete holds: its operation, or the row as it was."""
-    label, id = (path.removeprefix("payload.") for path in (config.label_field, config.label_id_field or ""))
-    by_row_before = label.startswith("before.") or (id.startswith("before.") and config.label_value is not None)
-    return label in _OPERATION_FIELDS or by_row_before
+    labels, ids = (
+        [path.removeprefix("payload.") for path in alternatives(setting)]
+        for setting in (config.label_field, config.label_id_field)
+    )
+    by_row_before = any(path.startswith("before.") for path in (labels if config.label_value is None else ids))
+    return by_row_before or any(label in _OPERATION_FIELDS for label in labels)
+
+
+def _first_in_row(row: object, paths: Iterable[str]) -> object:
+    """The first value that is not empty in the columns that these paths name."""
+    return next((found for path in paths if (found := look_up(row, column_name(path))) not in (None, "")), None)
 
 
 class ChangeFilter:
@@ -52,9 +61,9 @@ class ChangeFilter:
         self._used = [{*used, UNSTATED} for used in (config.feature_operations, config.label_operations)]
         if _labels_deletes(config):
             self._used[Side.LABELS].add("delete")
-        has_column = config.label_value is None and in_value(config.label_field)
-        self._label_field = config.label_field if has_column else None
-        self._label_id_column = column_name(config.label_id_field or "id")
+        labels = alternatives(config.label_field)
+        self._label_fields = labels if config.label_value is None and all(map(in_value, labels)) else ()
+        self._label_ids = alternatives(config.label_id_field or "id")
         self._warn = warn
         self.skipped = Counter[str](), Counter[str]()
         """For each side, by kind."""
@@ -89,14 +98,15 @@ class ChangeFilter:
                 return
 
     def _lacks_label(self, event: Content) -> str | None:
-        if self._label_field is None:
+        if not self._label_fields:
             return None
         # A column that is absent, and not null, is a wrong setting: that record is rejected.
-        label = look_up(event.fields, self._label_field, _ABSENT)
-        if label is None or label == "":
-            return "no_label"
-        same_id = look_up(event.before, self._label_id_column) == look_up(event.row, self._label_id_column)
-        before = look_up(event.before, column_name(self._label_field))
+        present = [one for path in self._label_fields if (one := look_up(event.fields, path, _ABSENT)) is not _ABSENT]
+        label = next((one for one in present if one not in (None, "")), None)
+        if label is None:
+            return "no_label" if present else None
+        same_id = _first_in_row(event.before, self._label_ids) == _first_in_row(event.row, self._label_ids)
+        before = _first_in_row(event.before, self._label_fields)
         return "same_label" if event.operation == "update" and same_id and before == label else None
 
     def _count(self, side: Side, kind: str) -> None:

@@ -1,10 +1,12 @@
 """The settings for serialisation, and for mapping a record's fields to its id, label, time and features."""
 
+import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from driftwake.config import Config
 from driftwake.formats.limits import MAX_LABEL_BYTES
@@ -38,6 +40,41 @@ Source = Annotated[str, Field(min_length=1), AfterValidator(_check_source)]
 """A dotted path into the record, `@key`, `@key.PATH` or `@header.NAME`."""
 
 
+def alternatives(setting: str | None) -> tuple[str, ...]:
+    """The sources that a setting names, in the order in which they are tried. Only a JSON list of texts names several.
+
+    >>> alternatives('["created_at", "createdAt"]'), alternatives("size [cm]"), alternatives(None)
+    (('created_at', 'createdAt'), ('size [cm]',), ())
+    """
+    if setting is None:
+        return ()
+    with suppress(ValueError, RecursionError):
+        if setting.startswith("[") and (listed := json.loads(setting)) and all(type(one) is str for one in listed):
+            return tuple(listed)
+    return (setting,)
+
+
+def _list_as_text(value: object) -> object:
+    if not isinstance(value, list | tuple):
+        return value
+    if not value or not all(isinstance(one, str) for one in value):
+        raise ValueError('write one source, or a list of them such as ["created_at", "createdAt"]')
+    return json.dumps(value)
+
+
+def _check_alternatives(setting: str) -> str:
+    sources = [_check_source(source) for source in alternatives(setting)]
+    if not all(sources):
+        raise ValueError("one of the alternatives is empty")
+    if len(sources) > 1 and WHOLE_RECORD in sources:
+        raise ValueError(f"'{WHOLE_RECORD}' is the whole value, and cannot be one of several alternatives")
+    return sources[0] if len(sources) == 1 else json.dumps(sources, ensure_ascii=False)
+
+
+Sources = Annotated[str, Field(min_length=1), BeforeValidator(_list_as_text), AfterValidator(_check_alternatives)]
+"""A `Source`, or a list of `alternatives`, which is kept as its JSON text."""
+
+
 def _check_scaled_name(text: str) -> str:
     if not re.fullmatch(r".+:-?[0-9]{1,3}", text):
         raise ValueError("write a decimal as NAME:SCALE, such as amount:2 for a column of two decimal places")
@@ -67,17 +104,17 @@ class RecordConfig(Config):
     label_key_format: KeyFormat | None = None
     """The format of the labels topic's keys, where it differs."""
 
-    feature_id_field: Source | None = None
+    feature_id_field: Sources | None = None
     """A feature record's id: a path like order.id, @key, @key.PATH or @header.NAME. Unset, it is `id`, else the key."""
-    label_id_field: Source | None = None
+    label_id_field: Sources | None = None
     """A label record's id, written as feature_id_field is. Unset, it is `id`, else the key."""
-    label_field: Source = "label"
+    label_field: Sources = "label"
     """Where a label record holds its label; `.` for a value that is a bare string or number."""
     label_value: str | None = Field(default=None, min_length=1)
     """The label of every record on the labels topic, for events such as clicks that have no label field."""
-    feature_time_field: Source | None = None
-    """A feature record's event time. Unset, it is the Kafka timestamp."""
-    label_time_field: Source | None = None
+    feature_time_field: Sources | None = None
+    """A feature record's event time, or a list such as ["ts", "time"] to try in turn. Unset, the Kafka timestamp."""
+    label_time_field: Sources | None = None
     """The time at which a label became known. Unset, it is the Kafka timestamp."""
     event_time_unit: Literal["s", "ms", "us", "ns"] = "ms"
     """The unit of an event time that is a plain number since 1970."""
@@ -98,7 +135,7 @@ class RecordConfig(Config):
     """Features that are decimals in base64 with no schema, each as NAME:SCALE, such as amount:2."""
     passthrough: tuple[Source, ...] = ()
     """Fields of a feature record that are copied to its prediction."""
-    score_field: Source | None = None
+    score_field: Sources | None = None
     """The field or column with your own model's probability of positive_class. It is watched, and is no feature."""
 
     @field_validator("format", "feature_format", "label_format", mode="before")
@@ -147,9 +184,14 @@ class RecordConfig(Config):
         return "registry" in (self.format, self.feature_format, self.label_format, *map(self.key_format_of, Side))
 
     @property
+    def score_names(self) -> tuple[str, ...]:
+        """What the score may be called among a record's features, or a table's columns."""
+        return tuple(source.removeprefix(self.features_field + ".") for source in alternatives(self.score_field))
+
+    @property
     def score_name(self) -> str | None:
-        """What the score is called among a record's features, or a table's columns."""
-        return self.score_field and self.score_field.removeprefix(self.features_field + ".")
+        """The first of `score_names`, under which Driftwake writes a score."""
+        return next(iter(self.score_names), None)
 
     def schema_of(self, side: Side) -> Path | None:
         """The user's schema file for one input topic, if there is one."""

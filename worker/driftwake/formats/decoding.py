@@ -10,7 +10,7 @@ from msgspec import DecodeError, Meta, Struct, defstruct, json
 from driftwake.batches import FeatureBatch, InputBatch, LabelBatch, column_of
 from driftwake.errors import DriftwakeError
 from driftwake.formats.change_filter import ChangeFilter
-from driftwake.formats.config import HEADER, KEY, FormatConfig, in_value
+from driftwake.formats.config import HEADER, FormatConfig, alternatives, in_value
 from driftwake.formats.envelopes import ADDED_PREFIX, open_envelopes
 from driftwake.formats.keys import TEXT_STARTS, KeyReader
 from driftwake.formats.limits import (
@@ -126,11 +126,11 @@ class Decoder:
         )
         # Where the record itself is the label and the key says whose, the value may be in any format or none.
         self._reads_label_values = config.label_value is None or any(
-            map(in_value, (config.label_id_field or "id", config.label_time_field or KEY))
+            map(in_value, alternatives(config.label_id_field or "id") + alternatives(config.label_time_field))
         )
         self.needs_headers = (
             fetch is not None
-            or any(source and source.startswith(HEADER) for source in feature_sources + label_sources)
+            or any(source.startswith(HEADER) for one in feature_sources + label_sources for source in alternatives(one))
             # A flattened change event may have its operation in a header.
             or not all(usual or values.is_own_avro for usual, values in zip(self._usual, self._values, strict=True))
             or config.label_value is not None

@@ -1,13 +1,14 @@
 """Maps a decoded record of any shape to a feature or a label, by the settings."""
 
 import re
+from itertools import islice
 from math import isfinite
 from typing import Any
 
 from msgspec import Struct, json
 
 from driftwake.formats.bare_labels import holds_json
-from driftwake.formats.config import HEADER, KEY, KEY_FIELD, WHOLE_RECORD, FormatConfig, in_value
+from driftwake.formats.config import HEADER, KEY, KEY_FIELD, WHOLE_RECORD, FormatConfig, alternatives, in_value
 from driftwake.formats.connect_types import variable_scale_decimal
 from driftwake.formats.envelopes import ADDED_PREFIX, Content, column_name
 from driftwake.formats.event_time import event_time
@@ -23,6 +24,7 @@ from driftwake.formats.limits import (
     BadRecord,
     Reason,
 )
+from driftwake.formats.nearest_path import nearest_path
 from driftwake.formats.paths import look_up
 from driftwake.formats.score_reader import ScoreReader
 from driftwake.formats.selection import Selection, check_size, plain_value
@@ -54,14 +56,45 @@ class _Sources(Struct, gc=False):
     def key_id(self, parse: bool) -> Any:
         return self.key and self.keys.id(self.key, self.headers, parse=parse)
 
-    def describe(self, source: str) -> str:
-        """What the record has where `source` looks, for the message that it has nothing there."""
-        if source.startswith(KEY_FIELD):
-            return _list_fields(self.keys.fields(self.key, self.headers), "key") if self.key else "there is no key"
-        content = self.content
-        if content.operation and isinstance(content.row, str):
-            return "the row is text, as MongoDB's connector writes it without ExtractNewDocumentState"
-        return _list_fields(content.row, "row") if content.envelopes else _list_fields(content.fields, "record")
+    def first(self, sources: tuple[str, ...]) -> tuple[str, Any]:
+        """The first source that is not empty, and its value. If all are, the last one."""
+        for source in sources:
+            if not _is_empty(found := self.find(source)):
+                break
+        return source, found
+
+    def describe(self, sources: tuple[str, ...], nested: bool = False) -> str:
+        """What the record has where `sources` look, for the message that it has nothing there."""
+        content, prefix = self.content, ""
+        if paths := [source for source in sources if in_value(source)]:
+            if content.operation and isinstance(content.row, str):
+                return "the row is text, as MongoDB's connector writes it without ExtractNewDocumentState"
+            document = content.fields
+            fields = _list_fields(content.row, "row") if content.envelopes else _list_fields(document, "record")
+        elif sources[0].startswith(HEADER):
+            document, prefix = dict(self.headers or ()), HEADER
+            fields = f"the headers are {_names(document)}"
+        elif not self.key:
+            return "there is no key"
+        elif sources[0] == KEY:
+            return "the key is empty"
+        else:
+            document, prefix = self.keys.fields(self.key, self.headers), KEY_FIELD
+            fields = _list_fields(document, "key")
+        nearest = nearest_path(document, paths or [sources[0].removeprefix(prefix)], nested=nested)
+        if nearest is None:
+            return fields
+        if not nested and isinstance(parent := look_up(document, nearest), dict):
+            return f"the nearest path is {prefix + nearest!r}, whose fields are {_names(parent)}"
+        return f"the nearest path is {prefix + nearest!r}; {fields}"
+
+
+def _is_empty(found: object) -> bool:
+    return found in (None, "", b"") or found != found  # NaN is how a data frame writes an empty cell
+
+
+def _quoted(sources: tuple[str, ...]) -> str:
+    return " or ".join(map(repr, sources))
 
 
 def _text(value: object, what: str, limit: int, reason: Reason) -> str:
@@ -89,7 +122,11 @@ def _text(value: object, what: str, limit: int, reason: Reason) -> str:
 def _list_fields(document: object, what: str) -> str:
     if not isinstance(document, dict):
         return f"the {what} is not an object"
-    return f"the {what}'s fields are {[name[:40] for name in list(document)[:12]]}"
+    return f"the {what}'s fields are {_names(document)}"
+
+
+def _names(fields: dict[str, Any]) -> list[str]:
+    return [name[:40] for name in islice(fields, 12)]
 
 
 def _is_outside(content: Content, path: str) -> bool:
@@ -105,18 +142,20 @@ class RecordMapping:
 
     def __init__(self, config: FormatConfig, scores: ScoreReader | None, keys: list[KeyReader]) -> None:
         self._config, self._scores, self._keys = config, scores, keys
-        self._score_source, self._score_name = config.score_field or "", config.score_name or ""
+        self._ids = [alternatives(config.id_field_of(side)) for side in Side]
+        self._times = [alternatives(config.feature_time_field), alternatives(config.label_time_field)]
+        self._labels = alternatives(config.label_field)
+        self._score_sources = list(zip(alternatives(config.score_field), config.score_names, strict=True))
         self._labels_have_schema = config.format_of(Side.LABELS) != "json"
         prefix = "" if config.features_field == WHOLE_RECORD else config.features_field + "."
-        reserved = [path for path in (config.feature_id_field or "id", config.feature_time_field) if path]
+        reserved = [*(self._ids[Side.FEATURES] or ["id"]), *self._times[Side.FEATURES]]
         self.selection = Selection(config, [path.removeprefix(prefix) for path in reserved if path.startswith(prefix)])
         self._patterns: tuple[str, ...] = (*config.include, *config.exclude, *config.categorical)
-        if config.feature_id_field and column_name(config.feature_id_field) != config.feature_id_field:
-            self._patterns += (config.feature_id_field,)
+        self._patterns += tuple(path for path in self._ids[Side.FEATURES] if column_name(path) != path)
         # In an envelope, the path of the features and that of the id may start at different levels.
         columns = {path: column_name(path.removeprefix(KEY_FIELD)) for path in reserved}
         self._reserved_columns = {path: name for path, name in columns.items() if name not in config.include}
-        self._score_column = column_name(self._score_source)
+        self._score_columns = [column_name(source) for source, _ in self._score_sources]
         self._pairs_with_field = [config.id_field_of(Side(1 - side)) not in (None, KEY) for side in Side]
 
     def feature(
@@ -133,23 +172,20 @@ class RecordMapping:
         if isinstance(fields, list):
             fields = {str(index): item for index, item in enumerate(fields)}
         if not isinstance(fields, dict):
+            found = sources.describe((config.features_field,), nested=True)
             raise BadRecord(
                 Reason.MISSING_FEATURES,
-                f"no object at {config.features_field!r} ({sources.describe(config.features_field)}); "
-                "set features_field, to '.' for the whole record",
+                f"no object at {config.features_field!r} ({found}); set features_field, to '.' for the whole record",
             )
         record_id = self._id(Side.FEATURES, sources, key_first=outside, by_rows=not outside)
         if config.feature_time_field is not None:
-            timestamp = self._time(config.feature_time_field, sources)
+            timestamp = self._time(Side.FEATURES, sources)
         features = self.selection(fields)
         if fields is content.row and (content.envelopes or content.operation):
             features = self._without_metadata(features, sources, outside)
         passthrough = self._passthrough(sources, fields) if config.passthrough else None
         check_size(features, passthrough)
-        score = None
-        if self._scores:
-            found = sources.find(self._score_source)
-            score = self._scores(look_up(fields, self._score_name) if found is None else found)
+        score = self._scores(self._score(sources, fields)) if self._scores else None
         return Feature(record_id, features, key, offset, timestamp, passthrough, score)
 
     def label(
@@ -157,16 +193,16 @@ class RecordMapping:
     ) -> Label:
         """The label in a parsed record. `value` is the record's bytes, kept in case it becomes a dead letter."""
         config, sources = self._config, _Sources(content, key, headers, self._keys[Side.LABELS])
-        label, source = config.label_value, config.label_field
-        outside = False
+        label, outside = config.label_value, False
         if content.envelopes:
+            source = self._labels[0] if len(self._labels) == 1 else sources.first(self._labels)[0]
             outside = label is not None or not in_value(source) or _is_outside(content, source)
         by_rows = not outside or config.features_field == WHOLE_RECORD
         record_id = self._id(Side.LABELS, sources, key_first=outside, by_rows=by_rows)
         if label is None:
             label = self._class(sources)
         if config.label_time_field is not None:
-            timestamp = self._time(config.label_time_field, sources)
+            timestamp = self._time(Side.LABELS, sources)
         # One byte more than a dead letter keeps, so that it is still marked as truncated.
         kept = value[: MAX_DEAD_LETTER_BYTES + 1]
         return Label(record_id, label, key, offset, timestamp, kept, content.operation == "snapshot")
@@ -177,12 +213,14 @@ class RecordMapping:
         # In plain JSON, only the setting tells a bare label from a stray value. Any other format has a schema for that.
         if is_bare and source == "label" and (sources.content.envelopes or self._labels_have_schema):
             source = WHOLE_RECORD
-        found = row if source == WHOLE_RECORD else sources.find(source)
-        if found in (None, "", b"") or found != found:  # NaN is how a data frame writes an empty cell
+        found = row if source == WHOLE_RECORD else sources.first(self._labels)[1]
+        if _is_empty(found):
             if source == WHOLE_RECORD:
                 raise BadRecord(Reason.MISSING_LABEL, "the value is empty, null or NaN")
             advice = "to '.' if the value is the label itself" if is_bare else "or label_value"
-            detail = f"no label at {source!r} ({sources.describe(source)}); set label_field, {advice}"
+            detail = (
+                f"no label at {_quoted(self._labels)} ({sources.describe(self._labels)}); set label_field, {advice}"
+            )
             raise BadRecord(Reason.MISSING_LABEL, detail)
         if source == WHOLE_RECORD and (not is_bare or holds_json(found)):
             raise BadRecord(Reason.BAD_LABEL, "the value is a record, or the JSON of one, and not a bare label")
@@ -197,33 +235,45 @@ class RecordMapping:
         A key in JSON is parsed where it must equal a field: the other input's id is set to one, or envelopes are read
         `by_rows`. Anywhere else its text pairs as well, and consumers know their predictions by that.
         """
-        source, content = self._config.id_field_of(side), sources.content
+        named, content = self._ids[side], sources.content
         parse = self._pairs_with_field[side] or (by_rows and bool(content.envelopes))
-        if source is None:
+        if not named:
             found = sources.key_id(parse) if key_first and not _is_outside(content, "id") else None
             if found in (None, "", b""):
                 found = sources.find("id")
             if found in (None, ""):
                 found = sources.key_id(parse)
-        else:
-            found = sources.key_id(parse) if source == KEY else sources.find(source)
+        for source in named:
+            if not _is_empty(found := sources.key_id(parse) if source == KEY else sources.find(source)):
+                break
         if found in (None, "", b""):
-            where = repr(source) if source else "'id' and no key"
+            where = _quoted(named) or "'id' and no key"
             setting = ("feature_id_field", "label_id_field")[side]
-            raise BadRecord(Reason.MISSING_ID, f"no id at {where} ({sources.describe(source or 'id')}); see {setting}")
+            raise BadRecord(
+                Reason.MISSING_ID, f"no id at {where} ({sources.describe(named or ('id',))}); see {setting}"
+            )
         return _text(binary_id(found) if isinstance(found, bytes) else found, "id", MAX_ID_BYTES, Reason.BAD_ID)
 
-    def _time(self, source: str, sources: _Sources) -> int:
-        found, unit = sources.find(source), self._config.event_time_unit
+    def _score(self, sources: _Sources, fields: object) -> object:
+        for source, name in self._score_sources:
+            found = sources.find(source)
+            if not _is_empty(found := look_up(fields, name) if found is None else found):
+                return found
+        return None
+
+    def _time(self, side: Side, sources: _Sources) -> int:
+        named, unit = self._times[side], self._config.event_time_unit
+        source, found = sources.first(named)
         if found is None:
-            raise BadRecord(Reason.BAD_TIME, f"no time at {source!r} ({sources.describe(source)})")
+            raise BadRecord(Reason.BAD_TIME, f"no time at {_quoted(named)} ({sources.describe(named)})")
         stated = _DEBEZIUM_TIME.fullmatch(source) if sources.content.operation else None
         return event_time(found, _text(found, "time", 64, Reason.BAD_TIME), stated[1] if stated else unit)
 
     def _without_metadata(self, features: Features, sources: _Sources, outside: bool) -> Features:
         """A row's features without its id, time and score, and the fields that Debezium added in flattening it."""
         content = sources.content
-        features.pop(self._score_column, None)
+        for name in self._score_columns:
+            features.pop(name, None)
         for path, name in self._reserved_columns.items():
             # From outside, such a column is not the source but has its name. The selection leaves out one that is.
             is_key = path == "id" and sources.key and self._config.feature_id_field is None

@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 from msgspec import json
 
-from driftwake.formats.config import FormatConfig
+from driftwake.formats.config import FormatConfig, alternatives
 from driftwake.formats.connect_types import base64_decimal, variable_scale_decimal
 from driftwake.formats.limits import MAX_FEATURE_BYTES, MAX_FEATURES, MAX_NAME_BYTES, BadRecord, Reason
 from driftwake.records import Features, Value, as_text
@@ -60,8 +60,8 @@ class Selection:
     def __init__(self, config: FormatConfig, reserved: Iterable[str] = ()) -> None:
         self._config = config
         self._reserved = set(reserved)
-        self._score_name = config.score_name
-        self._label_name = config.label_field.rpartition(".")[2].casefold() or "label"
+        self._score_names = config.score_names
+        self._label_names = {one.rpartition(".")[2].casefold() or "label" for one in alternatives(config.label_field)}
         self._scales = {name: int(scale) for name, _, scale in (one.rpartition(":") for one in config.decimals)}
         self._named = {*config.include, *config.categorical}
         self._rules: dict[str, int] = {}
@@ -82,7 +82,7 @@ class Selection:
 
     def unmatched(self) -> list[tuple[str, str]]:
         """Each setting and pattern that covers none of the names seen so far."""
-        seen = [*self._rules, *filter(None, [self._score_name])]
+        seen = [*self._rules, *self._score_names]
         patterns = {setting: getattr(self._config, setting) for setting in ("include", "exclude", "categorical")}
         return [
             (setting, pattern)
@@ -140,14 +140,14 @@ class Selection:
 
     def _rule_for(self, name: str) -> int:
         config = self._config
-        if name == self._score_name or any(covers(pattern, name) for pattern in config.exclude):
+        if name in self._score_names or any(covers(pattern, name) for pattern in config.exclude):
             return _PRUNE
         if len(name.encode()) > MAX_NAME_BYTES:
             raise BadRecord(Reason.TOO_LARGE, f"the name {name[:40]!r}... is longer than {MAX_NAME_BYTES:,} bytes")
         if name not in config.include:
             if name in self._reserved or (config.include and not any(covers(p, name) for p in config.include)):
                 return _SKIP
-            if self._label_name in name.casefold().split("."):
+            if not self._label_names.isdisjoint(name.casefold().split(".")):
                 self._withhold(name)
                 return _SKIP
         if self.is_category(name):
