@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
 from itertools import count
 from math import isfinite
 from numbers import Integral
@@ -26,7 +25,7 @@ from sklearn.utils.validation import (
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import Detections, DriftDetector
 from driftwake.drift.instances import ObservedBatch
-from driftwake.formats.selection import plain_value
+from driftwake.formats.python_values import encodable, frame_cells, plain_cell
 from driftwake.learning.batches import Interleaving, TrainingBatch
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
@@ -38,8 +37,6 @@ __all__ = ["BlendClassifier", "DELAClassifier", "DiwEClassifier"]
 _LEARNER, _FLAGS = LearnerConfig.model_validate({}), FlagConfig()
 _BATCH = 1000
 _SHOWN_COLUMNS = 20
-_PANDAS_MISSING = "NAType", "NaTType"
-"""By name, since pandas may not be installed."""
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -139,7 +136,7 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _read(self, X: Any, reset: bool) -> Any:
         """A matrix of plain values, all checked before any is learned."""
-        cells = _frame_cells(X) if hasattr(X, "iloc") and X.ndim == 2 else X
+        cells = frame_cells(X) if hasattr(X, "iloc") and X.ndim == 2 else X
         # NumPy would turn the numbers of a list into text if it held any.
         kind = object if isinstance(cells, list | tuple) else None
         table = check_array(cells, accept_sparse="csr", dtype=kind, ensure_all_finite=False, estimator=self)
@@ -152,7 +149,7 @@ class _StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         plain = np.empty(table.shape, object)
         for column, name in enumerate(names):
             try:
-                plain[:, column] = [_plain(cell) for cell in table[:, column]]
+                plain[:, column] = [plain_cell(cell) for cell in table[:, column]]
             except (TypeError, ValueError) as error:
                 refusal = TypeError if isinstance(error, TypeError) else ValueError
                 raise refusal(f"the column {name!r} cannot be used: {error}") from error
@@ -270,49 +267,8 @@ def _seed(random_state: object) -> int:
 
 
 def _texts(labels: NDArray[Any]) -> list[str]:
-    return [_encodable(as_text(label)) for label in labels.tolist()]
-
-
-def _encodable(text: str) -> str:
-    """The text with any lone surrogate escaped, such as half of an emoji that was cut. UTF-8 cannot hold one."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return [encodable(as_text(label)) for label in labels.tolist()]
 
 
 def _string(value: Value) -> str | None:
     return None if value is None or (isinstance(value, float) and not isfinite(value)) else as_text(value)
-
-
-def _frame_cells(frame: Any) -> NDArray[Any]:
-    """The cells of a pandas frame, with missing values as None. A category is text even if it looks like a number."""
-    if all(isinstance(kind, np.dtype) and kind.kind in "fc" for kind in frame.dtypes):
-        return np.asarray(frame)
-    cells = np.empty(frame.shape, object)
-    for position, (_, column) in enumerate(frame.items()):
-        present = column.notna().to_numpy()
-        values = column[present].tolist()
-        cells[present, position] = [as_text(one) for one in values] if column.dtype.name == "category" else values
-    return cells
-
-
-def _plain(cell: Any) -> Value:
-    """A cell as a record would hold it. Times and durations become milliseconds."""
-    if isinstance(cell, np.datetime64):
-        cell = cell - np.datetime64(0, "ms")
-    if isinstance(cell, np.timedelta64):
-        return float(cell / np.timedelta64(1, "ms"))
-    if isinstance(cell, np.generic):
-        cell = cell.item()
-    if isinstance(cell, str):
-        return _encodable(cell)
-    if isinstance(cell, Value):
-        return plain_value(cell)
-    if type(cell).__name__ in _PANDAS_MISSING:
-        return None
-    if isinstance(cell, timedelta):
-        return cell / timedelta(milliseconds=1)
-    if isinstance(cell, datetime) and cell.tzinfo:
-        return cell.timestamp() * 1000
-    if isinstance(cell, date):
-        # Taken as UTC, so that the model does not depend on the machine's zone.
-        return _plain(np.datetime64(cell))
-    return float(cell)

@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -14,9 +15,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from driftwake.commands.export_output import write_and_show
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
 from driftwake.commands.terminal import counted, say
+from driftwake.errors import UsageError
+from driftwake.files.model_file import ModelFile, check_writable
 from driftwake.files.positive_class import with_score_field
 from driftwake.files.recording import is_recording
 from driftwake.files.tables.config import TableConfig
@@ -28,6 +32,7 @@ from driftwake.pipeline.config import TaskConfig
 from driftwake.records import CAUSES
 from driftwake.replay import figures
 from driftwake.replay.driver import run_tasks
+from driftwake.replay.export import last_models
 from driftwake.replay.files import RecordFiles, staged
 from driftwake.replay.report import render_report
 from driftwake.replay.sources import Source, open_source
@@ -50,6 +55,7 @@ def replay(
     learner: str | None = None,
     partitions: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=_MAX_PARTITIONS))] = None,
     out: Path | None = None,
+    export: Path | None = None,
     json: bool = False,
     task: TaskConfig,
     formats: FormatConfig,
@@ -62,9 +68,13 @@ def replay(
         learner: blend (the default), diwe, diwe-paper or dela. Several, as in diwe,blend, are compared.
         partitions: How many partitions a table's rows go to. Each has its own model, unless --topology is shared.
         out: A folder for the predictions, flags, events, rejected rows, summary.json and report.html.
+        export: A model file to write the last model to, for driftwake.load and --warm-start.
         json: Print the summary as JSON, and nothing else.
     """
     configs = _for_each_learner(task, learner)
+    if export and len(configs) > 1:
+        raise UsageError("--export writes one learner's model, so give --learner only one")
+    exported: list[ModelFile] = []
     with ExitStack() as stack:
         table = _table_settings(file, warm_start)
         opened = open_source(file, partitions, table, formats, task.learner, task.named_classes, task.topology.given)
@@ -72,8 +82,11 @@ def replay(
         for note in source.notes:
             log.warning(note)
         folder = None if out is None else stack.enter_context(staged(out))
+        if export:
+            check_writable(export)
+        keep = exported.append if export else None
         summaries = {
-            name: _run(source, config, warm_start, folder / name if folder and len(configs) > 1 else folder)
+            name: _run(source, config, warm_start, folder / name if folder and len(configs) > 1 else folder, keep)
             for name, config in configs.items()
         }
         result = summaries if len(summaries) > 1 else next(iter(summaries.values()))
@@ -88,6 +101,17 @@ def replay(
         sys.stdout.buffer.write(document)
     else:
         _show(source, list(summaries.values()), out)
+    if export:
+        _export(export, exported[0], quiet=json)
+
+
+def _export(file: Path, contents: ModelFile, quiet: bool) -> None:
+    if not contents.classes:
+        raise UsageError(
+            f"no example of {contents.source} was learned, so there is no model to export. "
+            "One that is held to its timeout is learned only if the file goes on for that long"
+        )
+    write_and_show(file, contents, quiet=quiet)
 
 
 def _table_settings(file: Path, warm_start: WarmStart) -> TableConfig:
@@ -108,7 +132,14 @@ def _for_each_learner(task: TaskConfig, learners: str | None) -> dict[str, TaskC
     }
 
 
-def _run(source: Source, config: TaskConfig, warm_start: WarmStart, folder: Path | None) -> Summary:
+def _run(
+    source: Source,
+    config: TaskConfig,
+    warm_start: WarmStart,
+    folder: Path | None,
+    keep: Callable[[ModelFile], None] | None,
+) -> Summary:
+    """Replay with one learner. `keep` is given its last models."""
     config = with_score_field(config, source.formats.score_field, source.batches())  # a recording remembers its own
     start = warm_start.model(source.formats, config)
     with ExitStack() as stack:
@@ -116,7 +147,8 @@ def _run(source: Source, config: TaskConfig, warm_start: WarmStart, folder: Path
         bar = progress(f"{source.path.name}, {config.learner.learner}", source.rows + source.labels)
         advance = stack.enter_context(bar)
         stores = stack.enter_context(scratch_folder(warm_start.state.state_dir))
-        return run_tasks(source, config, start=start, files=files, advance=advance, folder=stores)
+        at_end = (lambda tasks: keep(last_models(source, config, tasks))) if keep else None
+        return run_tasks(source, config, start=start, files=files, advance=advance, folder=stores, at_end=at_end)
 
 
 def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:

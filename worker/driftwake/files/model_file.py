@@ -3,12 +3,13 @@
 import os
 import struct
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -18,11 +19,13 @@ from driftwake.config import Config
 from driftwake.errors import StateError, UsageError
 from driftwake.files.recording import is_recording
 from driftwake.formats.config import FormatConfig
+from driftwake.formats.keys import TEXT_STARTS, is_binary
+from driftwake.formats.partitioners import Partitioner, fitting_partitioners
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
 from driftwake.pipeline.baselines import Baselines
 from driftwake.pipeline.config import DecisionConfig
-from driftwake.pipeline.learn import WarmState
+from driftwake.pipeline.learn import LearnStage, WarmState
 from driftwake.records import Topology
 
 FORMAT_VERSION = 1
@@ -61,6 +64,14 @@ class PartitionModel(Struct):
     last_label: str | None
     majority: str | None
 
+    @classmethod
+    def of(cls, partition: int, learn: LearnStage, timestamp: int | None) -> Self:
+        """A copy of a stage's model, at this stream time."""
+        model, baselines = learn.model, learn.state.baselines
+        counts = dict(Counter(baselines.warm_start) + Counter(baselines.seen))
+        labels = counts, baselines.last_label, baselines.majority
+        return cls(partition, model.version, list(model.classes), timestamp, model.snapshot(), *labels)
+
     def warm_state(self) -> WarmState:
         """The model and its baselines, for a partition to start from."""
         return WarmState(self.snapshot, Baselines(self.last_label, self.majority, dict(self.label_counts)))
@@ -69,10 +80,16 @@ class PartitionModel(Struct):
 class Routing(Struct):
     """How the producers of the features choose a key's partition."""
 
-    partitioners: list[str] = field(default_factory=list)
+    partitioners: list[Partitioner] = field(default_factory=list)
     """All that fit the keys that were seen."""
     text_keys: bool = True
     """Whether those keys were plain text, so that a string tells a key's bytes."""
+
+    @classmethod
+    def of(cls, placed: Collection[tuple[bytes, int]], partitions: int) -> Self:
+        """What keys that are not empty tell, each with its partition."""
+        text_keys = all(key[0] in TEXT_STARTS and not is_binary(key) for key, _ in placed)
+        return cls(fitting_partitioners(placed, partitions), text_keys)
 
 
 class ModelFile(Struct):

@@ -331,6 +331,12 @@ class Model:
         return read_arrays(stored, like=self._learner.state())
 
 
+def snapshot_settings(snapshot: bytes) -> dict[str, Any]:
+    """The `LearnerConfig.shape` that a snapshot's model was built with."""
+    with reading_snapshot("model"):
+        return decode_snapshot(snapshot, ModelSnapshot, _MIGRATIONS).settings
+
+
 def _build_learner(config: LearnerConfig, stored_arrays: Collection[str] = ()) -> Learner:
     # Imported when chosen, since declaring a learner's kernels takes part of the time to start.
     match config.learner:

@@ -22,7 +22,7 @@ class PredictStage:
         """The predictions to publish, and what waits in the join with each feature. All columns are by feature."""
         labels, probabilities = estimates.likeliest, estimates.probabilities
         if self._config.threshold is not None:
-            labels = _decide(probabilities, self._config.positive_class, self._config.threshold)
+            labels = decide(probabilities, self._config.positive_class, self._config.threshold)
         predictions = PredictionBatch(
             keys=features.keys,
             ids=features.ids,
@@ -40,7 +40,7 @@ class PredictStage:
         return predictions, pending
 
 
-def _decide(probabilities: list[Probabilities], positive: str | None, threshold: float) -> list[str | None]:
+def decide(probabilities: list[Probabilities], positive: str | None, threshold: float) -> list[str | None]:
     """For each prediction, the positive class if it reaches the threshold, else the likeliest of the others."""
     labels = np.full(len(probabilities), None)
     for rows, classes, matrix in blocks(probabilities):

@@ -39,10 +39,11 @@ def run_tasks(
     files: RecordFiles | None = None,
     advance: _Advance = lambda _: None,
     folder: StoreFolder | None = None,
+    at_end: Callable[[Sequence[StageRunner]], None] | None = None,
 ) -> Summary:
     """Replay a source. Whatever still waits at its end stays waiting, as it would in a worker.
 
-    With a `folder`, the records that wait are kept there.
+    With a `folder`, the records that wait are kept there. `at_end` is given the tasks when they have taken all.
     """
     compile_kernels(config.learner, config.flags)
     tasks: Sequence[StageRunner]
@@ -68,6 +69,8 @@ def run_tasks(
             raise UsageError(f"{source.path}: {error}") from None
     history.finish()
     seconds = time.perf_counter() - began
+    if at_end:
+        at_end(tasks)
     return summarise(source, config, tasks, history, seconds)
 
 

@@ -1,0 +1,72 @@
+"""Features that a caller gives as Python values, selected and flattened as those of a worker's record are."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from driftwake.formats.config import WHOLE_RECORD, FormatConfig
+from driftwake.formats.envelopes import open_envelopes
+from driftwake.formats.keys import KeyReader
+from driftwake.formats.limits import BadRecord
+from driftwake.formats.mapping import RecordMapping
+from driftwake.formats.paths import look_up
+from driftwake.formats.python_values import plain_document
+from driftwake.formats.selection import Selection
+from driftwake.records import Features, Value, as_text
+
+_BOOLEANS = {"true": True, "false": False}
+
+
+class _FeaturesAlone(RecordMapping):
+    """The worker's mapping, for records that need no id and no time."""
+
+    def _id(self, *_: Any, **__: Any) -> str:
+        return ""
+
+    def _time(self, *_: Any, **__: Any) -> int:
+        return 0
+
+
+class GivenFeatures:
+    """Turns what a caller gives into what a model reads.
+
+    `known` are names of features that the model has. `columns` has the kind of each, if it learned from a table.
+    """
+
+    def __init__(self, config: FormatConfig, known: Collection[str], columns: Mapping[str, str] | None) -> None:
+        self._field, self._columns = config.features_field, columns
+        self._mapping = _FeaturesAlone(config, None, [KeyReader("auto", "key_format", None)] * 2)
+        self._selection = Selection(config)
+        self._field_is_feature = any(name.startswith(self._field + ".") for name in known)
+
+    def __call__(self, given: object) -> Features:
+        """`given` is the object at `features_field`, or a whole record. Raises TypeError or ValueError."""
+        try:
+            document = plain_document(given)
+            if not isinstance(document, dict | list):
+                raise TypeError(f"features are a dict of names and values, and not a {type(given).__name__}")
+            is_record = not self._field_is_feature and isinstance(look_up(document, self._field), dict | list)
+            if self._columns is not None and isinstance(document, dict):
+                return self._row(self._selection(document), self._columns)
+            if not (is_record or self._field == WHOLE_RECORD):
+                document = {self._field: document}
+            return self._mapping.feature(open_envelopes(document, None), None, None, 0, 0).features
+        except BadRecord as bad:
+            raise ValueError(f"a worker would reject this record: {bad.detail}") from None
+
+    @staticmethod
+    def _row(cells: Features, columns: Mapping[str, str]) -> Features:
+        return {name: _cell(name, cells.get(name), kind) for name, kind in columns.items()}
+
+
+def _cell(name: str, value: Value, kind: str) -> Value:
+    """A value as a table's column of this kind holds it, whichever type the caller's own reader has given it."""
+    if value is None or value == "":
+        return None
+    if kind == "category":
+        return as_text(value)
+    if kind == "mixed" or not isinstance(value, str):
+        return value
+    try:
+        return _BOOLEANS[value.strip().lower()] if kind == "boolean" else float(value)
+    except (KeyError, ValueError):
+        raise ValueError(f"the feature {name!r} was a {kind} in the table, and {value[:40]!r} is none") from None
