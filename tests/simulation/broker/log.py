@@ -94,6 +94,9 @@ class Log:
     def committed(self):
         return [message for message in self.fetch(0, self.end) if message.visible]
 
+    def offset_at(self, timestamp):
+        return next((message.at for message in self.fetch(0, self.end) if message.time >= timestamp), None)
+
     def truncate(self, offset):
         del self._messages[: self._index(offset)]
         self.start = offset

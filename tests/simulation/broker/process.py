@@ -79,6 +79,19 @@ class Process:
             return {}
         return {tp: getattr(log, kind) for tp in topic_partitions if (log := self.broker.log(tp))}
 
+    def offsets_at(self, topic_partitions, timestamp, timeout):
+        self.call("offsets")
+        if not self.wait(lambda: True, timeout):
+            return {}
+        return {tp: log.offset_at(timestamp) for tp in topic_partitions if (log := self.broker.log(tp))}
+
+    def reachable(self, topic, timeout):
+        return self.connected or self.wait(lambda: True, timeout)
+
+    def offset_metadata(self, group, timeout):
+        offsets = self.broker.group.offsets
+        return {tp: metadata or "" for tp, (_, metadata) in offsets.items()} if self.connected else None
+
     def topics(self, names, timeout):
         self.call("topics")
         if not self.wait(lambda: True, timeout):

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from driftwake.kafka.protocols import OffsetKind, TopicInfo, TopicPartitionKey
@@ -19,23 +26,20 @@ class KafkaCluster:
     def offsets(
         self, topic_partitions: Sequence[TopicPartitionKey], kind: OffsetKind, timeout: float
     ) -> dict[TopicPartitionKey, int]:
-        if not topic_partitions:
-            return {}
         spec = OffsetSpec.earliest() if kind == "start" else OffsetSpec.latest()  # type: ignore[no-untyped-call]
-        futures = self._admin.list_offsets(
-            {TopicPartition(*tp): spec for tp in topic_partitions},
-            isolation_level=IsolationLevel.READ_COMMITTED if kind == "stable" else IsolationLevel.READ_UNCOMMITTED,
-            request_timeout=timeout,
-        )
-        wait(futures.values(), timeout)
-        self._admin.poll(0)
-        found = {
-            (tp.topic, tp.partition): future.result().offset
-            for tp, future in futures.items()
-            if future.done() and future.exception() is None and future.result().offset >= 0
-        }
+        isolation = IsolationLevel.READ_COMMITTED if kind == "stable" else IsolationLevel.READ_UNCOMMITTED
+        answers = self._list_offsets(topic_partitions, spec, isolation, timeout)
+        found = {tp: offset for tp, offset in answers.items() if offset >= 0}
         self._refresh_metadata([tp[0] for tp in topic_partitions if tp not in found], timeout)
         return found
+
+    def offsets_at(
+        self, topic_partitions: Sequence[TopicPartitionKey], timestamp: int, timeout: float
+    ) -> dict[TopicPartitionKey, int | None]:
+        spec = OffsetSpec.for_timestamp(max(timestamp, 0))  # Negative ones stand for other requests.
+        answers = self._list_offsets(topic_partitions, spec, IsolationLevel.READ_COMMITTED, timeout)
+        self._refresh_metadata([tp[0] for tp in topic_partitions if tp not in answers], timeout)
+        return {tp: offset if offset >= 0 else None for tp, offset in answers.items()}
 
     def topics(self, names: Sequence[str], timeout: float) -> dict[str, TopicInfo | None]:
         futures = self._admin.describe_topics(TopicCollection(list(names)), request_timeout=timeout)
@@ -51,6 +55,36 @@ class KafkaCluster:
                 found[name] = None
         self._refresh_metadata([name for name in names if name not in found], timeout)
         return found
+
+    def reachable(self, topic: str, timeout: float) -> bool:
+        try:
+            self._admin.list_topics(topic, timeout)
+        except KafkaException:
+            return False
+        return True
+
+    def offset_metadata(self, group: str, timeout: float) -> dict[TopicPartitionKey, str] | None:
+        asked = [ConsumerGroupTopicPartitions(group)]
+        future = self._admin.list_consumer_group_offsets(asked, request_timeout=timeout)[group]
+        wait([future], timeout)
+        if not future.done() or future.exception() is not None:
+            return None
+        return {(one.topic, one.partition): one.metadata or "" for one in future.result().topic_partitions}
+
+    def _list_offsets(
+        self, topic_partitions: Sequence[TopicPartitionKey], spec: OffsetSpec, isolation: IsolationLevel, timeout: float
+    ) -> dict[TopicPartitionKey, int]:
+        if not topic_partitions:
+            return {}
+        specs = {TopicPartition(*tp): spec for tp in topic_partitions}
+        futures = self._admin.list_offsets(specs, isolation_level=isolation, request_timeout=timeout)
+        wait(futures.values(), timeout)
+        self._admin.poll(0)
+        return {
+            (tp.topic, tp.partition): future.result().offset
+            for tp, future in futures.items()
+            if future.done() and future.exception() is None
+        }
 
     def _refresh_metadata(self, unanswered: list[str], timeout: float) -> None:
         """librdkafka sends these requests to a broker from its cache, and goes on doing so when that one is down."""

@@ -1,11 +1,12 @@
 """The names of a deployment's topics, and the settings of a worker."""
 
 from collections.abc import Iterable
+from datetime import date
 from typing import Annotated, Literal, Self, TypeAlias, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from driftwake.config import Config
+from driftwake.config import Config, parse_time
 from driftwake.errors import UsageError
 
 Kind: TypeAlias = Literal["features", "labels", "predictions", "flags", "events", "dead_letter", "outcomes", "state"]
@@ -14,12 +15,28 @@ InternalKind: TypeAlias = Literal["repartition", "examples", "checkpoint"]
 INTERNAL_KINDS: tuple[InternalKind, ...] = get_args(InternalKind)
 """The topics that only the shared topology has."""
 _SUFFIXES = {"flags": "drift-flags", "events": "drift-events", "dead_letter": "dead-letter"}
+_NAMED_STARTS = ("earliest", "latest", "committed")
 
 
 def _legal(name: str) -> str:
     if not name.strip(".") or not all(char.isascii() and (char.isalnum() or char in "._-") for char in name):
         raise ValueError(f"{name!r} is not a name that Kafka takes; use letters, digits, '.', '_' and '-'")
     return name
+
+
+def _start(value: object) -> str:
+    """A TOML file gives a date, or a date with a time, as an object."""
+    text = value.isoformat() if isinstance(value, date) else str(value).strip()
+    if text.lower() in _NAMED_STARTS:
+        return text.lower()
+    try:
+        parse_time("" if text.isdigit() else text)  # A count of milliseconds can pass for a date of ISO 8601.
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is no start; write earliest, latest, committed, a time such as 2025-03-01T12:00, "
+            "or an age such as 7d"
+        ) from None
+    return text
 
 
 _Topic = Annotated[str, Field(max_length=249), AfterValidator(_legal)]
@@ -53,6 +70,8 @@ class TopicConfig(Config):
     """Shared topology: the topic from which every worker learns. Unset, NAME.examples."""
     checkpoint_topic: _Topic | None = None
     """Shared topology: the compacted topic that holds the model and the inputs' offsets. Unset, NAME.checkpoint."""
+    redrive_topic: _Topic | None = None
+    """The topic by which `redrive` hands records to the workers. Only that command creates it. Unset, NAME.redrive."""
 
     @model_validator(mode="after")
     def _topics_differ(self) -> Self:
@@ -74,7 +93,7 @@ class TopicConfig(Config):
             raise UsageError("the deployment has no name: give --name NAME, or set name")
         return self.name
 
-    def topic(self, kind: Kind | InternalKind) -> str:
+    def topic(self, kind: Kind | InternalKind | Literal["redrive"]) -> str:
         """The name of the topic of this kind. The `state` topic is the changelog."""
         return getattr(self, f"{kind}_topic") or f"{self.group}.{_SUFFIXES.get(kind, kind)}"
 
@@ -95,8 +114,15 @@ class WorkerConfig(Config):
     """What tells this worker from the others of its group. Unset, the host's name and the lowest free slot."""
     until_caught_up: bool = False
     """Stop once the group has committed everything that the inputs held when this worker started."""
+    start_from: Annotated[str, BeforeValidator(_start)] = "earliest"
+    """Where a deployment with no state begins in its inputs: earliest, latest, committed (the group's offsets), a time
+    in ISO 8601 (UTC unless it says otherwise) or an age such as 7d. With stored state it has no effect."""
     on_input_gap: Literal["stop", "skip"] = "stop"
     """What to do when input records were deleted before they were read, or an input topic was recreated."""
     on_new_topic: Literal["stop", "resume", "rewind"] = "stop"
     """What to do when an input's records do not show it to be the topic that was read before, as after some moves to a
     mirror: resume keeps the stored offsets, and rewind reads it from its first record."""
+
+    def start_time(self) -> int | None:
+        """`start_from` in milliseconds since 1970, if it is a time. An age counts from now."""
+        return None if self.start_from in _NAMED_STARTS else parse_time(self.start_from)

@@ -100,8 +100,19 @@ class Cluster(Protocol):
     def offsets(
         self, topic_partitions: Sequence[TopicPartitionKey], kind: OffsetKind, timeout: float
     ) -> dict[TopicPartitionKey, int]: ...
+    def offsets_at(
+        self, topic_partitions: Sequence[TopicPartitionKey], timestamp: int, timeout: float
+    ) -> dict[TopicPartitionKey, int | None]:
+        """The offset of each partition's first record with this Kafka timestamp or a later one. None if it has none."""
+
     def topics(self, names: Sequence[str], timeout: float) -> dict[str, TopicInfo | None]:
         """The metadata of each topic, or None for one that the broker which answers does not know."""
+
+    def reachable(self, topic: str, timeout: float) -> bool:
+        """Whether any broker answers a request for the topic's metadata, even if with an error."""
+
+    def offset_metadata(self, group: str, timeout: float) -> dict[TopicPartitionKey, str] | None:
+        """The metadata of the group's committed offsets, with no wait for open transactions. None if unanswered."""
 
 
 class Clients(Protocol):

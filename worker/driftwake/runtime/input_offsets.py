@@ -37,18 +37,18 @@ class InputOffsets:
         self._first_offsets: dict[TopicPartitionKey, int] = {}
         """Where each new reader began. Until its first commit, only this shows that records were deleted under it."""
 
-    def begin(self, partition: int, topic: str, first: int) -> None:
-        """Note that a partition with no stored offset is read from its first record."""
-        if (began_at := self._first_offsets.get((topic, partition), first)) < first:
-            self._skip(partition, _deleted(topic, began_at, first), "its first record")
-        elif first:
-            log.warning(
-                "the oldest records of an input were deleted, so a new task begins after them",
-                partition=partition,
-                topic=topic,
-                first_offset=first,
-            )
-        self._first_offsets[topic, partition] = first
+    def begin(self, partition: int, topic: str, offset: int | None, held: tuple[int, int]) -> int:
+        """Where a partition with no stored offset begins: at the `offset` that `start_from` gave, if it gave one.
+
+        `held` has the partition's first offset and its end.
+        """
+        first, end = held
+        if offset is None or offset > end:  # Past the end, it is of a topic that was recreated before it was read.
+            self._begin_at_first(partition, topic, first)
+            return first
+        if offset < first:
+            self._skip(partition, _deleted(topic, offset, first), "its first record")
+        return max(offset, first)
 
     def resume(
         self,
@@ -73,6 +73,19 @@ class InputOffsets:
         if not source.fingerprints and found:
             store_fingerprints(metadata, side, found)
         return None
+
+    def _begin_at_first(self, partition: int, topic: str, first: int) -> None:
+        """Note that a partition with no stored offset is read from its first record."""
+        if (began_at := self._first_offsets.get((topic, partition), first)) < first:
+            self._skip(partition, _deleted(topic, began_at, first), "its first record")
+        elif first:
+            log.warning(
+                "the oldest records of an input were deleted, so a new task begins after them",
+                partition=partition,
+                topic=topic,
+                first_offset=first,
+            )
+        self._first_offsets[topic, partition] = first
 
     def _offset_in_same_topic(self, partition: int, topic: str, source: StoredInput) -> int:
         stored, committed = source.offset, source.committed

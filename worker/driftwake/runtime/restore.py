@@ -10,12 +10,18 @@ from driftwake.kafka.errors import raise_if_fatal
 from driftwake.kafka.protocols import Clients, Message, RestoreConsumer
 from driftwake.kafka.topics import STATE_RETENTION_SECONDS
 from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.input_start import InputStart
 from driftwake.pipeline.learn import Start
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
+from driftwake.runtime.broker_queries import RestoreStalled, Steps
+from driftwake.runtime.input_reader import InputReader
 from driftwake.runtime.local_stores import ChangelogRange, LocalStores
+from driftwake.runtime.offset_metadata import token_in
 from driftwake.runtime.read_back import ReadBack
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.start_plan import StartPlan, check_offsets_without_state
+from driftwake.runtime.start_planner import StartPlanner
 from driftwake.runtime.state_reader import Restored, StateReader
 from driftwake.runtime.task_factory import PartitionOffsets, TaskFactory, same_topics, stored_inputs
 
@@ -42,6 +48,8 @@ class _RestoreProgress:
     """Once the changelog is read."""
     read_backs: list[ReadBack] = field(default_factory=list)
     """By side, once the changelog is read."""
+    is_new: bool = False
+    """Whether it was found to have no state before there was a `StartPlan`."""
 
     @property
     def done(self) -> bool:
@@ -67,6 +75,9 @@ class Restorer:
     4. If an input's id does not show that it is the topic that the state was read from, read back a few of its records.
     5. Build the task with the `TaskFactory`, which checks its state against the group's offsets and the inputs.
 
+    A partition with no state waits after step 3 until the others are restored, and the `StartPlanner` has found where
+    `start_from` lies. That is done once, so all partitions that this worker begins have the same start.
+
     A `step` reads for about 0.1 s, so that the worker keeps polling and running its other tasks. A restore starts again
     if it stalls, or if it outlasts the retention of tombstones.
     """
@@ -88,6 +99,10 @@ class Restorer:
         self._in_progress: dict[int, _RestoreProgress] = {}
         self._assigned: set[int] = set()
         self._short_since: dict[int, float] = {}
+        self._input_reader = InputReader(settings, clients, self.consumer)
+        self._planner = StartPlanner(settings, self._input_reader)
+        self._plan: StartPlan | None = None
+        self._planning: Steps[StartPlan] | None = None
 
     @property
     def pending(self) -> bool:
@@ -106,11 +121,13 @@ class Restorer:
 
     def add(self, partition: int, suspended: ActiveTask | None = None) -> None:
         """Queue a partition. `suspended` is the task that this worker ran for it before the last rebalance."""
+        self._stop_planning()
         self._queued[partition] = suspended
         self._monitor.restoring(partition, 0, 0)
 
     def clear(self) -> None:
         """Cancel all restores."""
+        self._stop_planning()
         for partition in list(self._in_progress):
             self._end(partition)
         self._queued, self._short_since = {}, {}
@@ -120,10 +137,17 @@ class Restorer:
         active_tasks = self._begin() if self._queued else []
         deadline = self._clients.clock.monotonic() + _SLICE_SECONDS
         while self._in_progress and self._clients.clock.monotonic() < deadline:
-            if (partition := next((one for one, progress in self._in_progress.items() if progress.done), None)) is None:
-                self._read()
-            else:
+            restoring = {
+                one: progress for one, progress in self._in_progress.items() if not self._awaits_plan(progress)
+            }
+            if (partition := next((one for one, progress in restoring.items() if progress.done), None)) is not None:
                 active_tasks += self._finish(partition)
+            elif restoring:
+                self._read()
+            elif self._queued:
+                break
+            else:
+                self._advance_plan()
         self._report_and_retry_stalled()
         return active_tasks
 
@@ -183,11 +207,12 @@ class Restorer:
             ):
                 fetched[partition] = PartitionOffsets(
                     committed=tuple(group[one].offset if group[one].offset >= 0 else None for one in topic_partitions),
-                    ownership_token=group[topic_partitions[Side.FEATURES]].metadata,
+                    ownership_token=token_in(group[topic_partitions[Side.FEATURES]].metadata),
                     changelog_start=starts[state],
                     changelog_end=ends[state],
                     ranges=[(starts[one], ends[one]) for one in topic_partitions],
                     topic_ids=ids,
+                    group=[group[one] for one in topic_partitions],
                 )
         if not fetched:
             self._clients.clock.sleep(0.05)
@@ -218,6 +243,23 @@ class Restorer:
             for read_back in progress.read_backs:
                 read_back.fetch_next()
 
+    def _awaits_plan(self, progress: _RestoreProgress) -> bool:
+        return progress.is_new and self._plan is None
+
+    def _advance_plan(self) -> None:
+        self._planning = self._planning or self._planner.plan()
+        try:
+            next(self._planning)
+        except StopIteration as finished:
+            self._planning, self._plan = None, finished.value
+        except RestoreStalled as stalled:
+            log.warning("finding where to start takes too long, and starts again", reading=str(stalled))
+            self._stop_planning()
+
+    def _stop_planning(self) -> None:
+        self._planning = None
+        self._input_reader.cancel()
+
     def _finish(self, partition: int) -> list[ActiveTask]:
         """Build the task, unless records of its inputs must be read back first."""
         progress = self._in_progress[partition]
@@ -230,7 +272,11 @@ class Restorer:
             progress.state, entries = state, state.entries
             records = len(entries) + (state.folder.join_records if state.folder else 0)
             if not entries:
-                active = self._factory.new(partition, offsets, state.folder)
+                check_offsets_without_state(self._settings, offsets.group)
+                if self._plan is None:
+                    progress.is_new = True
+                    return []
+                active = self._new_task(partition, progress, self._plan.of_task(partition), state)
             elif progress.read_backs:
                 found = [one.found for one in progress.read_backs]
                 active = self._factory.restored(partition, state, offsets, found, progress.committed_at)
@@ -261,6 +307,14 @@ class Restorer:
             seconds=seconds,
         )
         return [active]
+
+    def _new_task(self, partition: int, progress: _RestoreProgress, start: InputStart, state: Restored) -> ActiveTask:
+        offsets = progress.offsets
+        if progress.is_new:  # The inputs may have grown between these offsets and the plan.
+            ranges = zip(Side, offsets.ranges, strict=True)
+            grown = [(first, max(end, start.offset(side, partition) or 0)) for side, (first, end) in ranges]
+            offsets = offsets._replace(ranges=grown)
+        return self._factory.new(partition, offsets, start, state.folder)
 
     def _report_and_retry_stalled(self) -> None:
         now = self._clients.clock.monotonic()

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from driftwake.errors import RESET, StateError, other_topology
+from confluent_kafka import TopicPartition
+
 from driftwake.kafka.protocols import NO_TOPIC_ID
 from driftwake.ops.monitor import Monitor
-from driftwake.pipeline.learn import Start
+from driftwake.pipeline.input_start import InputStart
+from driftwake.pipeline.learn import MODEL_STORE, Start
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
 from driftwake.runtime.fingerprints import Fingerprint, stored_fingerprints
 from driftwake.runtime.input_identity import Changelog, StoredInput, TopicIds, identities
-from driftwake.runtime.input_offsets import SHARED_SOURCE, InputOffsets
+from driftwake.runtime.input_offsets import InputOffsets
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.start_plan import log_start
 from driftwake.runtime.state_reader import Restored
 from driftwake.state.changelog import Entries
 from driftwake.state.folder import StoreFolder
@@ -33,6 +36,8 @@ class PartitionOffsets(NamedTuple):
     """Each input's first offset and its end."""
     topic_ids: list[str]
     """Of the inputs, and then of the changelog."""
+    group: list[TopicPartition]
+    """`committed`, as the brokers give it."""
 
 
 def stored_inputs(entries: Entries, offsets: PartitionOffsets) -> list[StoredInput]:
@@ -58,32 +63,28 @@ def same_topics(task: Task, offsets: PartitionOffsets) -> bool:
 class TaskFactory:
     """Makes the tasks of one worker, and decides where in the inputs each goes on.
 
-    Its methods raise `StateError` if the state is lost, if something else moved the group's offsets, or if input is
-    missing or replaced and the settings do not say how to go on.
+    Its methods raise `StateError` if something else moved the group's offsets, or if input is missing or replaced
+    and the settings do not say how to go on.
     """
 
     def __init__(self, settings: WorkerSettings, partitions: int, warm_start: Start | None, monitor: Monitor) -> None:
         self._settings, self._partitions, self._warm_start = settings, partitions, warm_start
         self._inputs = InputOffsets(settings, monitor)
 
-    def new(self, partition: int, offsets: PartitionOffsets, folder: StoreFolder | None = None) -> ActiveTask:
-        """The task of a partition with no stored state. It begins at the inputs' first records."""
-        topics = self._settings.topics
-        if offsets.ownership_token == SHARED_SOURCE:
-            raise other_topology("shared")
-        if offsets.committed != (None, None):
-            raise StateError(
-                f"The group {topics.group} has committed offsets, but {topics.topic('state')} holds "
-                f"no state, so the model is lost. Check state_topic, restore that topic from a copy, or {RESET}."
-            )
+    def new(
+        self, partition: int, offsets: PartitionOffsets, start: InputStart, folder: StoreFolder | None = None
+    ) -> ActiveTask:
+        """The task of a partition with no stored state, whose `offsets` have passed `check_offsets_without_state`."""
         task = Task(self._settings.task, partition, self._partitions, start=self._warm_start, folder=folder)
-        firsts = [first for first, _ in offsets.ranges]
-        for side, topic, first in zip(Side, topics.inputs, firsts, strict=True):
-            self._inputs.begin(partition, topic, first)
-            task.seek(side, first)
+        task.input_start.set(start)
+        for side, topic, held in zip(Side, self._settings.topics.inputs, offsets.ranges, strict=True):
+            task.seek(side, self._inputs.begin(partition, topic, start.offset(side, partition), held))
+        log_start(start, self._settings, partition)
         _store_topic_ids(task, offsets)
         active = ActiveTask(partition, task, self._settings.inputs(partition), task.offsets)
-        active.dirty = any(firsts)  # or the group would never reach the end of an input that has lost all its records
+        # Else the group would never reach the end of an input that has lost all its records, and after a restart
+        # an idle partition would skip what came meanwhile, or need the warm start's file again.
+        active.dirty = any(task.offsets) or start.start_from != "earliest" or self._warm_start is not None
         return active
 
     def restored(
@@ -101,6 +102,7 @@ class TaskFactory:
         """
         entries, folder = state
         inputs = stored_inputs(entries, offsets)
+        warm_starts = self._warm_start is not None and MODEL_STORE not in read_manifest(entries).stores
         task = Task.restore(
             self._settings.task, partition, self._partitions, entries, start=self._warm_start, folder=folder
         )
@@ -113,7 +115,7 @@ class TaskFactory:
                 task.seek(side, offset)
         _store_topic_ids(task, offsets)
         active = ActiveTask(partition, task, self._settings.inputs(partition), offsets.committed)
-        active.dirty = (task.metadata, task.offsets) != before
+        active.dirty = (task.metadata, task.offsets) != before or warm_starts
         return active
 
 

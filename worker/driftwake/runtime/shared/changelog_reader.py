@@ -1,76 +1,41 @@
 """Reading compacted partitions and single input records in small steps, for the restores of the shared topology."""
 
-from collections.abc import Callable, Generator, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
 from driftwake.kafka.errors import raise_if_fatal
-from driftwake.kafka.protocols import Clients, OffsetKind, TopicInfo, TopicPartitionKey
+from driftwake.kafka.protocols import Clients, TopicPartitionKey
 from driftwake.kafka.topics import STATE_RETENTION_SECONDS
+from driftwake.runtime.broker_queries import STALL_SECONDS, BrokerQueries, RestoreStalled, Steps
 from driftwake.runtime.fingerprints import Fingerprint
+from driftwake.runtime.input_reader import InputReader
 from driftwake.runtime.read_back import ReadBack
 from driftwake.runtime.restore import SHORT_LOG_SECONDS
+from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.state_reader import MemoryReader, StateReader
 from driftwake.state.changelog import Entries
 
-T = TypeVar("T")
-Steps: TypeAlias = Generator[None, None, T]
-"""Work that yields whenever the worker may go on with something else, and returns its result."""
-
-_REQUEST_SECONDS = 1.0
-_STALL_SECONDS = 60.0
+__all__ = ["ChangelogReader", "RestoreStalled", "Steps"]
 
 
-class RestoreStalled(Exception):
-    """A read has made no progress for a minute, or has outlasted the retention of tombstones."""
-
-
-class ChangelogReader:
-    """One consumer outside the group, and the brokers' answers. Every request is repeated until it is answered."""
+class ChangelogReader(BrokerQueries):
+    """Reads with one consumer outside the group."""
 
     def __init__(self, clients: Clients) -> None:
-        self._clients = clients
-        self.consumer = clients.restore_consumer()
+        super().__init__(clients, clients.restore_consumer())
         self.progress: tuple[int, int] | None = None
         """While a partition is being read: the offset that is reached, and the one to reach."""
         self.memory_bytes = 0
         """While a partition is being read: that of its `StateReader`."""
         self._assigned: TopicPartitionKey | None = None
         self._read_backs: dict[TopicPartitionKey, ReadBack] = {}
+        self._inputs: InputReader | None = None
 
-    def committed(self, topic_partitions: Sequence[TopicPartitionKey]) -> Steps[list[TopicPartition]]:
-        """The group's offsets. Ask for them first: that waits out what their last owner may yet commit."""
-        while True:
-            try:
-                found = self.consumer.committed([TopicPartition(*tp) for tp in topic_partitions], _REQUEST_SECONDS)
-                errors = [one.error for one in found if one.error]
-            except KafkaException as failure:
-                errors = [failure.args[0]]
-            if not errors:
-                by_partition = {(one.topic, one.partition): one for one in found}
-                return [by_partition[tp] for tp in topic_partitions]
-            for error in errors:
-                raise_if_fatal(error)
-            yield from self.pause()
-
-    def offsets(self, topic_partitions: Sequence[TopicPartitionKey], kind: OffsetKind) -> Steps[list[int]]:
-        while len(found := self._clients.cluster.offsets(topic_partitions, kind, _REQUEST_SECONDS)) < len(
-            topic_partitions
-        ):
-            yield from self.pause()
-        return [found[tp] for tp in topic_partitions]
-
-    def topics(self, names: Sequence[str]) -> Steps[list[TopicInfo]]:
-        while True:
-            found = self._clients.cluster.topics(names, _REQUEST_SECONDS)
-            if len(known := [info for name in names if (info := found.get(name))]) == len(names):
-                return known
-            yield from self.pause()
-
-    def pause(self) -> Steps[None]:
-        self._clients.clock.sleep(0.05)
-        yield
+    def inputs(self, settings: WorkerSettings) -> InputReader:
+        """A reader of the inputs that uses this one's consumer, and is cancelled with it."""
+        self._inputs = InputReader(settings, self._clients, self.consumer)
+        return self._inputs
 
     def wait_for_logs(self) -> Steps[None]:
         """Wait for as long as a broker that is starting may take to load its logs."""
@@ -116,7 +81,7 @@ class ChangelogReader:
                     self.cancel()
                     return
             now, self.memory_bytes = clock.monotonic(), reader.memory_bytes
-            if now - last_progress_at > _STALL_SECONDS or now - started_at > STATE_RETENTION_SECONDS:
+            if now - last_progress_at > STALL_SECONDS or now - started_at > STATE_RETENTION_SECONDS:
                 raise RestoreStalled(f"partition {tp[1]} of {tp[0]}")
             yield
 
@@ -125,7 +90,7 @@ class ChangelogReader:
     ) -> Steps[dict[TopicPartitionKey, list[Fingerprint]]]:
         """The fingerprints at some offsets of each partition, given with the offset before which they must lie."""
         self._read_backs = reads = {tp: ReadBack(self.consumer, tp, *offsets) for tp, offsets in wanted.items()}
-        deadline = self._clients.clock.monotonic() + _STALL_SECONDS
+        deadline = self._clients.clock.monotonic() + STALL_SECONDS
         while not all(one.done for one in reads.values()):
             for message in self.consumer.consume(20_000, 0.01):
                 if (error := message.error()) is not None:
@@ -146,5 +111,7 @@ class ChangelogReader:
         self._assigned, self._read_backs, self.progress, self.memory_bytes = None, {}, None, 0
         for read in read_backs.values():
             read.cancel()
+        if self._inputs is not None:
+            self._inputs.cancel()
         if assigned is not None:
             self.consumer.incremental_unassign([TopicPartition(*assigned)])

@@ -9,6 +9,8 @@ from driftwake.errors import RESET, StateError, damaged, other_topology
 from driftwake.kafka.internal_topics import MODEL_PARTITION, SOURCES_PARTITION
 from driftwake.kafka.protocols import NO_TOPIC_ID, TopicPartitionKey
 from driftwake.ops.monitor import Monitor
+from driftwake.pipeline.input_start import InputStart
+from driftwake.pipeline.join_state import JOIN
 from driftwake.pipeline.learn import MODEL_STORE, Start
 from driftwake.pipeline.shared.replica import ModelReplica
 from driftwake.pipeline.shared.source import Source, SourceState, stored_sources
@@ -16,12 +18,15 @@ from driftwake.pipeline.shared.state import SourceId
 from driftwake.pipeline.shared.task import SharedTask
 from driftwake.runtime.fingerprints import stored_fingerprints
 from driftwake.runtime.input_identity import Changelog, StoredInput, TopicIds
-from driftwake.runtime.input_offsets import SHARED_SOURCE, InputOffsets
+from driftwake.runtime.input_offsets import InputOffsets
 from driftwake.runtime.local_stores import ChangelogRange, LocalStores
+from driftwake.runtime.offset_metadata import token_in
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.shared.active_source import ActiveSource
 from driftwake.runtime.shared.active_task import ActiveSharedTask
 from driftwake.runtime.shared.changelog_reader import ChangelogReader, Steps
+from driftwake.runtime.start_plan import check_offsets_without_state, committed_by, foreign_offsets, log_start
+from driftwake.runtime.start_planner import StartPlanner
 from driftwake.runtime.state_reader import Restored
 from driftwake.state.changelog import Entries
 from driftwake.state.manifest import MANIFEST_KEY, read_manifest
@@ -47,6 +52,9 @@ class SharedRestorer:
         self._topics, self._inputs = settings.topics, InputOffsets(settings, monitor)
         self._checkpoint = settings.topics.topic("checkpoint")
         self._repartition = settings.topics.topic("repartition"), 0
+        self._planner = StartPlanner(settings, reader.inputs(settings))
+        self._start: InputStart | None = None
+        """The deployment's, once it is known to be committed."""
 
     def sources(self, assigned: list[SourceId], handed_over: bool) -> Steps[list[ActiveSource]]:
         """The sources, each at the offset that the checkpoint topic has for it, once that is checked.
@@ -66,8 +74,18 @@ class SharedRestorer:
         Only the shared task begins a model, so this waits for its first commit.
         """
         (offset,) = yield from self._reader.offsets([(self._topics.topic("examples"), 0)], "stable")
+        return ModelReplica.restore(self._settings.task, (yield from self._model())), offset
+
+    def _model(self) -> Steps[Entries]:
         entries = yield from self._reader.read((self._checkpoint, MODEL_PARTITION), _holds_a_model)
-        return ModelReplica.restore(self._settings.task, entries), offset
+        self._start = read_manifest(entries).section(JOIN).start
+        return entries
+
+    def _committed_start(self) -> Steps[InputStart]:
+        """Only the shared task decides where the inputs begin, so this waits for its first commit."""
+        while self._start is None:
+            yield from self._model()
+        return self._start
 
     def _unless_taken_over(
         self, partitions: Sequence[TopicPartitionKey], restore: Callable[[list[TopicPartition]], Steps[T]]
@@ -95,13 +113,14 @@ class SharedRestorer:
         self, assigned: list[SourceId], committed: list[TopicPartition], handed_over: bool
     ) -> Steps[list[ActiveSource]]:
         reader, partitions = self._reader, [(one.topic, one.partition) for one in committed]
-        ends, starts = (yield from self._ends(committed)), (yield from reader.offsets(partitions, "start"))
         stored = stored_sources((yield from reader.read((self._checkpoint, SOURCES_PARTITION))))
+        began = yield from self._start_of(
+            [one for id, one in zip(assigned, committed, strict=True) if id not in stored]
+        )
+        ends, starts = (yield from self._ends(committed)), (yield from reader.offsets(partitions, "start"))
         *inputs, checkpoint = yield from reader.topics([*self._topics.inputs, self._checkpoint])
         states, known = [stored.get(id) or SourceState(id) for id in assigned], {}
         for state, group, tp, start, end in zip(states, committed, partitions, starts, ends, strict=True):
-            if not state.sent.batches and group.offset >= 0:
-                raise self._lost("checkpoint") if group.metadata == SHARED_SOURCE else self._not_shared(tp[0])
             ids = TopicIds(state.metadata.get(_TOPIC_ID, NO_TOPIC_ID), inputs[state.source.side].id)
             fingerprints = stored_fingerprints(state.metadata, state.source.side)
             offset = group.offset if group.offset >= 0 else None
@@ -113,8 +132,9 @@ class SharedRestorer:
             source, metadata = Source(state, self._settings.task.join.skew, handed_over), state.metadata
             changelog = Changelog(TopicIds(metadata.get(_CHECKPOINT_ID, NO_TOPIC_ID), checkpoint.id), None)
             if not state.sent.batches:
-                self._inputs.begin(tp[1], tp[0], one.first)
-                source.seek(one.first)
+                source.seek(self._inputs.begin(tp[1], tp[0], began.offset(*source.id), (one.first, one.end)))
+                if one.committed is not None:
+                    source.announce()
             else:
                 identity = one.identity(found[tp], _NO_IDS, changelog)
                 if (
@@ -127,8 +147,18 @@ class SharedRestorer:
             active.append(ActiveSource(source, tp))
         return active
 
+    def _start_of(self, committed: list[TopicPartition]) -> Steps[InputStart]:
+        """Where the sources begin that have no state, and these offsets in the group."""
+        if topology := committed_by(present := [one for one in committed if one.offset >= 0]):
+            raise self._lost("checkpoint") if topology == "shared" else other_topology(topology)
+        start = (yield from self._committed_start()) if committed else InputStart()
+        if present and start.start_from != "committed":
+            raise foreign_offsets(self._settings, present[0].topic)
+        return start
+
     def _task(self, suspended: ActiveSharedTask | None, committed: TopicPartition) -> Steps[ActiveSharedTask]:
-        if suspended and (committed.offset, committed.metadata) == (suspended.committed, suspended.ownership_token):
+        owner = committed.offset, token_in(committed.metadata)
+        if suspended and owner == (suspended.committed, suspended.ownership_token):
             return suspended
         reader, state_topic = self._reader, self._topics.topic("state")
         (end,) = yield from self._ends([committed])
@@ -144,7 +174,11 @@ class SharedRestorer:
                     raise other_topology("partitioned")
             if model or sources or committed.offset >= 0:
                 raise self._lost("state")
+            check_offsets_without_state(self._settings, (yield from self._planner.group_offsets()))
+            began = (yield from self._planner.plan()).of_task(None)
+            log_start(began, self._settings, 0)
             task = SharedTask(self._settings.task, start=self._warm_start, folder=folder)
+            task.input_start.set(began)
             task.state.repartition_offset = (
                 end  # No source writes before the first model, so the rest is an older run's.
             )
@@ -152,6 +186,7 @@ class SharedRestorer:
             entries.update((key, model.pop(key)) for key in list(model) if not key.startswith(MANIFEST_KEY))
             task = SharedTask.restore(self._settings.task, entries, start=self._warm_start, folder=folder)
             self._check_batches(task, sources, range(start, end + 1), stable)
+            self._start = task.input_start
         return ActiveSharedTask(task, self._repartition)
 
     def _state(self, changelog: TopicPartitionKey) -> Steps[Restored]:
@@ -200,12 +235,6 @@ class SharedRestorer:
         return StateError(
             f"The deployment {self._topics.group} has run before, but {topic} lacks its state. "
             f"Check {kind}_topic, restore that topic from a copy, or {RESET}."
-        )
-
-    def _not_shared(self, topic: str) -> StateError:
-        return StateError(
-            f"The group {self._topics.group} has offsets in {topic} that the shared topology did not commit. If the "
-            f"partitioned one did: {other_topology('partitioned')}"
         )
 
 

@@ -45,6 +45,18 @@ class _EmbeddedCluster:
                 found[tp] = start if kind == "start" else end
         return found
 
+    def offsets_at(
+        self, topic_partitions: Sequence[TopicPartitionKey], timestamp: int, timeout: float
+    ) -> dict[TopicPartitionKey, int | None]:
+        found = self._client.offsets_for_times([TopicPartition(*tp, timestamp) for tp in topic_partitions], timeout)
+        return {(one.topic, one.partition): one.offset if one.offset >= 0 else None for one in found}
+
+    def reachable(self, topic: str, timeout: float) -> bool:
+        return topic in self.topics([topic], timeout)
+
+    def offset_metadata(self, group: str, timeout: float) -> dict[TopicPartitionKey, str] | None:
+        return {}  # The demo's one worker has no other to differ from.
+
     def topics(self, names: Sequence[str], timeout: float) -> dict[str, TopicInfo | None]:
         found: dict[str, TopicInfo | None] = {}
         for name in names:
