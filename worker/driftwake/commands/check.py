@@ -7,6 +7,7 @@ from cyclopts import Parameter, validators
 
 from driftwake.commands.options import command
 from driftwake.commands.terminal import counted, say, show_table
+from driftwake.files.warm_start import WarmStart
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.tools.check.diagnosis import diagnose
@@ -23,6 +24,7 @@ def check(
     json: bool = False,
     connection: ConnectionConfig,
     settings: WorkerSettings,
+    warm_start: WarmStart,
 ) -> int:
     """Diagnose a set-up, with the worker's settings. Nothing is changed. The exit code is 1 if anything fails.
 
@@ -30,7 +32,7 @@ def check(
         sample: The records to read of each input, half of them the oldest and half the newest.
         json: Print the findings and the features as JSON, and nothing else.
     """
-    diagnosis = diagnose(connection, settings, sample)
+    diagnosis = diagnose(connection, settings, sample, warm_start)
     if json:
         print(msgspec.json.format(msgspec.json.encode(diagnosis)).decode())
     else:

@@ -27,6 +27,4 @@ def run(*, connection: ConnectionConfig, settings: WorkerSettings, warm_start: W
         signal.signal(number, stop)
     gc.set_threshold(200_000)  # records hold no cycles, and a full collection walks every one that waits
     with serve(ops, monitor):
-        run_worker(
-            connection, settings, monitor, stopping.is_set, lambda: warm_start.model(settings.formats, settings.task)
-        )
+        run_worker(connection, settings, monitor, stopping.is_set, warm_start)

@@ -8,6 +8,8 @@ from msgspec import structs
 
 from driftwake.batches import InputBatch
 from driftwake.files.recording import Recording
+from driftwake.files.renaming import Renaming
+from driftwake.files.warm_source import WarmSource
 from driftwake.formats.config import FormatConfig
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.learn import WarmState
@@ -17,10 +19,22 @@ from driftwake.records import Feature, Label
 _BATCH_RECORDS = 2000
 
 
-def learn_recording(path: Path, formats: FormatConfig, task: TaskConfig, state_dir: Path | None = None) -> WarmState:
-    """Learn a recording in its own order. Records that a worker would make dead letters of are skipped."""
-    result = learn_stream(str(path), _batches(Recording(path), formats), task, state_dir)
-    return accept(str(path), result, "Check that it holds labels, and that they come within label_timeout")
+def open_recording(
+    path: Path, renaming: Renaming, formats: FormatConfig, task: TaskConfig, state_dir: Path | None
+) -> WarmSource:
+    """A recording in its own order. Records that a worker would make dead letters of are skipped."""
+
+    def batches() -> Iterator[InputBatch]:
+        for batch in _batches(Recording(path), formats):
+            if renaming.columns:
+                batch.features.features = list(map(renaming.of_features, batch.features.features))
+            yield renaming.of_classes(batch)
+
+    def learn() -> WarmState:
+        result = learn_stream(str(path), batches(), task, state_dir)
+        return accept(str(path), result, "Check that it holds labels, and that they come within label_timeout")
+
+    return WarmSource.of_stream(batches, learn)
 
 
 def _batches(recording: Recording, formats: FormatConfig) -> Iterator[InputBatch]:

@@ -14,11 +14,13 @@ from confluent_kafka.admin import AdminClient
 from filelock import FileLock, Timeout
 
 from driftwake.errors import DriftwakeError
+from driftwake.files.warm_start import WarmStart
 from driftwake.kafka.client_log import undecodable_token_reply
 from driftwake.kafka.confluent import KafkaClients
 from driftwake.kafka.connection import ConnectionConfig, close_admin, connect
 from driftwake.kafka.errors import ConnectionStalled, DuplicateInstance
 from driftwake.kafka.protocols import Clients
+from driftwake.kafka.topic_reader import TopicReader
 from driftwake.kafka.topics import PartitionCounts
 from driftwake.kafka.versions import require_fencing
 from driftwake.ops.monitor import Monitor
@@ -28,6 +30,7 @@ from driftwake.runtime.loop import PollLoop
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.shared.worker import SharedWorker
 from driftwake.runtime.topics import ensure_topics
+from driftwake.runtime.warm_start import starting_model
 from driftwake.runtime.worker import Worker
 from driftwake.state.directory import StateDirectory
 
@@ -41,12 +44,9 @@ def run_worker(
     settings: WorkerSettings,
     monitor: Monitor,
     should_stop: Callable[[], bool],
-    starting_model: Callable[[], Start | None],
+    warm_start: WarmStart | None = None,
 ) -> None:
-    """Create the topics and run a worker, until `should_stop` or, if so set, until it is caught up.
-
-    `starting_model` gives what the warm start has learned, or None.
-    """
+    """Create the topics and run a worker, until `should_stop` or, if so set, until it is caught up."""
     group = settings.topics.group
     with ExitStack() as stack:
         state_dir = settings.state.state_dir
@@ -56,11 +56,15 @@ def run_worker(
         require_fencing(connection)
         counts = ensure_topics(admin, settings)
         compile_kernels(settings.task.learner, settings.task.flags)  # before joining: the group would not wait so long
-        warm_start = starting_model()
+        reader, partitions = (
+            TopicReader(connection, settings.topics, admin),
+            [counts[one] for one in settings.topics.inputs],
+        )
+        start = None if warm_start is None else starting_model(reader, settings, warm_start, partitions)
         instance_id = stack.enter_context(_instance_id(settings.worker.instance_id, group))
         log.info("worker starting", name=group, instance_id=instance_id, learner=settings.task.learner.learner)
         clients = KafkaClients(connection, admin, group, instance_id)
-        worker = new_worker(settings, clients, monitor, counts, warm_start, directory)
+        worker = new_worker(settings, clients, monitor, counts, start, directory)
         fenced_at = float("-inf")
         while True:
             try:

@@ -64,7 +64,8 @@ class Driver:
         self._formats = given.load(FormatConfig)
         topics = given.load(TopicConfig)
         self._inputs = topics.inputs if topics.name or (topics.features_topic and topics.labels_topic) else None
-        start = given.compose(WarmStart).model(self._formats, self._config)
+        tasks = 1 if self._config.topology.shared else partitions
+        start = given.compose(WarmStart).model(self._formats, self._config, tasks)
         state_dir, resources = given.load(StateConfig).state_dir, ExitStack()
         directory = None if state_dir is None else resources.enter_context(scratch_directory(state_dir))
         weakref.finalize(self, resources.close)

@@ -70,7 +70,7 @@ def running_worker(
     values = {"bootstrap_servers": bootstrap_servers, "name": name, **settings}
     given = Settings.given(values, None if config is None else Path(config))
     connection, worker_settings = given.load(ConnectionConfig), given.compose(WorkerSettings)
-    start = given.compose(WarmStart).model(worker_settings.formats, worker_settings.task)
+    warm_start = given.compose(WarmStart)
     inputs = worker_settings.topics.inputs
     with connect(connection) as admin:
         existing = [count for topic in inputs if (count := partition_count(admin, topic, wait=0))]
@@ -79,7 +79,7 @@ def running_worker(
 
     stopping, monitor = Event(), Monitor()
     with ThreadPoolExecutor(1, "driftwake") as thread:
-        running = thread.submit(run_worker, connection, worker_settings, monitor, stopping.is_set, lambda: start)
+        running = thread.submit(run_worker, connection, worker_settings, monitor, stopping.is_set, warm_start)
         try:
             worker = RunningWorker(connection, worker_settings, monitor, running)
             worker.wait_until_caught_up(timeout=600)  # the first start compiles the learner

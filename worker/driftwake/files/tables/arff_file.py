@@ -36,7 +36,7 @@ def read_arff(database: duckdb.DuckDBPyConnection, file: TableFile) -> Cells:
     try:
         table = arff.load(lines(), return_type=arff.DENSE_GEN)
         names = [name for name, _ in table["attributes"]]
-        source = spool(file, (msgspec.json.encode(dict(zip(names, row, strict=True))) for row in table["data"]))
+        source = spool(file.spool, (msgspec.json.encode(dict(zip(names, row, strict=True))) for row in table["data"]))
     except UnicodeError:
         raise
     except (arff.ArffException, ValueError):

@@ -18,17 +18,23 @@ from driftwake.formats.connect_types import variable_scale_decimal
 
 def read_avro(database: duckdb.DuckDBPyConnection, file: TableFile) -> Cells:
     """The cells of the file's records. Timestamps and dates become ISO 8601."""
+    source, binary = avro_source(file)
+    return replace(json_cells(database, source), binary=binary)
+
+
+def avro_source(file: TableFile) -> tuple[str, set[str]]:
+    """SQL for the file's records, as the column `json`, and the names of its fields of raw bytes."""
     binary: set[str] = set()
     with file.open() as stream:
         try:
             records = fastavro.reader(stream)
-            source = spool(file, (msgspec.json.encode(_plain(record, "", binary)) for record in records))
+            source = spool(file.spool, (msgspec.json.encode(_plain(record, "", binary)) for record in records))
         except Exception as error:  # fastavro and its codecs raise whatever the damage happens to cause
             cause = "it is damaged or cut short, or its codec is not installed"
             raise UsageError(f"cannot read {file.path} as Avro: {cause} ({error})") from None
     if is_recording_header(records.metadata):
         raise UsageError(f"{file.path} is a recording, which is read only uncompressed and never as --labels")
-    return replace(json_cells(database, source), binary=binary)
+    return source, binary
 
 
 def _plain(value: Any, prefix: str, binary: set[str]) -> Any:

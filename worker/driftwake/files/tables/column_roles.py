@@ -12,7 +12,7 @@ from driftwake.files.tables.labels import label_expression
 from driftwake.files.tables.score_column import score_parser
 from driftwake.files.tables.type_inference import ColumnParser, category_parser, infer_types, typed_parser
 from driftwake.files.tables.view import TextView, list_columns
-from driftwake.formats.config import FormatConfig
+from driftwake.formats.config import FormatConfig, alternatives
 from driftwake.formats.limits import BadRecord
 from driftwake.formats.selection import Selection, covers
 from driftwake.learning.config import LearnerConfig
@@ -162,11 +162,12 @@ def _special_columns(
 
 
 def _score_column(table: TextView, formats: FormatConfig, required: bool) -> int | None:
-    if not formats.score_field or not formats.score_name:
+    if not formats.score_name:
         return None
-    if (index := table.find(formats.score_field)) is not None:
-        return index
-    return _require_column(table, formats.score_name, "score-field") if required else table.find(formats.score_name)
+    for name in (*alternatives(formats.score_field), *formats.score_names):
+        if (index := table.find(name)) is not None:
+            return index
+    return _require_column(table, formats.score_name, "score-field") if required else None
 
 
 def _label_column(table: TextView, name: str | None) -> int:

@@ -1,9 +1,11 @@
 """The settings for reading a table, and for a warm start from one."""
 
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, FilePath
+from pydantic import Field, field_validator
 
 from driftwake.config import Config, Duration
 
@@ -41,8 +43,42 @@ class TableConfig(Config):
     """The encoding of a CSV or ARFF file."""
 
 
-class WarmStartConfig(Config):
-    """A start from labelled examples."""
+def _split_renaming(text: str) -> tuple[str, str]:
+    """The old name and the new one. An = that ends a comparison belongs to a name.
 
-    warm_start: FilePath | None = None
-    """A labelled table or a recording that each partition with no stored model first learns, as a stream."""
+    >>> _split_renaming("<=50K=low"), _split_renaming("low = <=50K")
+    (('<=50K', 'low'), ('low', '<=50K'))
+    """
+    match = re.fullmatch(r"(.+?)\s*(?<![<>!])=\s*(.+)", text, re.DOTALL)
+    if match is None:
+        raise ValueError(f"write {text!r} as OLD=NEW: the name in the file, and then the name in the stream")
+    return match[1], match[2]
+
+
+class WarmStartConfig(Config):
+    """A start from labelled examples, or from a model file."""
+
+    warm_start: Path | None = None
+    """What a partition with no stored model starts from: a labelled table, a recording, outcomes or a model file."""
+    warm_start_classes: tuple[str, ...] = ()
+    """Classes that the warm start's file calls something else, each as OLD=NEW, such as yes=fraud."""
+    warm_start_columns: tuple[str, ...] = ()
+    """Columns that the warm start's file calls something else, each as OLD=NEW, such as amt=payment.amount."""
+
+    @field_validator("warm_start_classes", "warm_start_columns")
+    @classmethod
+    def _check_renamings(cls, renamings: tuple[str, ...]) -> tuple[str, ...]:
+        for name, count in Counter(old for old, _ in map(_split_renaming, renamings)).most_common(1):
+            if count > 1:
+                raise ValueError(f"{name!r} is given two new names")
+        return renamings
+
+    @property
+    def class_names(self) -> dict[str, str]:
+        """The stream's name for each class that the file calls something else."""
+        return dict(map(_split_renaming, self.warm_start_classes))
+
+    @property
+    def column_names(self) -> dict[str, str]:
+        """The stream's name for each column that the file calls something else."""
+        return dict(map(_split_renaming, self.warm_start_columns))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import duckdb
 
@@ -21,26 +22,31 @@ _COMMENTS = (b"#", b"//", b"Processed a total of ")
 
 
 def read_json(database: duckdb.DuckDBPyConnection, file: TableFile) -> Cells:
-    """The cells of a JSON file. Where it has an object to a line, a broken line costs only itself."""
+    """The cells of a JSON file."""
+    return json_cells(database, json_source(database, file))
+
+
+def json_source(database: duckdb.DuckDBPyConnection, file: TableFile) -> str:
+    """SQL for a JSON file's objects, as the column `json`. Where it has one to a line, a broken line is a null."""
     head = b"".join(_without_comments(file.head.splitlines(keepends=True)))
     if not JSON_OPENING.match(head) or b"}\t{" in head:  # a key may be an object too
         raise UsageError(f"{file.path} {NOT_ONLY_JSON}. It begins with {head[:40].decode(errors='replace')!r}")
     source = f"read_json_objects({file.text_source()}, {_OPTIONS}, format='auto')"
     if head != file.head or database.execute(f"FROM {source} WHERE json IS NULL LIMIT 1").fetchall():
         with file.open() as lines:
-            source = spool(file, _without_comments(lines))
-    return json_cells(database, source)
+            source = spool(file.spool, _without_comments(lines))
+    return source
 
 
 def _without_comments(lines: Iterable[bytes]) -> Iterator[bytes]:
     return (line for line in lines if not line.lstrip(b"\xef\xbb\xbf \t").startswith(_COMMENTS))
 
 
-def spool(file: TableFile, lines: Iterable[bytes]) -> str:
-    """Write lines of JSON to the file's spool, and return SQL that reads them."""
-    with file.spool.open("wb") as copy:
+def spool(path: Path, lines: Iterable[bytes]) -> str:
+    """Write lines of JSON to a scratch file, and return SQL that reads them."""
+    with path.open("wb") as copy:
         copy.writelines(line.rstrip() + b"\n" for line in lines)
-    return f"read_json_objects({file_literal(file.spool)}, {_OPTIONS}, format='auto')"
+    return f"read_json_objects({file_literal(path)}, {_OPTIONS}, format='auto')"
 
 
 def json_cells(database: duckdb.DuckDBPyConnection, source: str) -> Cells:

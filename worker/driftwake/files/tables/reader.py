@@ -85,11 +85,16 @@ def _scan(database: duckdb.DuckDBPyConnection, query: str) -> list[tuple[Any, ..
         database.execute(f"SET memory_limit = '{OPENING_MEMORY}'")
 
 
-def _read_parquet(database: duckdb.DuckDBPyConnection, file: TableFile) -> Cells:
+def parquet_literal(file: TableFile) -> str:
+    """The path, as SQL, at which DuckDB can read a Parquet file."""
     if file.gzipped:  # Parquet is read from its end, which gzip cannot seek
         with file.open() as packed, file.spool.open("wb") as copy:
             shutil.copyfileobj(packed, copy)
-    target = file_literal(file.spool if file.gzipped else file.path)
+    return file_literal(file.spool if file.gzipped else file.path)
+
+
+def _read_parquet(database: duckdb.DuckDBPyConnection, file: TableFile) -> Cells:
+    target = parquet_literal(file)
     source = f"read_parquet({target}, hive_partitioning=false)"
     [(buffer_bytes,)] = database.execute(  # a row group is held as read, as unpacked and as decoded
         "SELECT coalesce(max(size), 0) FROM (SELECT 5 * sum(total_uncompressed_size) AS size"

@@ -1,12 +1,14 @@
 """A table as one ordered stream of features and labels: the stream that `replay` runs and `publish` sends."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
 from driftwake.batches import RoutedBatch
+from driftwake.files.renaming import renamed_columns
 from driftwake.files.tables.column_roles import assign_roles
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.queries import build_queries
@@ -29,7 +31,8 @@ class Table:
     The columns that `learner` names as text are read as strings, whatever they look like.
     Without `read_scores`, the column of `score_field` is ignored, and may be absent. With `optional_label_time`,
     the column of `label_time` may be absent too, and a label whose time is empty or before its row's has its row's.
-    `classes` are those that the settings name, which are read as they are written.
+    `classes` are those that the settings name, which are read as they are written. `column_names` renames columns
+    before any other setting sees them.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class Table:
         read_scores: bool = True,
         optional_label_time: bool = False,
         classes: Collection[str] = (),
+        column_names: Mapping[str, str] | None = None,
     ) -> None:
         self.path = path
         learner = learner or LearnerConfig()
@@ -58,6 +62,11 @@ class Table:
             with translate_errors(path):
                 rows = open_text_view(database, path, "cells", config, scratch)
                 memory += _SORT_BYTES + check_rows(database, rows)
+                self.header = rows.names
+                """The names of the columns, as the file has them."""
+                if column_names:
+                    binary = {column_names.get(name, name) for name in rows.binary}
+                    rows = replace(rows, names=renamed_columns(rows.names, column_names), binary=binary)
                 database.execute(f"SET memory_limit = '{memory}B'")
                 self._two_passes_bytes = 2 * memory if config.time else max(memory, 2 * (memory - _SORT_BYTES))
                 if optional_label_time and (config.time is None or rows.find(config.label_time or "") is None):

@@ -3,6 +3,7 @@
 import duckdb
 import numpy as np
 
+from driftwake.files.cycles import may_be_cyclic
 from driftwake.files.tables.type_inference import ColumnParser
 from driftwake.files.tables.view import TextView
 
@@ -25,7 +26,7 @@ def numeric_warnings(
         if len(values) < _MIN_ROWS:
             continue
         rises, falls = (values[1:] > values[:-1]).sum(), (values[1:] < values[:-1]).sum()
-        if rises >= _MIN_RISES and not falls:
+        if rises >= _MIN_RISES and not falls and not may_be_cyclic(name, values):
             warnings.append(
                 f"column {name!r} only rises, as an id or a time does, so what is learned from it will not last; "
                 "give it to --id, --time or --exclude"

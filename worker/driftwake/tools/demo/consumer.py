@@ -103,7 +103,7 @@ def running_demo(connection: ConnectionConfig, settings: WorkerSettings) -> Iter
         else:
             with Deployment(connection, settings.topics) as deployment:
                 partitions = _create_demo_topics(deployment, settings)
-            work = partial(run_worker, connection, settings, monitor, stopping.is_set, lambda: None)
+            work = partial(run_worker, connection, settings, monitor, stopping.is_set)
         reader = stack.enter_context(closing(new_reader(connection, settings.topics.group)))
         outputs = [
             settings.topics.topic("predictions"),
