@@ -83,7 +83,9 @@ def stored_entries(messages):
 
 
 def _content(message):
-    return message.key(), message.value(), tuple(message.headers() or ())
+    """Without the headers of a dead letter that only a worker knows."""
+    headers = (one for one in message.headers() or () if one[0] not in ("timestamp", "deployment", "run"))
+    return message.key(), message.value(), tuple(headers)
 
 
 def decoded_inputs(read, topics):
@@ -133,7 +135,7 @@ def add_output(expected, output, partition, topics):
     for rejection in output.rejections:
         its = partition if rejection.partition is None else rejection.partition
         key, value, headers = encoder.dead_letter(rejection, topics.inputs[rejection.side], its)
-        expected["dead_letter"].append((key, value, tuple(headers)))
+        expected["dead_letter"].append((key, value, tuple(one for one in headers if one[0] != "timestamp")))
 
 
 def _compare(kind, found, expected, ordered):

@@ -72,6 +72,8 @@ def record(
     else:
         rest = f"the other {recorder.by_time:,}" if shared else "the rest"
         say(f"{recorder.in_committed_order:,} are in the order that the workers committed, and {rest} by time.")
+    if recorder.order.redriven if isinstance(recorder, SharedRecorder) else recorder.redriven:
+        say("Dead letters were re-driven. A replay takes each only in its first place, so it differs from then on.")
     if isinstance(recorder, SharedRecorder):
         _show_gaps(recorder.order, topics.topic("examples"))
 

@@ -17,6 +17,8 @@ from driftwake.records import DriftEvent, DriftFlag, Feature, Headers, Label, Ou
 
 _Write: TypeAlias = Callable[[Any], bytes]
 _MAX_DETAIL = 1000
+REDRIVEN_HEADER = "redriven"
+"""The header of a prediction whose feature was a dead letter."""
 
 
 class Encoder:
@@ -66,6 +68,8 @@ class Encoder:
         }
         if rejection.label_offset is not None:
             fields["label_offset"] = rejection.label_offset
+        if rejection.timestamp is not None:
+            fields["timestamp"] = rejection.timestamp
         if len(key or b"") > MAX_KEY_BYTES or len(value or b"") > MAX_DEAD_LETTER_BYTES:
             key, value = key and key[:MAX_KEY_BYTES], value and value[:MAX_DEAD_LETTER_BYTES]
             fields["truncated"] = "true"

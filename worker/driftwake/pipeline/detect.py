@@ -102,7 +102,7 @@ class DetectStage:
         self._store.append(observed)
         flags, findings = self._detector.update(observed)
         placed = []
-        if self._has_episodes:
+        if self._has_episodes and not joined.redriven:
             changes = self._inputs.run(joined.features, probabilities, joined.first_order)
             placed += [(finding.row + 1, _INPUTS, finding) for finding in changes]
         placed += [(joined.order.positions[finding.row], _EXAMPLES, finding) for finding in findings]

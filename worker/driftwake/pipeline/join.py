@@ -14,9 +14,11 @@ from driftwake.pipeline.circuit_breaker import check_classes
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join_result import JoinOutput, JoinResult
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
+from driftwake.pipeline.join_stores import add_closed, is_due
 from driftwake.pipeline.offsets import unpack_offset
 from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureSerde, PendingLabel, pending_labels
-from driftwake.pipeline.stream_time import NEVER, StreamTime
+from driftwake.pipeline.redrive.messages import ORPHAN_LABEL, TOO_MANY_CLASSES, letter_id
+from driftwake.pipeline.redrive.orphans import RecentOrphans
 from driftwake.pipeline.withdrawal import is_withdrawn
 from driftwake.records import (
     MAX_CLASSES,
@@ -29,13 +31,10 @@ from driftwake.records import (
     other_id,
 )
 from driftwake.state.registry import StoreRegistry
-from driftwake.state.store import KeyedStore, Serde
+from driftwake.state.store import Keyed, Serde
 
 _CLASSES_PER_COST = 8
 """Predicting and learning take time in proportion to the classes: so many cost as much again as a record with two."""
-_CLOSED_IDS_KEPT = 100_000
-"""So many closed ids are kept however old, so that a timeout that is far too short still shows."""
-_LOOKAHEAD = 16
 _MOST_READ_BYTES = 4 * 1024 * 1024
 """A `match` ends early once it has taken so much out of the stores, since all later stages hold and copy that."""
 MOST_COUNTED = 20_000
@@ -55,8 +54,11 @@ class JoinStage:
         self.state = stores.section(JOIN)
         self.state.class_arrivals.adopt(self.state.classes)
         self.features = stores.keyed(FEATURE_STORE, PendingFeatureSerde(*stores.log("names")))
-        self._labels = stores.keyed(LABEL_STORE, Serde(PendingLabel))
+        self.early_labels = stores.keyed(LABEL_STORE, Serde(PendingLabel))
         self._closed = stores.keyed("departed", Serde(ClosedId))
+        self.orphans = RecentOrphans(stores)
+        self._undefaulted = stores.keyed("undefaulted", Serde(Keyed))
+        """The waiting features that were re-driven, and whose label may be lost."""
         self._config, self._partition = config, partition
         # Read for every record, and a setting is slower to read than an attribute.
         self._holds, self._outcomes = config.holds, config.outcomes
@@ -67,7 +69,7 @@ class JoinStage:
         """Whether this batch could take the waiting features to `max_pending`."""
         self._jump, self._early_margin = config.jump, config.early_margin
         self._output, self._limit, self._cost, self._by_cost = JoinOutput(0), 0, 1, False
-        self._read_limit = 0
+        self._read_limit, self._redriving = 0, False
 
     def match(self, batch: InputBatch, limit: int) -> JoinResult:
         """Take records from the start of the batch, until about `limit` have been taken or timed out."""
@@ -80,9 +82,9 @@ class JoinStage:
 
         `by_cost` makes each record count for more against `limit`, the more classes there are.
         """
-        self._by_cost = by_cost
+        self._by_cost, self._redriving = by_cost, False
         self._output, self._limit, self._cost = JoinOutput(self._counts.predicted), limit, self._record_cost()
-        self._read_limit = self.features.read_bytes + self._labels.read_bytes + _MOST_READ_BYTES
+        self._read_limit = self.features.read_bytes + self.early_labels.read_bytes + _MOST_READ_BYTES
         if self.state.overdue:
             self._time_out()
 
@@ -93,7 +95,7 @@ class JoinStage:
 
     def take(self, batch: InputBatch) -> int:
         """Take records from the start of one piece, and say how many. Unless it is all of them, there is no `room`."""
-        state, time, waiting, early, output = self.state, self._time, self.features, self._labels, self._output
+        state, time, waiting, early, output = self.state, self._time, self.features, self.early_labels, self._output
         self._near_full = len(waiting) + len(batch.features) > self._max_pending
         features, labels = iter(output.add_features(batch.features)), pending_labels(batch.labels)
         unusable = iter(batch.unusable)
@@ -120,7 +122,7 @@ class JoinStage:
                 if kind == FEATURE:
                     self._take_feature(record)
                 else:
-                    self._take_label(record)
+                    self.take_label(record)
             taken += 1
             output.work += self._cost
             if waiting.read_bytes + early.read_bytes > self._read_limit:
@@ -176,6 +178,34 @@ class JoinStage:
         self._time.advance(timestamp)
         self.state.overdue = True
 
+    def begin_redrive(self) -> JoinOutput:
+        """Begin a `match` whose records come by `take_label` and the methods below. Returns what it collects."""
+        self._output, self._redriving = JoinOutput(self._counts.predicted), True
+        return self._output
+
+    def take_old(self, feature: PendingFeature, needs_room: bool) -> None:
+        """Take a feature that moves no time. One that will leave at once needs no room under `max_pending`."""
+        self._near_full = needs_room
+        self._take_feature(feature)
+
+    def take_replaced(self, feature: PendingFeature) -> None:
+        """Take a feature whose id a later one has, which goes on waiting."""
+        self._counts.predicted += 1
+        self._counts.replaced += 1
+        self._output.label_offsets.append(0)
+        self._output.timed_out_before.append(0)
+        self._emit_unlabelled(feature, "replaced")
+
+    def never_default(self, feature: PendingFeature) -> None:
+        """Let a waiting feature expire if it gets no label."""
+        if self._config.default_label is not None:
+            self._undefaulted.add(Keyed(feature.id, feature.order, feature.since))
+
+    def time_out_now(self, feature: PendingFeature) -> None:
+        """End a feature's wait ahead of those that came before it."""
+        self.features.pop(feature.id)
+        self._leave(feature, timed_out=True)
+
     def _take_feature(self, feature: PendingFeature) -> None:
         offsets = self.state.offsets
         offsets[0] = feature.offset + 1
@@ -188,14 +218,14 @@ class JoinStage:
             self._replace(replaced, feature)
         if (self._closed.oldest is not None and self._closed.pop(feature.id)) or replaced:
             self.state.repeated_ids += 1
-        if self._labels.oldest is not None and (label := self._early_label(feature)) is not None:
+        if self.early_labels.oldest is not None and (label := self._early_label(feature)) is not None:
             self._give_label(label, feature.timestamp)
         if self._near_full and len(self.features) > self._max_pending:
             self.state.overdue = True
 
     def _early_label(self, feature: PendingFeature) -> PendingLabel | None:
-        label = self._labels.pop(feature.id)
-        if label is None and (other := other_id(feature.id, feature.key)) and (label := self._labels.pop(other)):
+        label = self.early_labels.pop(feature.id)
+        if label is None and (other := other_id(feature.id, feature.key)) and (label := self.early_labels.pop(other)):
             label.id = feature.id
         return label
 
@@ -203,18 +233,19 @@ class JoinStage:
         """Whether a feature may wait. One that may not is counted."""
         if id in self.features:
             return True
-        if self._sampling and not self._sampled(id) and id not in self._labels:
+        if self._sampling and not self._sampled(id) and id not in self.early_labels:
             self._counts.unsampled += 1
             return False
         if self._holds and len(self.features) >= self._max_pending:
             self._counts.not_admitted += 1
             self._close(id, defaulted=False)
-            if self._labels.pop(id) is not None:
+            if self.early_labels.pop(id) is not None:
                 self._counts.labels_not_admitted += 1
             return False
         return True
 
-    def _take_label(self, label: PendingLabel) -> None:
+    def take_label(self, label: PendingLabel) -> None:
+        """Give a label to its feature, or let it wait. It moves no time."""
         counts = self._counts
         self.state.offsets[1] = label.offset + 1
         counts.labels += 1
@@ -233,9 +264,9 @@ class JoinStage:
             counts.labels_unsampled += 1
         else:
             label.order = counts.labels
-            if self._labels.add(label) is not None:
+            if self.early_labels.add(label) is not None:
                 counts.labels_superseded += 1
-            if len(self._labels) > self._max_pending:
+            if len(self.early_labels) > self._max_pending:
                 self.state.overdue = True
 
     def _skip(self, record: Tombstone | Rejection) -> None:
@@ -247,17 +278,17 @@ class JoinStage:
         elif record.side == Side.FEATURES:
             counts.features += 1
             counts.features_rejected += 1
-            self._dead_letter(structs.replace(record, label_offset=self.state.offsets[1] or 0), counts.predicted)
+            self._dead_letter(structs.replace(record, label_offset=self.state.offsets[1] or 0))
         else:
             counts.labels += 1
             counts.labels_rejected += 1
-            self._dead_letter(record, counts.labels - counts.labels_rejected)
+            self._dead_letter(record)
 
-    def _dead_letter(self, rejection: Rejection, good_records: int) -> None:
-        if rejection.partition is not None and rejection.reason != "too_many_classes":
-            pass  # Its source has a breaker of its own.
+    def _dead_letter(self, rejection: Rejection) -> None:
+        if self._redriving or (rejection.partition is not None and rejection.reason != TOO_MANY_CLASSES):
+            pass  # It says nothing of the input, or its source has a breaker of its own.
         elif self._config.stop_on_bad_stream:
-            self.state.breaker.check(rejection, good_records)
+            self.state.breaker.check(rejection, self._counts.good_records(rejection.side))
         else:
             self.state.breaker.reset(rejection)
         self._output.rejections.append(rejection)
@@ -278,7 +309,7 @@ class JoinStage:
         if not known and label.id in self.features and not self._admit_class(label.label):
             detail = f"{label.label!r} would be one class more than {MAX_CLASSES}"
             counts.labels_rejected += 1
-            self._dead_letter(_rejection(label, "too_many_classes", detail), counts.labels - counts.labels_rejected)
+            self._dead_letter(_rejection(label, TOO_MANY_CLASSES, detail))
             return True
         example = self.features.edit(label.id) if self._holds else self.features.pop(label.id)
         if example is None:
@@ -342,14 +373,8 @@ class JoinStage:
         self._emit_unlabelled(old, "replaced")
 
     def _close(self, id: str, defaulted: bool) -> None:
-        closed, now = self._closed, self._time.now
-        closed.add(ClosedId(id, self._counts.defaulted + self._counts.not_admitted, now, defaulted))
-        # Two leave for one that comes, so that the store shrinks after a burst with no burst of its own.
-        for _ in range(2):
-            size, oldest = len(closed), closed.oldest
-            old = size > _CLOSED_IDS_KEPT and oldest is not None and oldest.since < now - self._label_timeout
-            if oldest is not None and (old or size > max(self._max_pending, _CLOSED_IDS_KEPT)):
-                closed.pop(oldest.id)
+        order = self._counts.defaulted + self._counts.not_admitted
+        add_closed(self._closed, ClosedId(id, order, self._time.now, defaulted), self._config)
 
     def _record_cost(self) -> int:
         """What one record costs the later stages, where one of a stream with a few classes costs 1."""
@@ -365,14 +390,14 @@ class JoinStage:
                 return
             output.timed_out += 1
             output.work += self._cost
-            if self.features.read_bytes + self._labels.read_bytes > self._read_limit:
+            if self.features.read_bytes + self.early_labels.read_bytes > self._read_limit:
                 output.work = max(output.work, self._limit)
 
     def _time_out_feature(self) -> bool:
         time, example = self._time, self.features.oldest
         if example is None:
             return False
-        timed_out = _is_due(self.features, self._label_timeout, time)
+        timed_out = is_due(self.features, self._label_timeout, time)
         if not timed_out and (self._holds or len(self.features) <= self._max_pending):
             return False
         self.features.pop(example.id)
@@ -382,8 +407,13 @@ class JoinStage:
     def _leave(self, example: PendingFeature, timed_out: bool) -> None:
         """End the wait of a feature that was taken out of the store."""
         counts, time, default = self._counts, self._time, self._config.default_label
-        if self.state.start.precedes_labels(example, self._config):
+        if self._undefaulted.oldest is not None and self._undefaulted.pop(example.id):
             default = None
+        if self.state.start.precedes_labels(example, self._config):
+            if example.label is not None:
+                self.state.held_labels -= 1
+                counts.labels_before_start += 1
+            example.label = example.delay = example.inherited_at = default = None
         if self.state.withdrawn and is_withdrawn(example.label_time, self.state.withdrawn):
             # Some labels of the span may have been right, so the default would be a guess too.
             self.state.held_labels -= 1
@@ -406,27 +436,37 @@ class JoinStage:
             self._emit_unlabelled(example, "expired")
 
     def _time_out_label(self) -> bool:
-        time, oldest = self._time, self._labels.oldest
+        time, oldest = self._time, self.early_labels.oldest
         if oldest is None:
             return False
         timeout = self._config.early_label_timeout
-        if _is_due(self._labels, timeout, time):
+        if is_due(self.early_labels, timeout, time):
             when = f"within {format_duration(timeout)} of it"
-        elif len(self._labels) > self._max_pending:
+        elif len(self.early_labels) > self._max_pending:
             when = f"before {self._max_pending} other labels were waiting"
         else:
             return False
-        self._labels.pop(oldest.id)
+        self.early_labels.pop(oldest.id)
         if oldest.from_snapshot:  # A table's whole history would otherwise become dead letters.
             self._counts.labels_not_admitted += 1
-            return True
-        if self.state.start.may_precede_features(oldest, self._config):
+        elif self.state.start.may_precede_features(oldest, self._config, time.start):
             self._counts.labels_before_start += 1
+        else:
+            self._orphan(oldest, f"{orphan_detail(oldest.id)}, and none came {when}")
             return True
-        self._counts.labels_orphaned += 1
-        detail = f"no feature with id {oldest.id!r} was waiting when this label came, and none came {when}"
-        self._output.rejections.append(_rejection(oldest, "orphan_label", detail))
+        self.state.last_dropped_label = max(oldest.timestamp, self.state.last_dropped_label or NO_TIME)
         return True
+
+    def _orphan(self, label: PendingLabel, detail: str) -> None:
+        self._counts.labels_orphaned += 1
+        self._output.rejections.append(rejection := _rejection(label, ORPHAN_LABEL, detail))
+        partition = self._partition if rejection.partition is None else rejection.partition
+        self.orphans.add(label, letter_id(rejection, partition), self._counts.labels_orphaned)
+
+
+def orphan_detail(id: str) -> str:
+    """How the `detail` of an orphaned label begins. `redrive` tells by it whether the label had this id."""
+    return f"no feature with id {id!r} was waiting when this label came"
 
 
 def is_sampled(id: str, share: float) -> bool:
@@ -434,17 +474,6 @@ def is_sampled(id: str, share: float) -> bool:
     return int.from_bytes(blake2b(id.encode(), digest_size=6).digest()) < share * 2**48
 
 
-def _is_due(store: KeyedStore[PendingFeature] | KeyedStore[PendingLabel], timeout: int, time: StreamTime) -> bool:
-    """Whether the oldest record has waited for longer than `timeout`."""
-    if (oldest := store.oldest) is None:
-        return False
-    since = oldest.since
-    if since > time.now:
-        # Format 1 let a record wait from a timestamp in the future. It leaves with the next one that does not.
-        since = next((one.since for one in store.first(_LOOKAHEAD) if one.since <= time.now), NEVER)
-    return since < time.now - timeout and time.waits_from(since, oldest.timestamp) < time.now - timeout
-
-
 def _rejection(label: PendingLabel, reason: str, detail: str) -> Rejection:
     partition, offset = unpack_offset(label.offset)
-    return Rejection(Side.LABELS, reason, detail, label.key, label.value, offset, partition=partition)
+    return Rejection(Side.LABELS, reason, detail, label.key, label.value, offset, None, partition, label.timestamp)

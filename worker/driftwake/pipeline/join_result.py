@@ -86,8 +86,8 @@ class JoinOutput:
         order = Interleaving(positions, rows)
         stored = column_of(records, "predicted"), column_of(records, "probabilities")
         matched = features, self.label_offsets, examples, order, self.rejections
-        times = self.timed_out, self.timed_out_before, column_of(records, "label_time")
-        return JoinResult(self.work, self.taken, *matched, *stored, first_order, *times)
+        before, times = self.timed_out_before, column_of(records, "label_time")
+        return JoinResult(self.work, self.taken, *matched, *stored, first_order, self.timed_out, before, times)
 
     def attach(self, pending: PendingBatch, expected: list[int]) -> None:
         """Keep each prediction, and its expected accuracy, with its feature."""

@@ -20,6 +20,8 @@ class JoinCounts(Struct):
     predicted = learned + defaulted + expired + evicted + replaced + unsampled + not_admitted + waiting features
     labels = labels_rejected + learned + labels_orphaned + labels_superseded + labels_unsampled + labels_not_admitted
              + labels_after_default + labels_before_start + labels_withdrawn + waiting labels
+
+    A dead letter that is re-driven is taken twice, and counts twice.
     """
 
     features: int = 0
@@ -42,6 +44,14 @@ class JoinCounts(Struct):
     tombstones: int = 0
     labels_before_start: int = 0
     labels_withdrawn: int = 0
+    features_redriven: int = 0
+    labels_redriven: int = 0
+
+    def good_records(self, side: Side) -> int:
+        """How many records of an input were not rejected."""
+        if side == Side.FEATURES:
+            return self.predicted - self.features_redriven
+        return self.labels - self.labels_rejected - self.labels_redriven
 
 
 class JoinState(Struct):
@@ -70,6 +80,8 @@ class JoinState(Struct):
     start: InputStart = field(default_factory=InputStart)
     withdrawn: list[TimeSpan] = field(default_factory=list)
     """The spans whose labels a rollback has withdrawn."""
+    last_dropped_label: int | None = None
+    """The latest time of a label that found no feature and left no dead letter."""
 
 
 JOIN = Section("join", JoinState)

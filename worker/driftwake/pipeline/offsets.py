@@ -32,6 +32,11 @@ def with_packed_offsets(batch: RoutedBatch) -> InputBatch:
     )
 
 
+def pack_offset(partition: int, offset: int) -> int:
+    """The inverse of `unpack_offset`."""
+    return (partition + 1) << _OFFSET_BITS | offset
+
+
 def unpack_offset(packed: int) -> tuple[int | None, int]:
     """The partition and the offset. An offset that was never packed has no partition.
 

@@ -15,6 +15,8 @@ from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.merge import Merge
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.redrive.intake import RedriveIntake
+from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.records import Feature, Label, Side
 from driftwake.state.changelog import ChangelogRecord, Entries
@@ -73,6 +75,8 @@ class Task(StageRunner):
 
     def _open(self, config: TaskConfig, stores: StoreRegistry, start: Start | None) -> None:
         self._open_stages(config, stores, start)
+        self._redrive = RedriveIntake(config.join, self._join, stores)
+        self.redrive_position = self._redrive.ledger.position
         self._merge = Merge(config.join.skew, ClockSkew(config.join, self._join))
         self._ordered = InputQueue()
         self._offered = [offset or 0 for offset in self._manifest.offsets]
@@ -124,9 +128,16 @@ class Task(StageRunner):
             joined = self._match(limit, by_cost)
         except BadStreamError as error:
             raise BadStreamError(f"Partition {self._manifest.partition}: {error}") from None
+        return self._run(joined)
+
+    def redrive(self, request: RedriveRequest) -> Output:
+        """Take those of a request's dead letters that it has not taken before. The inputs' offsets stay."""
+        return self._run(self._redrive.match(request))
+
+    def _run(self, joined: JoinResult) -> Output:
+        """Run the stages after the join."""
         if not joined.work:
             return self._no_output()
-
         learned = self._learn.run(joined.examples, joined.features.features, joined.order)
         predictions, pending = self._predict.run(
             joined.features, learned.estimates, learned.baselines, joined.label_offsets

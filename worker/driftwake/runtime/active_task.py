@@ -13,6 +13,7 @@ from driftwake.records import Side
 from driftwake.runtime.batch_size import BatchSize
 from driftwake.runtime.fingerprints import Fingerprinter
 from driftwake.runtime.input_partition import InputPartition
+from driftwake.runtime.redrive import run_of
 
 
 class ActiveTask:
@@ -23,6 +24,7 @@ class ActiveTask:
     ) -> None:
         self.partition = partition
         self.task = task
+        self.run, self.redrive_position = run_of(task), task.redrive_position
         self.inputs = [
             InputPartition(tp, offset or 0) for tp, offset in zip(topic_partitions, task.offsets, strict=True)
         ]
@@ -81,7 +83,7 @@ class ActiveTask:
         self.inputs[side].paused = True
         self.task.set_caught_up(side, False)
 
-    def process(self, clock: Clock, ceiling: int, publish: Callable[[int, Output], None]) -> Output:
+    def process(self, clock: Clock, ceiling: int, publish: Callable[[int, Output, str], None]) -> Output:
         """Process and publish one batch of buffered records, and adapt the batch size to the time that this took."""
         started_at, limit = clock.monotonic(), min(self._batch_size.value, ceiling)
         output = self.task.process(limit, by_cost=True)
@@ -89,7 +91,7 @@ class ActiveTask:
             fingerprinter.update(offset or 0)
         self.dirty |= output.work > 0
         self.has_backlog = output.work >= limit
-        publish(self.partition, output)
+        publish(self.partition, output, self.run)
         if output.work:
             self._batch_size.adapt(output.work, clock.monotonic() - started_at, self.has_backlog)
         return output

@@ -2,9 +2,10 @@
 
 from itertools import repeat
 
-from driftwake.formats.encoding import Encoder
+from driftwake.formats.encoding import REDRIVEN_HEADER, Encoder
 from driftwake.kafka.transactions import TransactionalProducer
 from driftwake.pipeline.output import Output
+from driftwake.records import Headers
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.state.changelog import ChangelogRecord
 
@@ -15,16 +16,18 @@ class RecordCollector:
     def __init__(self, settings: WorkerSettings, encoder: Encoder, producer: TransactionalProducer) -> None:
         self._topics = settings.used_topics
         self._inputs = settings.topics.inputs
+        self._deployment = settings.topics.group
         self._send = producer.send
         self._encoder = encoder
 
-    def publish(self, partition: int, output: Output) -> None:
-        """Send each kind of output to its topic."""
+    def publish(self, partition: int, output: Output, run: str = "", *, redriven: bool = False) -> None:
+        """Send each kind of output to its topic. Dead letters name the task's `run`."""
         encoder, topics, send = self._encoder, self._topics, self._send
         if output.predictions:
+            headers: Headers | None = [(REDRIVEN_HEADER, b"true")] if redriven else None
             send(
                 topics["predictions"],
-                zip(output.predictions.keys, encoder.predictions(output.predictions), repeat(None)),
+                zip(output.predictions.keys, encoder.predictions(output.predictions), repeat(headers)),
             )
         if output.flags:
             send(topics["flags"], zip(output.flags.keys, encoder.flags(output.flags), repeat(None)))
@@ -38,7 +41,8 @@ class RecordCollector:
                 encoder.dead_letter(one, self._inputs[one.side], partition if one.partition is None else one.partition)
                 for one in output.rejections
             ]
-            send(topics["dead_letter"], dead_letters)
+            origin: Headers = [("deployment", self._deployment.encode()), ("run", run.encode())]
+            send(topics["dead_letter"], [(key, value, own + origin) for key, value, own in dead_letters])
 
     def store(self, partition: int, changes: list[ChangelogRecord]) -> None:
         """Write state changes to the task's changelog partition. A value of None is a tombstone."""

@@ -1,5 +1,6 @@
 """The fetch state of one assigned partition: decoding its messages, and backpressure."""
 
+from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from driftwake.formats.decoding import Decoder, RawBatch
 from driftwake.kafka.messages import headers_of
 from driftwake.kafka.protocols import Consumer, Message, TopicPartitionKey
 from driftwake.pipeline.lookahead import LOOKAHEAD
-from driftwake.records import NO_TIME, Side
+from driftwake.records import NO_TIME, Rejection, Side
 
 BUFFER_BYTES = 4 * 1024 * 1024
 """The backpressure limit of each input, over all partitions: what may be fetched and not yet processed."""
@@ -46,6 +47,9 @@ class InputPartition:
             timestamps=[max(record.timestamp()[1], NO_TIME) for record in records],
         )
         batch, failure = decoder.decode_batch(side, raw)
+        for record in batch.unusable:
+            if isinstance(record, Rejection):
+                record.timestamp = raw.timestamps[bisect_left(raw.offsets, record.offset)]
         if batch:
             self.next_offset = max(self.next_offset, raw.offsets[len(batch) - 1] + 1)
             self.record_bytes = max(sum(map(len, filter(None, raw.values))) // len(records), 100)

@@ -39,6 +39,11 @@ class WorkerSettings:
         kinds = *KINDS, *(INTERNAL_KINDS if self.shared else ())
         return {kind: self.topics.topic(kind) for kind in kinds if kind != "outcomes" or self.task.join.outcomes}
 
+    @property
+    def redrive_topic(self) -> str:
+        """It is not among the `used_topics`, since it need not exist."""
+        return self.topics.topic("redrive")
+
     def inputs(self, partition: int) -> list[TopicPartitionKey]:
         """A task's two input partitions, indexed by `Side`."""
         return [(topic, partition) for topic in self.topics.inputs]

@@ -10,6 +10,8 @@ from driftwake.runtime.settings import WorkerSettings
 log = structlog.get_logger()
 
 _INTERVAL_SECONDS = 2.0
+_DENIED_SECONDS = 120.0
+"""How long not to ask again for a re-drive topic to which the worker has no right. The brokers log each denial."""
 MISSING_SECONDS = 15.0
 """How long a topic or a partition must be missing to count as deleted. A restarted broker may not know it yet."""
 _READ_KINDS = "features", "labels", "state", *INTERNAL_KINDS
@@ -29,6 +31,14 @@ class TopicMonitor:
         self._missing_since: dict[str, float] = {}
         """The topics that every answer since that time has lacked, in whole or in part."""
         self._were_missing: set[str] = set()
+        self.redrive: TopicInfo | None = None
+        """The re-drive topic, if it exists and the worker may know."""
+        self._redrive_at = float("-inf")
+
+    @property
+    def redrive_asked(self) -> bool:
+        """Whether the brokers have answered for `redrive` yet."""
+        return self._redrive_at > float("-inf")
 
     def inputs_replaced(self) -> bool:
         """Whether an input or the changelog may be another topic now, which a restore of the tasks decides.
@@ -40,7 +50,7 @@ class TopicMonitor:
         topics, replaced = self._settings.topics, False
         fixed = () if self._settings.shared else topics.inputs
         read = [topic for kind, topic in self._settings.used_topics.items() if kind in _READ_KINDS]
-        answers = self._clients.cluster.topics(list(self._settings.used_topics.values()), 1.0)
+        answers = self._describe()
         self._missing_since = {name: since for name, since in self._missing_since.items() if name in answers}
         for name, info in answers.items():
             if info is None or (name in fixed and info.partitions != self._partitions):
@@ -57,6 +67,22 @@ class TopicMonitor:
                 self._ids[name] = info.id
         self._checked_at = self._clients.clock.monotonic()
         return replaced
+
+    def _describe(self) -> dict[str, TopicInfo | None]:
+        """The topics in use. The same request looks for the re-drive topic, which costs no other."""
+        names, redrive = list(self._settings.used_topics.values()), self._settings.redrive_topic
+        now = self._clients.clock.monotonic()
+        if now < self._redrive_at:
+            return self._clients.cluster.topics(names, 1.0)
+        if redrive in names:
+            self._redrive_at = float("inf")
+            return self._describe()
+        answers = self._clients.cluster.topics([*names, redrive], 1.0)
+        if redrive in answers:
+            self.redrive, self._redrive_at = answers.pop(redrive), now
+        elif len(answers) == len(names) and self.redrive is None:
+            self._redrive_at = now + _DENIED_SECONDS
+        return answers
 
     def _raise_if_lasting(self, name: str, info: TopicInfo | None) -> None:
         now = self._clients.clock.monotonic()

@@ -9,14 +9,17 @@ from driftwake.kafka.end_offsets import EndOffsets
 from driftwake.kafka.protocols import Clients, Message, RestoreConsumer, TopicPartitionKey
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.learn import Start
+from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
 from driftwake.runtime.input_partition import BUFFER_BYTES
 from driftwake.runtime.lag_reporter import LagReporter
 from driftwake.runtime.loop import COMMIT_SECONDS, PollLoop
+from driftwake.runtime.redrive import RedriveFeed
 from driftwake.runtime.restore import Restorer
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.stored_settings import adopt_settings
 from driftwake.state.directory import StateDirectory
 
 log = structlog.get_logger()
@@ -49,10 +52,15 @@ class Worker(PollLoop):
         self._restorer = Restorer(
             self._settings, clients, self._monitor, self._partitions, self._warm_start, self._local_stores
         )
+        self._redrives = RedriveFeed(clients, self._settings.redrive_topic, self._topic_monitor, self._redrive)
         self._own_partitions: list[int] = []
         self.active_tasks: dict[int, ActiveTask] = {}
         self._suspended_tasks: dict[int, ActiveTask] = {}
         """Tasks that were revoked with all their work committed, kept in case the next assignment returns them."""
+
+    def close(self) -> None:
+        self._redrives.close()
+        super().close()
 
     @property
     def _subscription(self) -> list[str]:
@@ -83,7 +91,7 @@ class Worker(PollLoop):
         return bool(self.active_tasks) or self._restorer.reading
 
     def _backlogs(self) -> list[bool]:
-        return [active.has_backlog for active in self.active_tasks.values()]
+        return [active.has_backlog for active in self.active_tasks.values()] + [True] * self._redrives.reading
 
     def _add_messages(self, batches: dict[TopicPartitionKey, list[Message]], lost: set[TopicPartitionKey]) -> None:
         self._decode(
@@ -97,6 +105,7 @@ class Worker(PollLoop):
             self._schedule_restore(partitions)  # which finds the gap, and does as `on_input_gap` says
 
     def _process(self) -> None:
+        self._redrives.step(self.active_tasks)
         for active in self.active_tasks.values():
             active.apply_backpressure(self._consumer, BUFFER_BYTES // len(self.active_tasks), self._clock.monotonic())
         for active in self.active_tasks.values():
@@ -108,6 +117,12 @@ class Worker(PollLoop):
             if self._clock.monotonic() >= self._commit_at + self._commit_backoff + COMMIT_SECONDS:
                 self._commit()
 
+    def _redrive(self, active: ActiveTask, request: RedriveRequest) -> int:
+        output = active.task.redrive(request)
+        self._collector.publish(active.partition, output, active.run, redriven=True)
+        self._report_output(active.partition, output)
+        return output.work
+
     def _write_changes(self, snapshot: bool) -> list[ActiveTask]:
         written = []
         for active in self.active_tasks.values():
@@ -117,6 +132,7 @@ class Worker(PollLoop):
         return written
 
     def _between_transactions(self) -> None:
+        self._redrives.look(self.active_tasks)
         for active, side in self._lag_reporter.report(self.active_tasks.values()):
             if not active.inputs[side].paused:
                 active.pause(self._consumer, side)
@@ -124,9 +140,11 @@ class Worker(PollLoop):
             for active in self._restorer.step():
                 self.active_tasks[active.partition] = active
                 self._monitor.running(active.task.status())
+                active.dirty |= adopt_settings(self._settings, active.task.metadata, self._monitor, active.partition)
         elif (
             self._end_offsets is not None
             and self._group_metadata is not None
+            and self._redrives.is_drained(self.active_tasks)
             and self._own_tasks_reached(self._end_offsets)
         ):
             self.caught_up = self._end_offsets.reached(self._restorer.consumer)

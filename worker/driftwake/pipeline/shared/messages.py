@@ -155,6 +155,8 @@ class TakenOrder(Struct, array_like=True):
     offsets: list[int] = []
     spans: list[BatchSpan] = []
     """The batches that were begun, each no later than its first record. After a restore, one may come again."""
+    redriven: int = 0
+    """The dead letters that it took again, which have no place in the order."""
 
 
 class ModelUpdate(Struct, array_like=True):

@@ -7,13 +7,15 @@ from zlib import crc32
 
 from msgspec import structs
 
-from driftwake.batches import FEATURE, PredictionBatch
+from driftwake.batches import FEATURE, InputBatch, PredictionBatch
 from driftwake.learning.batches import NOT_IN_BATCH, Interleaving, TrainingBatch
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.learn import LearnResult, Start
 from driftwake.pipeline.offsets import unpack_offsets
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.redrive.intake import RedriveIntake
+from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.shared.merge import MergeStep, SourceMerge
 from driftwake.pipeline.shared.messages import Answer, ForwardedBatch, ModelUpdate, TakenOrder, answers_of, pending_of
 from driftwake.pipeline.shared.replica import ModelReplica
@@ -52,6 +54,8 @@ class SharedTask(StageRunner):
 
     def _open(self, config: TaskConfig, stores: StoreRegistry, start: Start | None) -> None:
         self._open_stages(config, stores, start)
+        self._redrive = RedriveIntake(config.join, self._join, stores)
+        self.redrive_position = self._redrive.ledger.position
         self.state = state = stores.section(SHARED)
         if self._learn.is_new and state.updates:
             # The gaps set the old model's replicas, and its predictions that are yet to be taken, apart from the new.
@@ -84,6 +88,12 @@ class SharedTask(StageRunner):
         """
         joined = self._match(batch, limit, by_cost=False)
         return self._run(batch, joined, MergeStep(TakenOrder(), []))[0], joined.taken
+
+    def redrive(self, request: RedriveRequest) -> tuple[Output, ModelUpdate]:
+        """As `Task.redrive`. The records move the position, and are no part of the order."""
+        joined = self._redrive.match(request)
+        batch = ForwardedBatch(InputBatch.of_one_side(joined.features), [None] * len(joined.features))
+        return self._run(batch, joined, MergeStep(TakenOrder(redriven=joined.taken), []))
 
     @property
     def idle(self) -> bool:

@@ -12,6 +12,7 @@ from driftwake.pipeline.shared.messages import ModelUpdate, SourceBatch
 from driftwake.pipeline.shared.task import SharedTask
 from driftwake.runtime.batch_size import BatchSize
 from driftwake.runtime.input_partition import InputPartition
+from driftwake.runtime.redrive import run_of
 from driftwake.state.changelog import unpack
 
 
@@ -20,24 +21,25 @@ class ActiveSharedTask:
 
     def __init__(self, task: SharedTask, repartition: TopicPartitionKey) -> None:
         self.task = task
+        self.run, self.redrive_position = run_of(task), task.redrive_position
         self.input = InputPartition(repartition, task.state.repartition_offset)
         self.ownership_token = uuid.uuid4().hex
         """The metadata of the committed offset. While it still carries it, no other worker has run the task."""
         self.committed: int | None = None
         self.has_backlog = False
-        self._changed = False
+        self.dirty = False
         self._assembler = Assembler()
         self._batch_size = BatchSize()
 
     @property
     def uncommitted(self) -> bool:
-        return self._changed or self.task.state.repartition_offset != self.committed
+        return self.dirty or self.task.state.repartition_offset != self.committed
 
     def offsets(self) -> list[TopicPartition]:
         return [TopicPartition(*self.input.topic_partition, self.task.state.repartition_offset, self.ownership_token)]
 
     def mark_committed(self) -> None:
-        self.committed, self._changed = self.task.state.repartition_offset, False
+        self.committed, self.dirty = self.task.state.repartition_offset, False
 
     def add_records(self, messages: list[Message]) -> None:
         """Offer the sources' batches to the merge. An EOF event moves the offset past the last markers."""
@@ -48,14 +50,14 @@ class ActiveSharedTask:
             self.input.next_offset = message.offset() + is_record
             if is_record and (value := self._assembler.add(message)) is not None:
                 self.task.merge.offer(unpack(value, SourceBatch, RESET))
-                self._changed = True
+                self.dirty = True
         self.task.state.repartition_offset = self._assembler.resume_offset(self.input.next_offset)
 
     def process(self, ceiling: int) -> tuple[Output, ModelUpdate | None]:
         """Process one batch of merged records."""
         limit = min(self._batch_size.value, ceiling)
         output, update = self.task.process(limit, by_cost=True)
-        self._changed |= update is not None
+        self.dirty |= update is not None
         self.has_backlog = output.work >= limit
         return output, update
 

@@ -13,13 +13,16 @@ from driftwake.kafka.topics import PartitionCounts
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.shared.forwarder import Forwarder
 from driftwake.pipeline.shared.replica import ModelReplica
 from driftwake.pipeline.shared.task import SharedTask
 from driftwake.runtime.batch_size import BatchSize
 from driftwake.runtime.input_partition import BUFFER_BYTES
 from driftwake.runtime.loop import Committable, PollLoop
+from driftwake.runtime.redrive import RedriveFeed
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.shared.active_task import ActiveSharedTask
 from driftwake.runtime.shared.assignment import Assignment
 from driftwake.runtime.shared.barriers import Barriers
 from driftwake.runtime.shared.collector import InternalCollector
@@ -59,6 +62,15 @@ class SharedWorker(PollLoop):
         self._barriers = Barriers(clients, settings.topics.inputs, monitor, next(self._connections))
         self._progress = ProgressReporter(settings.topics, clients, monitor, self.assignment)
         self._forward_size, self._more_to_forward = BatchSize(), False
+        self._redrives = RedriveFeed(clients, settings.redrive_topic, self._topic_monitor, self._redrive)
+
+    def close(self) -> None:
+        self._redrives.close()
+        super().close()
+
+    @property
+    def _active_tasks(self) -> dict[int, ActiveSharedTask]:
+        return {0: self.assignment.task} if self.assignment.task else {}
 
     @property
     def _subscription(self) -> list[str]:
@@ -90,7 +102,8 @@ class SharedWorker(PollLoop):
 
     def _backlogs(self) -> list[bool]:
         task, follower = self.assignment.task, self.assignment.follower
-        return [bool(task and task.has_backlog), bool(follower and follower.has_backlog), self._more_to_forward]
+        busy = bool(task and task.has_backlog) or self._redrives.reading
+        return [busy, bool(follower and follower.has_backlog), self._more_to_forward]
 
     def _add_messages(self, batches: dict[TopicPartitionKey, list[Message]], lost: set[TopicPartitionKey]) -> None:
         task, sources = self.assignment.task, self.assignment.sources
@@ -111,6 +124,7 @@ class SharedWorker(PollLoop):
             share = 2 * BUFFER_BYTES // len(assignment.sources)
             active.input.apply_backpressure(self._consumer, len(active.source), share, now)
         assignment.follow()
+        self._redrives.step(self._active_tasks)
         self._run_task()
         self._more_to_forward = False
         # Live features would wait for the commit anyway, so they are predicted together, by the latest model.
@@ -129,11 +143,18 @@ class SharedWorker(PollLoop):
             return
         started_at = self._clock.monotonic()
         output, update = active.process(self._batch_ceiling.value)
-        self._collector.publish(0, output)
+        self._collector.publish(0, output, active.run)
         if update:
             self._internal.update(update)
         active.took(output, self._clock.monotonic() - started_at)
         self._report_output(0, output)
+
+    def _redrive(self, active: ActiveSharedTask, request: RedriveRequest) -> int:
+        output, update = active.task.redrive(request)
+        self._collector.publish(0, output, active.run, redriven=True)
+        self._internal.update(update)
+        self._report_output(0, output)
+        return output.work
 
     def _forward(self, replica: ModelReplica) -> None:
         sources = [active.source for active in self.assignment.sources.values()]
@@ -158,11 +179,13 @@ class SharedWorker(PollLoop):
 
     def _between_transactions(self) -> None:
         self._progress.report()
+        self._redrives.look(self._active_tasks)
         self._barriers.watch(self.assignment.task.task.merge if self.assignment.task else None)
         if self._restoring:
             self.assignment.restore()
         elif self._end_offsets is not None and self._group_metadata is not None:
-            self.caught_up = self._progress.has_reached(self._end_offsets)
+            drained = self._redrives.is_drained(self._active_tasks)
+            self.caught_up = drained and self._progress.has_reached(self._end_offsets)
 
     def _report_last(self) -> None:
         self._progress.report(log=True)

@@ -10,6 +10,7 @@ import numpy as np
 from driftwake.errors import UsageError
 from driftwake.formats.avro import AvroReader
 from driftwake.formats.config import FormatConfig
+from driftwake.formats.encoding import REDRIVEN_HEADER
 from driftwake.formats.limits import BadRecord
 from driftwake.formats.parsing import FetchSchema, FramedParser, Parser, parse_json
 from driftwake.formats.schemas import own_schema
@@ -33,6 +34,8 @@ class CommittedOrder:
         """`wanted` has the feature offsets of each partition."""
         self._wanted = wanted
         self._entries = {partition: array("q") for partition in wanted}
+        self.redriven = False
+        """Whether a wanted feature was re-driven. It keeps the place of its dead letter."""
 
     def read(
         self, deployment: Deployment, formats: FormatConfig, fetch: FetchSchema | None, advance: Callable[[int], None]
@@ -55,7 +58,11 @@ class CommittedOrder:
                 if message.topic() == dead_letters
                 else _entry_of_prediction(message, parse)
             )
-            if entry is not None and entry[1] in self._wanted.get(entry[0], ()):
+            if entry is None or entry[1] not in self._wanted.get(entry[0], ()):
+                pass
+            elif any(name == REDRIVEN_HEADER for name, _ in headers_of(message)):
+                self.redriven = True
+            else:
                 self._entries[entry[0]].extend((entry[1], message.timestamp()[1], entry[2]))
             if count % _PROGRESS_EVERY == 0:
                 advance(_PROGRESS_EVERY)
@@ -76,6 +83,16 @@ class CommittedOrder:
                 yield offset, label_offset
 
 
+def predicted_records(
+    deployment: Deployment, formats: FormatConfig, fetch: FetchSchema | None
+) -> Iterator[tuple[int, int]]:
+    """The input partition and offset of each prediction."""
+    topic = deployment.topics.topic("predictions")
+    ranges = deployment.offset_ranges([topic], partition_count(deployment.admin, topic) or 0, "end")
+    parse = _parser(formats, fetch, topic)
+    return (_entry_of_prediction(message, parse, "")[:2] for message in deployment.read(ranges))
+
+
 def _parser(formats: FormatConfig, fetch: FetchSchema | None, topic: str) -> Parser:
     if formats.format == "registry" and fetch is not None:
         return FramedParser(fetch, topic)
@@ -89,7 +106,9 @@ def _plain_avro_parser() -> Parser:
     return AvroReader(json.dumps(schema), prefix=True)
 
 
-def _entry_of_prediction(message: Message, parse: Parser) -> OrderEntry:
+def _entry_of_prediction(
+    message: Message, parse: Parser, otherwise: str = ", or order by time with --by-time"
+) -> OrderEntry:
     try:
         match parse(message.value() or b""):
             case {"partition": int(partition), "offset": int(offset), "label_offset": int(label_offset)}:
@@ -99,7 +118,7 @@ def _entry_of_prediction(message: Message, parse: Parser) -> OrderEntry:
         cause = bad.detail
     raise UsageError(
         f"cannot read the worker's order from {message.topic()}, partition {message.partition()}, offset "
-        f"{message.offset()}: {cause}. Give the worker's own --format or --config, or order by time with --by-time"
+        f"{message.offset()}: {cause}. Give the worker's own --format or --config{otherwise}"
     )
 
 

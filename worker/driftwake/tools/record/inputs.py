@@ -10,6 +10,7 @@ from driftwake.kafka.messages import headers_of
 from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.kafka.topics import input_counts
 from driftwake.pipeline.config import JoinConfig
+from driftwake.pipeline.input_start import InputStart
 from driftwake.records import NO_TIME, Input, Rejection, Side
 from driftwake.tools.admin import Deployment
 from driftwake.tools.topic_schemas import topic_schemas
@@ -22,8 +23,15 @@ class RecordedInputs:
     """Reads and decodes a range of the inputs. The range is fixed at construction, so that live topics have an end."""
 
     def __init__(
-        self, deployment: Deployment, formats: FormatConfig, join: JoinConfig, since: int | None, until: int | None
+        self,
+        deployment: Deployment,
+        formats: FormatConfig,
+        join: JoinConfig,
+        since: int | None,
+        until: int | None,
+        starts: list[InputStart] | None = None,
     ) -> None:
+        """With the `starts` of the deployment's tasks, it begins where they did."""
         self.deployment, self.formats, self.join = deployment, formats, join
         self.topics = deployment.topics.inputs
         self.fetch = topic_schemas(deployment, formats)
@@ -33,6 +41,7 @@ class RecordedInputs:
         self.records = [0, 0]
         """How many were read, by side."""
         self.ranges: dict[TopicPartitionKey, range] = {}
+        self.starts = starts or []
         held = self._held()
         self.committed = deployment.committed(held)
         self._add_partitions(held)
@@ -93,4 +102,9 @@ class RecordedInputs:
             self.deployment.offsets_at(held, time) if held and time is not None else {}
             for time in (self._since, self._until)
         )
+        for start in self.starts:
+            for topic, offsets in zip(self.topics, start.offsets, strict=True):
+                began = {(topic, partition): offset for partition, offset in offsets.items()}
+                # One past the end is of a topic that has been recreated since.
+                starts |= {tp: at for tp, at in began.items() if tp in held and held[tp].start <= at <= held[tp].stop}
         self.ranges |= {tp: range(starts.get(tp, own.start), ends.get(tp, own.stop)) for tp, own in held.items()}

@@ -30,6 +30,11 @@ class Recorder:
         """The other features."""
         return max(self._inputs.records[Side.FEATURES] - self.in_committed_order - self._feature_tombstones, 0)
 
+    @property
+    def redriven(self) -> bool:
+        """Whether the workers are known to have taken dead letters again."""
+        return self._order is not None and self._order.redriven
+
     def read_order(self, advance: Callable[[int], None]) -> None:
         """Read the order that the workers committed. Without this, the order is the merge's throughout."""
         inputs, wanted = self._inputs, {}

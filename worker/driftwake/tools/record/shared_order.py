@@ -52,7 +52,7 @@ class SharedOrder:
         """The task's position after each step, and how many records it had taken by then."""
         self.truncated = False
         """Whether retention has deleted the first steps."""
-        self.model_was_reset = False
+        self.model_was_reset = self.redriven = False
         self._number = self._turn = 0
 
     def read(self, deployment: Deployment, committed: Mapping[SourceId, int], advance: Callable[[int], None]) -> None:
@@ -78,6 +78,7 @@ class SharedOrder:
             self.truncated |= not self._number
             self.model_was_reset |= bool(self._number)
         self._number, order = update.number, update.order
+        self.redriven |= order.redriven > 0
         for span in order.spans:
             self._add_span(span)
         for id, progress in update.progress:

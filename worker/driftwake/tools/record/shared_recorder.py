@@ -50,7 +50,14 @@ class SharedRecorder:
         inputs, records = self._inputs, self._records(path.parent, advance)
         features, labels = inputs.partitions
         return write_recording(
-            path, records, inputs.topics, features, inputs.formats, inputs.fetch, label_partitions=labels
+            path,
+            records,
+            inputs.topics,
+            features,
+            inputs.formats,
+            inputs.fetch,
+            label_partitions=labels,
+            starts=inputs.starts,
         )
 
     def _by_source(self, offsets: Mapping[TopicPartitionKey, int]) -> dict[SourceId, int]:

@@ -6,6 +6,7 @@ from driftwake.errors import DriftwakeError, UsageError
 from driftwake.kafka.topics import partition_count
 from driftwake.records import Topology
 from driftwake.runtime.input_offsets import SHARED_SOURCE
+from driftwake.runtime.offset_metadata import token_in
 from driftwake.tools.record.inputs import RecordedInputs
 
 
@@ -13,7 +14,7 @@ def recorded_topology(inputs: RecordedInputs, given: Topology | None, by_time: b
     """The one that was `given`, or else that of the group's offsets. Raises if the other one's order would be read."""
     deployment, found = inputs.deployment, None
     if offsets := deployment.group_offsets(inputs.ranges):
-        found = "shared" if any(one.metadata == SHARED_SOURCE for one in offsets) else "partitioned"
+        found = "shared" if any(token_in(one.metadata) == SHARED_SOURCE for one in offsets) else "partitioned"
     if given and found and given != found and not by_time:
         raise UsageError(
             f"the workers of {deployment.group} ran the {found} topology, and their order holds only for that. "

@@ -1,0 +1,124 @@
+"""`redrive`, on real Kafka."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tests.brokers import create_topics, end_offsets
+from tests.commands.deployment import comparable, lines
+
+START, MINUTE = 1_700_000_000_000, 60_000
+WRONG = {
+    "learner": "diwe",
+    "format": "json",
+    "feature_time_field": "created_at",
+    "features_field": "payment",
+    "label_timeout": "30m",
+    "early_label_timeout": "5m",
+    "default_label": "ok",
+    "outcomes": True,
+}
+MENDED = WRONG | {"feature_time_field": ["created_at", "createdAt"]}
+
+
+def is_misspelt(n):
+    return n % 10 == 5
+
+
+def is_fraud(n):
+    return n % 3 == 0
+
+
+def send_payments(deployment, numbers):
+    """One a minute. Only frauds get a label, two minutes later."""
+    payments, chargebacks = [], []
+    for n in numbers:
+        time, place = START + n * MINUTE, {"key": f"p{n}", "partition": n // 10 % 2}
+        value = {"id": f"p{n}", "createdAt" if is_misspelt(n) else "created_at": time, "payment": {"amount": n % 3}}
+        payments.append({"value": value, "timestamp": time, **place})
+        if is_fraud(n):
+            chargebacks.append({"value": {"id": f"p{n}", "label": "fraud"}, "timestamp": time + 2 * MINUTE, **place})
+    deployment.send("features", payments)
+    deployment.send("labels", chargebacks)
+
+
+def config_file(deployment, settings):
+    path = deployment.folder / "driftwake.toml"
+    path.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()))
+    return path
+
+
+def redrive(deployment, settings, *flags, **how):
+    return deployment("redrive", "--config", config_file(deployment, settings), *flags, **how).stdout
+
+
+def row(output, reason):
+    """The numbers in a row of the summary."""
+    (line,) = (line.split() for line in output.splitlines() if line.split()[1:2] == [reason])
+    return list(map(int, line[2:]))
+
+
+def predicted(deployment):
+    return Counter(one["id"] for one in deployment.read("predictions"))
+
+
+@pytest.mark.parametrize("topology", ["partitioned", "shared"])
+def test_mended_records_are_predicted_once_and_their_labels_learned(deployment, topology):
+    wrong, mended = WRONG | {"topology": topology}, MENDED | {"topology": topology}
+    deployment.create_inputs(2)
+    send_payments(deployment, range(200))
+    deployment.catch_up(**wrong)
+    before = deployment.read("predictions")
+    inputs = [end_offsets(deployment.kafka, deployment.topic(kind)) for kind in ("features", "labels")]
+
+    output = redrive(deployment, wrong, "--yes")
+    assert (row(output, "bad_time"), row(output, "orphan_label")) == ([20, 0, 20, 0], [6, 0, 0, 6])
+    assert "createdAt" in output and "nothing to re-drive" in output
+    assert "predict 20 features and take 6 labels" in redrive(deployment, mended, "--dry-run")
+    redrive(deployment, mended, input="n\n", code=1)
+    assert end_offsets(deployment.kafka, deployment.topic("redrive")) == {}
+
+    with deployment.worker(**mended):
+        assert "have taken the 26 records" in redrive(deployment, mended, input="y\n")
+        output = redrive(deployment, mended, "--yes")
+        assert row(output, "bad_time") == [20, 0, 20] and "nothing to re-drive" in output
+        assert inputs == [end_offsets(deployment.kafka, deployment.topic(kind)) for kind in ("features", "labels")]
+        send_payments(deployment, range(200, 280))
+
+    assert predicted(deployment) == Counter(f"p{n}" for n in range(280))
+    outcomes = {one["id"]: one["label"] for one in deployment.read("outcomes")}
+    assert [outcomes[f"p{n}"] for n in range(200)] == ["fraud" if is_fraud(n) else "ok" for n in range(200)]
+    marked = [json.loads(one.value()) for one in deployment.messages("predictions") if one.headers()]
+    assert sorted((one["id"], one["partition"], one["offset"], one["timestamp"]) for one in marked) == sorted(
+        (f"p{n}", n // 10 % 2, n // 20 * 10 + 5, START + n * MINUTE) for n in filter(is_misspelt, range(200))
+    )
+
+    # With the old settings, a replay gives all that came before the re-drive.
+    file, old = deployment.folder / "all.avro", config_file(deployment, wrong)
+    assert "were re-driven" in deployment("record", file, "--config", old).stdout
+    assert deployment.cli("replay", file, "--config", old, "--out", deployment.folder / "out").returncode == 0
+    replayed = lines(deployment.folder / "out" / "predictions.jsonl")
+    assert comparable(one for one in replayed if int(one["id"][1:]) < 200) == comparable(before)
+
+
+def test_letters_and_requests_from_before_a_reset_and_of_other_deployments_are_left_alone(deployment):
+    deployment.create_inputs(2)
+    create_topics(deployment.kafka, deployment.topic("dead-letter"), partitions=2)
+    send_payments(deployment, range(60))
+    deployment.catch_up(**WRONG)
+    (letter, *_) = (one for one in deployment.messages("dead-letter") if dict(one.headers())["reason"] == b"bad_time")
+    headers = dict(letter.headers())
+    assert int(headers["timestamp"]) == json.loads(letter.value())["createdAt"]
+    other = headers | {"deployment": b"other", "offset": b"0"}
+    deployment.send("dead-letter", [{"value": letter.value(), "headers": other}, {"value": b"no dead letter"}])
+
+    output = redrive(deployment, MENDED, "--yes")
+    assert "2 records of other deployments" in output and "No worker is running" in output
+    assert "last ran with another feature_time_field" in output
+    assert "nothing more to re-drive" in redrive(deployment, MENDED, "--yes")
+    deployment("reset", "--yes")
+    deployment("run", "--config", config_file(deployment, MENDED), "--until-caught-up", "--http-port", "0")
+    output = redrive(deployment, MENDED, "--yes")
+    assert "precede a reset" in output and row(output, "bad_time") == [6, 0, 6]
+    assert predicted(deployment) == {f"p{n}": 1 if is_misspelt(n) else 2 for n in range(60)}

@@ -1,0 +1,1 @@
+"""Re-driving: how a task takes dead letters that now pass."""

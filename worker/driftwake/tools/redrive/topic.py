@@ -1,0 +1,73 @@
+"""The re-drive topic, as the command sees it: the requests that wait, and the writing of new ones."""
+
+from collections.abc import Iterable, Iterator
+
+from confluent_kafka import KafkaException
+
+from driftwake.errors import DriftwakeError, UsageError
+from driftwake.kafka.cluster import KafkaCluster
+from driftwake.kafka.config import INTERNAL_KINDS, KINDS
+from driftwake.kafka.framing import frames
+from driftwake.kafka.protocols import OffsetKind, TopicInfo
+from driftwake.kafka.topics import create_missing, topic_settings
+from driftwake.pipeline.redrive.messages import RedriveRequest
+from driftwake.runtime.redrive import RequestReader, request_key
+from driftwake.state.changelog import pack
+from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, admin_error
+from driftwake.tools.redrive.tasks import StoredTasks
+from driftwake.tools.transaction_writer import TransactionWriter
+
+_SETTINGS = {"cleanup.policy": "delete", "retention.ms": str(7 * 86_400_000), "retention.bytes": "-1"}
+"""A request that expires unread is in no ledger, so the next re-drive sends its letters again."""
+
+
+class RedriveTopic:
+    """Only its partition 0 is used. The key of a request names its task."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment, topics = deployment, deployment.topics
+        self.name = topics.topic("redrive")
+        for kind in *KINDS, *INTERNAL_KINDS:
+            if topics.topic(kind) == self.name:
+                raise UsageError(f"{kind}_topic and redrive_topic are both {self.name}; each needs its own")
+        self.end = 0
+        """The offset past the requests that were read or written here."""
+
+    def describe(self) -> TopicInfo | None:
+        """None if it does not exist, or this user may not know."""
+        return KafkaCluster(self._deployment.admin).topics([self.name], TIMEOUT_SECONDS).get(self.name)
+
+    def waiting(self, tasks: StoredTasks) -> Iterator[tuple[int, RedriveRequest]]:
+        """The committed requests that their tasks had yet to take."""
+        if (info := self.describe()) is None:
+            return
+        held = self._held()
+        positions = {request_key(task): (task, tasks.position(task, info.id)) for task in tasks.manifests}
+        first = min((position for _, position in positions.values()), default=held.stop)
+        reader, self.end = RequestReader(), held.stop
+        for record in self._deployment.read({(self.name, 0): range(max(first, held.start), held.stop)}):
+            task, position = positions.get(record.key() or b"", (0, held.stop))
+            if record.offset() >= position and (request := reader.add(record)) and request.run == tasks.run(task):
+                yield task, request
+
+    def write(self, requests: Iterable[tuple[int, RedriveRequest]]) -> None:
+        """Create the topic if need be, and write all the requests in one transaction."""
+        deployment = self._deployment
+        create_missing(deployment.admin, [self.name], 1, _SETTINGS)
+        if "compact" in (policy := (topic_settings(deployment.admin, self.name) or {}).get("cleanup.policy", "")):
+            raise UsageError(
+                f"{self.name} has cleanup.policy={policy}, so Kafka would delete requests before they are read. "
+                "Set it to delete"
+            )
+        records = ((key, value) for task, one in requests for key, value, _ in frames(request_key(task), pack(one)))
+        # The id is the same each time, so that this aborts what a re-drive that was killed has left open.
+        writer = TransactionWriter(deployment.connection, f"{deployment.group}-redrive", lambda: None)
+        try:
+            writer.write([((self.name, 0), ((key or b"", value) for key, value in records))], [], lambda _: None)
+        except KafkaException as failure:
+            error = admin_error(f"write to {self.name}", failure)
+            raise DriftwakeError(f"{error}. It is safe to run redrive again") from None
+        self.end = self._held("end").stop
+
+    def _held(self, end: OffsetKind = "stable") -> range:
+        return self._deployment.offset_ranges([self.name], 1, end)[self.name, 0]
