@@ -141,7 +141,8 @@ def _run(
 ) -> Summary:
     """Replay with one learner. `keep` is given its last models."""
     config = with_score_field(config, source.formats.score_field, source.batches())  # a recording remembers its own
-    start = warm_start.model(source.formats, config)
+    models = 1 if source.topology == "shared" else source.partitions
+    start = warm_start.model(source.formats, config, models, (batch.inputs for batch in source.batches()))
     with ExitStack() as stack:
         files = None if folder is None else stack.enter_context(RecordFiles(folder, config.join.outcomes))
         bar = progress(f"{source.path.name}, {config.learner.learner}", source.rows + source.labels)

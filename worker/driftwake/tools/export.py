@@ -5,29 +5,28 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
-
 from driftwake.errors import DriftwakeError, StateError
-from driftwake.files.model_file import ModelFile, PartitionModel, Routing, config_of
+from driftwake.files.model_file import ModelFile, PartitionModel, Routing, config_of, settings_of
+from driftwake.formats.config import FormatConfig
 from driftwake.formats.partitioners import SAMPLED_KEYS, Partitioner
-from driftwake.kafka.cluster import KafkaCluster
 from driftwake.kafka.internal_topics import MODEL_PARTITION
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import snapshot_settings
+from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.learn import MODEL_STORE, LearnStage
 from driftwake.pipeline.shared.replica import in_checkpoint
 from driftwake.pipeline.status import describe
 from driftwake.records import Topology
+from driftwake.runtime.stored_settings import stored_settings
 from driftwake.state.changelog import ChangelogTable, Entries, read_value, store_key
 from driftwake.state.manifest import Manifest, read_manifest
 from driftwake.state.registry import StoreRegistry
-from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, OffsetRanges, admin_error
+from driftwake.tools.admin import Deployment, OffsetRanges
 from driftwake.tools.changelog_reader import read_records
 from driftwake.tools.inspect import changelog_ranges
 
 _MOST_READS = 5
-_FEATURES_TOPIC_ID = "features_topic_id"
 
 
 class _Committed(NamedTuple):
@@ -110,14 +109,19 @@ def _open(topology: Topology, given: dict[str, Any], entries: Entries) -> _Commi
     manifest = read_manifest(entries)
     if manifest.topology != topology or MODEL_STORE not in manifest.stores:
         return _Committed(manifest, None, given, False)
-    stored = None
-    settings = given | (stored or {})
+    stored = stored_settings(manifest.metadata)
+    settings = dict(given) if stored is None else _with_defaults(stored)
     if snapshot := read_value(entries.get, store_key(MODEL_STORE, 0)):
         settings |= snapshot_settings(snapshot)
     stores = StoreRegistry.restore(dict(entries), logged=False)
     learn = LearnStage(config_of(LearnerConfig, settings), manifest.partition, stores)
     model = PartitionModel.of(manifest.partition, learn, describe(entries).stream_time)
     return _Committed(manifest, model, settings, stored is not None)
+
+
+def _with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    defaults = settings_of(LearnerConfig(), DecisionConfig(), FormatConfig())
+    return {name: stored.get(name, default) for name, default in defaults.items()}
 
 
 def _about_settings(latest: _Committed, learned: list[_Committed]) -> list[str]:
@@ -137,24 +141,10 @@ def _about_settings(latest: _Committed, learned: list[_Committed]) -> list[str]:
 
 def _routing(deployment: Deployment, manifest: Manifest, partitioner: Partitioner | None) -> Routing:
     """What the latest keys of the features tell. A `partitioner` that is given is taken at its word."""
+    topic = (stored_settings(manifest.metadata) or {}).get("features_topic", deployment.topics.inputs[0])
     placed: list[tuple[bytes, int]] = []
-    if topic := _features_topic(deployment, manifest):
-        ranges = {tp: one[-SAMPLED_KEYS:] for tp, one in deployment.offset_ranges([topic], manifest.partitions).items()}
+    if deployment.may_read(topic) and (partitions := partition_count(deployment.admin, topic, 0)):
+        ranges = {tp: one[-SAMPLED_KEYS:] for tp, one in deployment.offset_ranges([topic], partitions).items()}
         placed = [(key, partition) for partition, key, _ in read_records(deployment, ranges) if key]
     routing = Routing.of(placed, manifest.partitions)
     return routing if partitioner is None else Routing([partitioner], routing.text_keys)
-
-
-def _features_topic(deployment: Deployment, manifest: Manifest) -> str | None:
-    """The one of the group's topics that the task knows by its id, or else the one that the settings name."""
-    request = ConsumerGroupTopicPartitions(deployment.group)
-    try:
-        answers = deployment.admin.list_consumer_group_offsets([request], request_timeout=TIMEOUT_SECONDS)
-        names = {one.topic for one in answers[deployment.group].result().topic_partitions}
-    except KafkaException as failure:
-        raise admin_error(f"read the offsets of the group {deployment.group}", failure) from None
-    named = deployment.topics.inputs[0]
-    topics = KafkaCluster(deployment.admin).topics([named, *names - {named}], TIMEOUT_SECONDS)
-    usable = {info.id: name for name, info in topics.items() if info and info.partitions >= manifest.partitions}
-    topic = usable.get(manifest.metadata.get(_FEATURES_TOPIC_ID, ""), named)
-    return topic if topic in usable.values() and deployment.may_read(topic) else None
