@@ -59,6 +59,7 @@ def test_each_feature_and_each_label_is_accounted_for_exactly_once(mode, records
 
     assert len(set(dead[1])) == len(dead[1]) == counts.labels_rejected + counts.labels_orphaned
     named = counts.labels_superseded + counts.labels_unsampled + counts.labels_not_admitted
+    named += counts.labels_before_start + counts.labels_withdrawn
     assert len(sent[1]) == left["learned"] + len(dead[1]) + named + counts.labels_after_default + status.waiting_labels
     assert status.model_version == status.scores.labelled == left["learned"] + left["defaulted"]
     given_labels = {(record.id, record.label) for record in records if isinstance(record, Label)}

@@ -16,6 +16,7 @@ from driftwake.tools.record.inputs import RecordedInputs
 from driftwake.tools.record.recorder import Recorder
 from driftwake.tools.record.shared_order import SharedOrder
 from driftwake.tools.record.shared_recorder import SharedRecorder
+from driftwake.tools.record.start import stored_starts
 from driftwake.tools.record.topology import recorded_topology
 
 
@@ -38,6 +39,7 @@ def record(
     Args:
         file: The recording to write, an Avro container file.
         since: Begin at this Kafka timestamp: ISO 8601 (UTC unless it says otherwise), or an age such as 7d.
+            Unset, where the deployment began.
         until: End before this time, written as for --since.
         by_time: Order the records by their times alone, and not as the workers took them.
     """
@@ -49,11 +51,14 @@ def record(
     if file.exists() and not (file.is_file() and (is_recording(file) or not file.stat().st_size)):
         raise UsageError(f"{file} exists and is no recording, so it is not overwritten")
     with Deployment(connection, topics) as deployment:
-        inputs = RecordedInputs(deployment, formats, join, start, end)
+        starts = [] if by_time or start is not None else stored_starts(deployment)
+        inputs = RecordedInputs(deployment, formats, join, start, end, starts)
         shared = recorded_topology(inputs, topology.given, by_time) == "shared"
         recorder: Recorder | SharedRecorder = SharedRecorder(inputs) if shared else Recorder(inputs)
         if not inputs.offsets:
             when = "" if start is None and end is None else " in that time"
+            if not when and any(one.start_from != "earliest" for one in starts):
+                when = " after the deployment's start. For earlier ones, add --since or --by-time"
             raise UsageError(f"{' and '.join(topics.inputs)} hold no records{when}")
         if not by_time:
             with progress("reading the workers' order", None) as advance:
@@ -65,6 +70,8 @@ def record(
         f"Recorded {counted(features, 'feature record')} and {counted(labels, 'label')} "
         f"of {counted_partitions(*contents.partition_counts)} in {file}."
     )
+    if began := {one.start_from for one in starts} - {"earliest"}:
+        say(f"They begin where the deployment did, with start_from = {min(began)}. For earlier ones, add --since.")
     if not recorder.in_committed_order:
         say("They are in order of time.")
     elif not recorder.by_time:

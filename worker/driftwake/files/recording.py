@@ -23,6 +23,7 @@ from driftwake.formats.framing import SchemaId
 from driftwake.formats.parsing import FetchSchema
 from driftwake.formats.registry import WriterSchema
 from driftwake.formats.schemas import own_schema, plain_schema
+from driftwake.pipeline.input_start import InputStart
 from driftwake.records import NO_TIME, Headers, Input, Side, Topology
 
 FORMAT_VERSION = 2
@@ -76,6 +77,8 @@ class RecordingHeader(Struct):
     topology: Topology = "partitioned"
     label_partitions: int | None = None
     """Only in the shared topology."""
+    starts: list[InputStart] | None = None
+    """Each task's, if the recording begins where the deployment did. None from a release that had no such thing."""
 
     @property
     def partition_counts(self) -> tuple[int, int]:
@@ -137,6 +140,7 @@ def write_recording(
     fetch: FetchSchema | None,
     *,
     label_partitions: int | None = None,
+    starts: list[InputStart] | None = None,
 ) -> RecordingHeader:
     """Write a recording atomically, and return its header. After any failure `path` is as it was.
 
@@ -151,6 +155,7 @@ def write_recording(
         {_SIDE_NAMES[side]: plain_schema(config, side) for side in Side if config.format_of(side) == "avro"},
         topology="partitioned" if label_partitions is None else "shared",
         label_partitions=label_partitions,
+        starts=starts,
     )
     schema, version = _row_schema(contents.topology), _WRITTEN_FORMATS[contents.topology]
     sync = os.urandom(16)

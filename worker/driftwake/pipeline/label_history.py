@@ -12,7 +12,8 @@ from itertools import pairwise
 from math import prod
 from statistics import median_low
 
-from driftwake.records import Feature, Label, other_id
+from driftwake.pipeline.time_diagnostics import describe_timestamp
+from driftwake.records import LAST_DATE, NO_TIME, Feature, Label, other_id
 
 MOST_LABELS, MOST_FEATURES = 5000, 100_000
 """How many of the oldest records to look at, over all partitions."""
@@ -67,16 +68,30 @@ class LabelHistory:
         return None if time is None or (self._horizon is not None and time > self._horizon) else time
 
     def _delay(self, label_time: int, feature_time: int | None) -> int:
-        """The longest that it can be, if the feature was not found."""
+        """If the feature was not found, the longest delay that the first label can have."""
         if feature_time is not None:
             return label_time - feature_time
-        return self._timeout if self._horizon is None else min(self._timeout, max(label_time - self._horizon, 0))
+        return (
+            self._timeout if self._horizon is None else min(self._timeout, max(self._labels[0][0] - self._horizon, 0))
+        )
 
     def _rank(self, times: list[int], time: int) -> int:
         """How many features precede a time. Past the horizon, it takes their rate as even."""
         if self._horizon is None or time <= self._horizon:
             return bisect_left(times, time)
         return len(times) * (time - times[0]) // max(self._horizon - times[0], 1)
+
+
+def describe_short_history(labels: int, name: str) -> str:
+    """What becomes of the examples from before the time at which the labels of a topic or a file begin."""
+    return (
+        f"The labels in {name} go back only to {describe_timestamp(labels)}, and the features further. Earlier "
+        "examples are predicted and not learned, since default_label would stand in for labels that are missing."
+    )
+
+
+def has_time(record: Feature | Label) -> bool:
+    return NO_TIME < record.timestamp < LAST_DATE
 
 
 def is_usual_gap(wait: int, times: Sequence[int]) -> bool:

@@ -10,7 +10,8 @@ from driftwake.formats.decoding import Decoder
 from driftwake.formats.parsing import FetchSchema
 from driftwake.kafka.errors import raise_if_fatal
 from driftwake.kafka.protocols import Clients, Message, RestoreConsumer, TopicPartitionKey
-from driftwake.records import LAST_DATE, NO_TIME, Feature, Label, Side
+from driftwake.pipeline.label_history import has_time
+from driftwake.records import Feature, Label, Side
 from driftwake.runtime.broker_queries import STALL_SECONDS, BrokerQueries, RestoreStalled, Steps
 from driftwake.runtime.input_partition import InputPartition
 from driftwake.runtime.settings import WorkerSettings
@@ -88,5 +89,5 @@ class InputReader(BrokerQueries):
                 raise RestoreStalled(f"{tp[0]}, whose records wait for the Schema Registry: {fetched.failure}")
             yield from self.pause(_REGISTRY_RETRY_SECONDS)
         for record in fetched.batch:
-            if isinstance(record, Feature | Label) and NO_TIME < record.timestamp < LAST_DATE:
+            if isinstance(record, Feature | Label) and has_time(record):
                 take(tp, record)

@@ -10,7 +10,7 @@ from confluent_kafka import TopicPartition
 from driftwake.errors import RESET, StateError, other_topology
 from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.pipeline.input_start import InputStart
-from driftwake.pipeline.time_diagnostics import describe_timestamp
+from driftwake.pipeline.label_history import describe_short_history
 from driftwake.runtime.input_offsets import SHARED_SOURCE
 from driftwake.runtime.offset_metadata import token_in
 from driftwake.runtime.settings import WorkerSettings
@@ -43,14 +43,6 @@ class StartPlan:
             for offsets, side in zip(start.offsets, own, strict=True):
                 offsets.update((tp[1], self.unread[tp].start) for tp in side)
         return start
-
-
-def describe_short_history(labels: int, topic: str) -> str:
-    """What becomes of the examples from before the time at which the labels begin."""
-    return (
-        f"The labels in {topic} go back only to {describe_timestamp(labels)}, and the features further. Earlier "
-        "examples are predicted and not learned, since default_label would stand in for labels that are missing."
-    )
 
 
 def log_start(start: InputStart, settings: WorkerSettings, partition: int) -> None:

@@ -15,9 +15,10 @@ from driftwake.config import parse_duration
 from driftwake.files.warm_start import WarmStart
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.decoding import Decoder
-from driftwake.kafka.config import TopicConfig
+from driftwake.kafka.config import TopicConfig, WorkerConfig
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.output import Notice, Output
+from driftwake.pipeline.start_filter import StartFilter
 from driftwake.pipeline.status import TaskStatus
 from driftwake.records import (
     NO_TIME,
@@ -44,7 +45,8 @@ class Driver:
     """A test driver. It takes records in the order in which they are sent, and has their outputs ready at once.
 
     `config` is a TOML file and `settings` are named as its keys. `DRIFTWAKE_*` variables are not read. With
-    `state_dir`, each driver has stores of its own there, which are deleted with it.
+    `state_dir`, each driver has stores of its own there, which are deleted with it. With a time as `start_from`, the
+    driver's time begins there, and the first records are skipped while they are stamped earlier.
 
     >>> driver = Driver(default_label="ok", label_timeout="30d", outcomes=True)
     >>> driver.send_feature("order-1", {"amount": 900, "shop": "A"})
@@ -73,7 +75,9 @@ class Driver:
             self._config, partitions, start, directory
         )
         self._offsets = [[0, 0] for _ in range(partitions)]
-        self.now = 0
+        begins_at = given.load(WorkerConfig).start_time()
+        self._start = None if begins_at is None else StartFilter(begins_at)
+        self.now = max(begins_at or 0, 0)
         """Milliseconds: the latest timestamp sent or advanced to. A record that is given no timestamp gets this."""
         self.predictions: list[Prediction] = []
         self.flags: list[DriftFlag] = []
@@ -168,6 +172,10 @@ class Driver:
         record = decoder.decode(side, key, value, headers, offsets[side], timestamp)
         offsets[side] += 1
         self.now = max(self.now, getattr(record, "timestamp", self.now))
+        if self._start is not None and not self._start.admits(partition, record):
+            if side == Side.FEATURES:
+                self._tasks.input_start(partition).features = self._start.time
+            return
         told = len(self.notices)
         self._collect(self._tasks.send(partition, record))
         if not own_time:  # The driver's time stands still by design.

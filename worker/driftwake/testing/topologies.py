@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from driftwake.batches import InputBatch, RoutedBatch
 from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.input_start import InputStart
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.shared.local import LocalTopology
@@ -79,6 +80,9 @@ class PartitionedTasks:
             raise ValueError(f"partition must be from 0 to {len(self._tasks) - 1}, not {partition}")
         return self._tasks[partition].status()
 
+    def input_start(self, partition: int) -> InputStart:
+        return self._tasks[partition].input_start
+
     def _drain(self, task: Task) -> Iterator[Output]:
         while not task.idle:
             yield task.process()
@@ -112,6 +116,9 @@ class SharedTasks:
         if partition != 0:
             raise ValueError(f"the shared topology has one status, for all partitions; leave out partition {partition}")
         return self._topology.task.status()
+
+    def input_start(self, partition: int) -> InputStart:
+        return self._topology.task.input_start
 
     def _drain(self) -> Iterator[Output]:
         return (step.output for step in self._topology.flush())

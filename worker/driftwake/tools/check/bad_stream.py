@@ -1,9 +1,10 @@
 """Checks whether the records that a worker reads next would trip its circuit breaker."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from driftwake.errors import BadStreamError
 from driftwake.formats.decoding import Decoder
+from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.pipeline.circuit_breaker import RUN, RejectionBreaker
 from driftwake.records import Feature, Label, Rejection, Side
 from driftwake.tools.admin import Deployment
@@ -11,14 +12,22 @@ from driftwake.tools.check.findings import Finding, failure
 from driftwake.tools.check.sample import Sample, add_records
 
 
-def check_bad_stream(deployment: Deployment, counts: Sequence[int], decoder: Decoder, size: int) -> Iterator[Finding]:
+def check_bad_stream(
+    deployment: Deployment,
+    counts: Sequence[int],
+    decoder: Decoder,
+    size: int,
+    new: Mapping[TopicPartitionKey, int],
+) -> Iterator[Finding]:
     """Run the circuit breaker over the records around the group's offsets.
 
-    Those just before the offsets are read too, since a run of bad ones may have begun there.
+    Those just before the offsets are read too, since a run of bad ones may have begun there. A partition with no
+    state is read from its offset in `new`, and nothing before that counts.
     """
     for side, topic, partitions in zip(Side, deployment.topics.inputs, counts, strict=True):
         ahead = max(size // partitions, 2 * RUN)
         ranges, sample = deployment.offset_ranges([topic], partitions), Sample(counts)
+        ranges = {tp: range(new.get(tp, offset_range.start), offset_range.stop) for tp, offset_range in ranges.items()}
         committed = deployment.committed(ranges)
         starts = {tp: max(committed.get(tp, 0), offset_range.start) for tp, offset_range in ranges.items()}
         around = {

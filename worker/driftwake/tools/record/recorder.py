@@ -49,7 +49,9 @@ class Recorder:
 
     def write(self, path: Path, advance: Callable[[int], None]) -> RecordingHeader:
         inputs, records = self._inputs, self._records(path.parent, advance)
-        return write_recording(path, records, inputs.topics, self._partitions, inputs.formats, inputs.fetch)
+        return write_recording(
+            path, records, inputs.topics, self._partitions, inputs.formats, inputs.fetch, starts=inputs.starts
+        )
 
     def _records(self, folder: Path, advance: Callable[[int], None]) -> Iterator[RawRecord]:
         partitions = (
