@@ -58,9 +58,14 @@ def test_a_worker_whose_clients_have_lost_the_brokers_makes_new_ones(local_kafka
         with WorkerProcess(f"{broker.bootstrap},127.0.0.1:{port}", name, no_rebootstrap, format="json") as worker:
             send_and_await_commit(broker, name, 1)
             broker.stop()
+            worker.wait_for_log("the connection to Kafka is lost")
             worker.wait_for_log("the worker waits for Kafka", timeout=180)
             broker.move(port)
             broker.start()
             send_and_await_commit(broker, name, 2)
+            assert "the connection to Kafka is back" in worker.log
+            causes = [line["cause"] for line in worker.events if "a transaction failed" in line["event"]]
+            assert "no broker answers" in causes
+            assert not any(cause.startswith("this worker's session") for cause in causes)
             assert worker.terminate() == 0
         assert predicted_keys(broker, name) == [b"1", b"2"]

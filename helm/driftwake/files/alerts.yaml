@@ -89,6 +89,14 @@ groups:
         annotations:
           summary: Partitions keep moving between workers.
 
+      - alert: DriftwakeSettingsDiffer
+        # After a deliberate change it ends by itself, 15 minutes after the last worker has restarted.
+        expr: max by (namespace, job) (driftwake_settings_differ{job="driftwake"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A worker's settings differ from the stored ones or from another worker's. The workers' logs say which.
+
       - alert: DriftwakeRegistryUnreachable
         expr: sum by (namespace, job) (rate(driftwake_registry_failures_total{job="driftwake"}[2m])) > 0
         for: 5m

@@ -33,6 +33,7 @@ class Metrics:
         self.aborts = counter("aborts_total", "Transactions given up; their work is done again.")
         self.rebalances = counter("rebalances_total", "Assignments received from the consumer group.")
         self.registry_failures = counter("registry_failures_total", "Failed attempts to reach the Schema Registry.")
+        self.settings_differ = gauge("settings_differ", "Settings of this worker that differ from others.", "against")
 
         self.waiting = gauge("waiting_records", "Records that wait in the join.", "partition", "side")
         self.stream_time = gauge("stream_time_seconds", "Stream time, by which timeouts run.", "partition")

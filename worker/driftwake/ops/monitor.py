@@ -19,8 +19,11 @@ from driftwake.state.memory_limit import join_memory_bound
 
 RebuildReason: TypeAlias = Literal["missing", "damaged", "too_old", "ahead", "foreign"]
 
+STORED_SETTINGS_SECONDS = 900.0
+"""How long a difference from the stored settings is shown. The next commit replaces those."""
+
 _EXAMPLE_OUTCOMES = ("learned", "defaulted", "expired", "evicted", "replaced", "unsampled", "not_admitted")
-_UNUSED_LABELS = ("superseded", "unsampled", "not_admitted", "after_default")
+_UNUSED_LABELS = ("superseded", "unsampled", "not_admitted", "after_default", "before_start", "withdrawn")
 _FLAG_CAUSES = {LABEL_CHANGED: "label_changed", STOPPED_ARRIVING: "stopped_arriving"}
 
 
@@ -41,6 +44,11 @@ class Monitor:
         metrics.join_memory_limit.set(join_memory_bound())
         metrics.partitions.labels("running").set_function(lambda: len(health.running))
         metrics.partitions.labels("restoring").set_function(lambda: len(health.restoring))
+        self._clock, self._differing_settings, self._differing_until = clock, 0, 0.0
+        metrics.settings_differ.labels("stored").set_function(
+            lambda: self._differing_settings if clock() < self._differing_until else 0
+        )
+        self.workers_settings_differ(0)
 
         # Series exist from the start, or Prometheus would miss their first increase.
         self._sent = {
@@ -198,6 +206,14 @@ class Monitor:
 
     def input_gap(self) -> None:
         self._metrics.input_gaps.inc()
+
+    def stored_settings_differ(self, count: int) -> None:
+        """Note that state was restored which was written under other values of so many settings."""
+        self._differing_settings, self._differing_until = count, self._clock() + STORED_SETTINGS_SECONDS
+
+    def workers_settings_differ(self, count: int) -> None:
+        """Note how many settings have other values in the workers of the other partitions."""
+        self._metrics.settings_differ.labels("workers").set(count)
 
     def registry_failed(self) -> None:
         self._metrics.registry_failures.inc()

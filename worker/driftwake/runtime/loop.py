@@ -15,14 +15,18 @@ from driftwake.formats.encoding import Encoder
 from driftwake.kafka.errors import ConnectionStalled, raise_if_fatal
 from driftwake.kafka.protocols import Clients, Consumer, Message, RestoreConsumer, TopicPartitionKey
 from driftwake.kafka.transactions import TransactionalProducer, TransactionFailed
+from driftwake.ops.dead_letter_log import DeadLetterLog
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.runtime.batch_size import BatchCeiling
+from driftwake.runtime.broker_watch import BrokerWatch
 from driftwake.runtime.collector import RecordCollector
 from driftwake.runtime.input_partition import InputPartition
 from driftwake.runtime.local_stores import LocalStores
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.settings_watch import SettingsWatch
+from driftwake.runtime.stored_settings import log_settings
 from driftwake.runtime.topic_monitor import TopicMonitor
 from driftwake.state.database import DatabaseDamaged
 from driftwake.state.directory import StateDirectory
@@ -63,7 +67,11 @@ class PollLoop(ABC):
         self._encoder = Encoder(settings.formats, written)
         self._topic_ids: dict[str, str] = {}
         self._batch_ceiling = BatchCeiling()
+        self._brokers = BrokerWatch(clients, settings.topics.topic("state"))
+        self._settings_watch = SettingsWatch(settings, monitor)
+        self._dead_letters = DeadLetterLog(settings.topics.inputs, clients.clock.monotonic)
         self.caught_up = False
+        log_settings(settings)
         self.connect(clients)
 
     def connect(self, clients: Clients) -> None:
@@ -72,6 +80,8 @@ class PollLoop(ABC):
         Known schemas, topic ids and end offsets are kept.
         """
         settings = self._settings
+        self._clients = self._brokers.clients = clients
+        self._own_inputs: set[TopicPartitionKey] = set()
         self._producer = TransactionalProducer(clients)
         self._collector = RecordCollector(settings, self._encoder, self._producer)
         self._topic_monitor = TopicMonitor(settings, clients, self._partitions, self._topic_ids)
@@ -100,7 +110,8 @@ class PollLoop(ABC):
                 if self._working or in_group:
                     idle_seconds = 0.0
                 elif idle_seconds > _STALLED_SECONDS:
-                    raise ConnectionStalled(f"Kafka has given this worker nothing to do for {_STALLED_SECONDS:.0f} s")
+                    idle = f"Kafka has given this worker nothing to do for {_STALLED_SECONDS:.0f} s"
+                    raise ConnectionStalled(self._brokers.cause(idle))
             self.stop()
         finally:
             self.close()
@@ -108,6 +119,8 @@ class PollLoop(ABC):
     def run_once(self) -> None:
         """One iteration of the loop: poll, process a batch of each task and, if it is time, commit and restore."""
         self._monitor.heartbeat()
+        self._brokers.check()
+        self._dead_letters.write()
         try:
             if self._subscribed:
                 self._dispatch(self._poll())
@@ -124,6 +137,8 @@ class PollLoop(ABC):
                 self._commit()
                 self._look_after_stores()
                 self._between_transactions()
+                if self._group_metadata is not None:
+                    self._settings_watch.check(self._clients, self._subscription, self._own_inputs)
         except (TransactionFailed, DatabaseDamaged) as failure:
             self._recover(failure)
 
@@ -143,6 +158,8 @@ class PollLoop(ABC):
         """
         self._producer.close()
         self._monitor.dropped()
+        self._dead_letters.dropped()
+        self._dead_letters.write(last=True)
         with suppress(KafkaException):
             self._release()
         with suppress(KafkaException):
@@ -206,6 +223,7 @@ class PollLoop(ABC):
 
     def _report_output(self, partition: int, output: Output) -> None:
         self._monitor.processed(output)
+        self._dead_letters.stage(partition, output.rejections)
         for notice in output.notices:
             log.warning(notice.message, code=notice.code, partition=partition)
         for event in output.events:
@@ -238,11 +256,13 @@ class PollLoop(ABC):
             self._monitor.settled = False
             offsets = [offset for active in written for offset in active.offsets()]
             # 2 and 3. Send the offsets, and commit.
-            self._producer.commit(offsets, self._group_metadata)
+            self._producer.commit(self._settings_watch.with_checksums(offsets), self._group_metadata)
             # 4. Mark the work as committed.
             for active in written:
                 active.mark_committed()
             self._monitor.committed(seconds := self._clock.monotonic() - started_at)
+            self._dead_letters.committed()
+            self._brokers.heard()
             self._batch_ceiling.committed()
             self._commit_backoff = min(9 * seconds, _MAX_COMMIT_BACKOFF_SECONDS)
             # 5. Write the folders.
@@ -273,9 +293,11 @@ class PollLoop(ABC):
 
     def _abort_and_restore(self, cause: str) -> None:
         """The one recovery path: abort the transaction, drop every task, and restore it from the changelog."""
-        log.warning("a transaction failed, so its tasks are restored and its work is done again", cause=cause)
         self._producer.abort()
+        cause = self._brokers.cause(cause)
+        log.warning("a transaction failed, so its tasks are restored and its work is done again", cause=cause)
         self._monitor.aborted()
+        self._dead_letters.dropped()
         self._batch_ceiling.aborted()
         self._restore_all()
 
@@ -283,7 +305,9 @@ class PollLoop(ABC):
         consumer.assign([TopicPartition(one.topic, one.partition, OFFSET_BEGINNING) for one in assigned])
         consumer.pause(assigned)
         self._group_metadata = consumer.consumer_group_metadata()
-        self._assigned([(one.topic, one.partition) for one in assigned])
+        partitions = [(one.topic, one.partition) for one in assigned]
+        self._own_inputs = set(partitions)
+        self._assigned(partitions)
 
     def _on_revoke(self, consumer: Consumer, revoked: list[TopicPartition]) -> None:
         """Commit, and suspend the tasks in case they are assigned again."""
@@ -298,7 +322,7 @@ class PollLoop(ABC):
         self._release(suspend=True)
 
     def _on_lost(self, consumer: Consumer, lost: list[TopicPartition]) -> None:
-        self._abort_and_restore("the group has given this worker's partitions to others")
+        self._abort_and_restore("this worker's session has ended, so the group may give its partitions to others")
         self._release()
 
     def _release(self, suspend: bool = False) -> None:

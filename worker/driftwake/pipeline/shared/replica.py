@@ -39,6 +39,8 @@ class ModelReplica:
         self.learner, self.overdue = state.learner, manifest.section(JOIN).overdue
         self._segments: EpisodeSegments = manifest.section(EPISODES).segments()
         self.progress = {one.source: one.taken for one in state.sources}
+        self.metadata = manifest.metadata
+        """That of the shared task, as of the checkpoint from which a replica was restored."""
 
     @classmethod
     def restore(cls, config: TaskConfig, checkpoint: Entries) -> Self:

@@ -9,12 +9,14 @@ from driftwake.pipeline.shared.replica import ModelReplica
 from driftwake.pipeline.shared.state import SourceId
 from driftwake.records import Side
 from driftwake.runtime.local_stores import LocalStores
+from driftwake.runtime.offset_metadata import checksums_of, settings_suffix
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.shared.active_source import ActiveSource
 from driftwake.runtime.shared.active_task import ActiveSharedTask
 from driftwake.runtime.shared.changelog_reader import ChangelogReader, RestoreStalled, Steps
 from driftwake.runtime.shared.follower import Follower, UpdatesMissing
 from driftwake.runtime.shared.restore import SharedRestorer
+from driftwake.runtime.stored_settings import SETTINGS_KEY, adopt_settings, chosen_settings, compare_settings
 
 log = structlog.get_logger()
 
@@ -36,6 +38,7 @@ class Assignment:
         stores: LocalStores,
     ) -> None:
         self._topics, self._clock, self._monitor = settings.topics, clients.clock, monitor
+        self._settings = settings
         self._reader = ChangelogReader(clients)
         self._restorer = SharedRestorer(settings, self._reader, monitor, warm_start, stores)
         self._examples = clients.restore_consumer()
@@ -151,12 +154,14 @@ class Assignment:
             self.task = yield from self._restorer.task(self._suspended)
             self._drop_follower()
             self._monitor.running(self.task.task.status())
+            adopt_settings(self._settings, self.task.task.metadata, self._monitor, 0)  # A restored one always commits.
         self._suspended = None
         yield from self._restore_sources()
         if self.replica is None:
             replica, offset = yield from self._restorer.replica()
             self.follower = Follower(replica, self._examples, (self._topics.topic("examples"), 0), offset)
             self._monitor.replica_restored()
+            compare_settings(self._settings, replica.metadata, self._monitor, 0)
         seconds = round(self._clock.monotonic() - started_at, 3)
         log.info("partition restored", partitions=sorted(self._numbers), shared_task=self.has_task, seconds=seconds)
 
@@ -167,6 +172,16 @@ class Assignment:
             self.sources = {
                 one.input.topic_partition: one for one in (yield from self._restorer.sources(ids, self._has_run))
             }
+            self._replace_other_settings()
+
+    def _replace_other_settings(self) -> None:
+        """Have each source commit whose offset was committed under other settings, which the group would still see."""
+        own = settings_suffix(checksums_of(chosen_settings(self._settings)))
+        for active in self.sources.values():
+            metadata = active.source.state.metadata
+            if metadata.get(SETTINGS_KEY, own) != own:
+                active.source.announce()
+            metadata[SETTINGS_KEY] = own
 
     def _drop_follower(self) -> None:
         follower, self.follower = self.follower, None
