@@ -8,6 +8,7 @@ import pytest
 from driftwake.errors import DriftwakeError, StateError
 from driftwake.state.directory import StateDirectory
 from driftwake.tools.reset import Reset
+from driftwake.tools.stored_state import StoredState
 from tests.brokers import add_partitions, committed_offsets, create_topics, end_offsets
 from tests.commands.deployment import comparable, the_message, write_table
 
@@ -133,11 +134,11 @@ def test_a_reset_that_stops_between_its_transactions_leaves_nothing_to_resume_an
     monkeypatch.setattr("driftwake.tools.transaction_writer._TIMEOUT_SHARE", 0)
     monkeypatch.setattr("driftwake.tools.transaction_writer._CHUNK_RECORDS", 10)
     with monkeypatch.context() as patch:
-        patch.setattr(Reset, "_refuse_workers", refuse_workers)
+        patch.setattr(StoredState, "refuse_workers", refuse_workers)
         assert "run reset again" in the_message(populated("reset", "--yes", code=1))
     with pytest.raises(StateError, match="driftwake reset"):
         populated.catch_up(format="json")
-    monkeypatch.setattr(Reset, "_refuse_workers", lambda _: None)  # The worker that failed is still a member.
+    monkeypatch.setattr(StoredState, "refuse_workers", lambda _: None)  # The worker that failed is still a member.
     monkeypatch.setattr(Reset, "_delete_group", lambda _: None)
     assert "2 partitions that this release cannot read" in populated("reset", "--yes").stdout
     assert "no state to drop" in populated("reset").stdout

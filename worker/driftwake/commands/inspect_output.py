@@ -10,7 +10,9 @@ from driftwake.commands.terminal import counted, say, show_table
 from driftwake.pipeline.comparison import ComparisonSummary
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT, CAVEATS
 from driftwake.pipeline.probability_scores import ProbabilityScores
+from driftwake.pipeline.snapshots import PastSnapshot
 from driftwake.pipeline.status import TaskStatus
+from driftwake.pipeline.stream_time import NEVER
 from driftwake.replay.figures import format_time
 from driftwake.tools.inspect import Inspection, PartitionState, SharedProgress
 
@@ -21,6 +23,10 @@ def print_json(name: str, inspection: Inspection) -> None:
         msgspec.structs.asdict(one.status)
         | {"open_episodes": [episode._asdict() for episode in one.status.open_episodes]}
         | {"feature_lag": one.feature_lag, "label_lag": one.label_lag, "waiting_bytes": one.waiting_bytes}
+        | {
+            "snapshots": list(map(_snapshot_json, one.snapshots)),
+            "withdrawn": [span._asdict() for span in one.withdrawn],
+        }
         for one in inspection.partitions
     ]
     document: dict[str, object] = {"name": name, "workers": inspection.workers, "partitions": partitions}
@@ -52,12 +58,43 @@ def show(name: str, inspection: Inspection) -> None:
     _show_expected_accuracy(inspection, statuses)
     for rows_of in _comparison, _compared_ranking:
         _show_rows(inspection, [row for status in statuses for row in rows_of(status)])
+    _show_snapshots(inspection)
     _show_episodes(inspection, statuses)
     totals: Counter[str] = Counter()
     for one in partitions:
         totals.update(msgspec.structs.asdict(one.status.counts))
     say()
     say("In all: " + ", ".join(f"{name} {count:,}" for name, count in totals.items() if count))
+
+
+def snapshot_time(timestamp: int) -> str:
+    """A past snapshot's time, rounded up to the second so that `rollback --to` chooses that snapshot."""
+    return "start" if timestamp == NEVER else format_time(timestamp + 999, timed=True)
+
+
+def _snapshot_json(one: PastSnapshot) -> dict[str, int | None]:
+    return {
+        "timestamp": None if one.timestamp == NEVER else one.timestamp,
+        "model_version": one.version,
+        "bytes": one.size,
+    }
+
+
+def _show_snapshots(inspection: Inspection) -> None:
+    rows = [
+        {
+            "partition": str(one.status.partition),
+            "past snapshot (UTC)": snapshot_time(snapshot.timestamp),
+            "examples": _number(snapshot.version),
+            "size": decimal(snapshot.size),
+        }
+        for one in inspection.partitions
+        for snapshot in one.snapshots
+    ]
+    _show_rows(inspection, rows)
+    for span in sorted({span for one in inspection.partitions for span in one.withdrawn}):
+        start, end = (format_time(time, timed=True) for time in span)
+        say(f"Labels from {start} until {end} UTC are withdrawn.")
 
 
 def _show_local_stores(sizes: dict[int, int]) -> None:

@@ -91,3 +91,11 @@ def unseal(envelopes: list[bytes], versions: NDArray[np.int64]) -> Opened:
     earlier = np.array(predicted_at, np.int64)
     delays = (versions - earlier) % _VERSIONS
     return Opened(contexts, history, np.where((earlier == NO_DELAY) | (delays > versions), NO_DELAY, delays))
+
+
+def without_votes(envelope: bytes, after_version: int) -> bytes:
+    """An envelope with only its history features, if it was sealed after that version of the model."""
+    if not is_sealed(envelope):
+        return envelope
+    _, version, count = _HEADER.unpack_from(envelope)
+    return envelope[: _HEADER.size + 2 * count] if version > after_version % _VERSIONS else envelope

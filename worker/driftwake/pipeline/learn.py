@@ -7,12 +7,20 @@ from msgspec import Struct, field
 
 from driftwake.learning.batches import NOT_IN_BATCH, Estimates, Interleaving, TrainingBatch
 from driftwake.learning.config import LearnerConfig
+from driftwake.learning.derived import without_votes
 from driftwake.learning.model import Model
 from driftwake.pipeline.baselines import BaselinePredictions, Baselines
 from driftwake.pipeline.batches import ExampleBatch
 from driftwake.records import Features
 from driftwake.state.manifest import Section
 from driftwake.state.registry import StoreRegistry
+
+
+class Undone(NamedTuple):
+    """A rollback: the features before an order that were predicted after a version had a model that is gone."""
+
+    before_order: int
+    after_version: int
 
 
 class LearnState(Struct):
@@ -26,8 +34,7 @@ class LearnState(Struct):
     baselines: Baselines = field(default_factory=Baselines)
     learned_in_format_1: bool = False
     """Its snapshot does not tell this if that was taken before the first example."""
-    undone: list[tuple[int, int]] = field(default_factory=list)
-    """The start and stop of each range of orders that was predicted by a model that a rollback has undone."""
+    undone: list[Undone] = field(default_factory=list)
 
 
 LEARN = Section("learn", LearnState, of_model=True)
@@ -90,6 +97,8 @@ class LearnStage:
         if self.model.history:
             stores.rows(HISTORY_STORE, self.model.history)
         self.model.replay(journal)
+        self.latest = TrainingBatch.empty()
+        """The examples of the last batch."""
         self.state.learner = config.learner
         self._update_state()
 
@@ -113,14 +122,18 @@ class LearnStage:
         return self.model.predict(features), self.state.baselines.apply(len(features), [], [])
 
     def training(self, examples: ExampleBatch) -> TrainingBatch:
-        """The examples, without the contexts that a dropped or undone model wrote."""
-        contexts, orders = examples.contexts, examples.orders
-        for start, stop in (0, self.state.first_order), *self.state.undone:
+        """The examples, without the contexts that a dropped model wrote, or the votes of one that was rolled back."""
+        contexts, orders, first_order = examples.contexts, examples.orders, self.state.first_order
+        if min(orders, default=first_order) < first_order:
+            contexts = [one if its >= first_order else b"" for one, its in zip(contexts, orders, strict=True)]
+        for stop, version in self.state.undone:
             if min(orders, default=stop) < stop:
-                contexts = [b"" if start <= its < stop else one for one, its in zip(contexts, orders, strict=True)]
+                pairs = zip(contexts, orders, strict=True)
+                contexts = [one if its >= stop else without_votes(one, version) for one, its in pairs]
         return TrainingBatch(examples.features, examples.labels, contexts)
 
     def _learned(self, examples: TrainingBatch, predictions: int, positions: list[int]) -> BaselinePredictions:
+        self.latest = examples
         self._store.append(examples)
         self._update_state()
         return self.state.baselines.apply(predictions, examples.labels, positions)

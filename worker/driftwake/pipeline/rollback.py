@@ -1,21 +1,26 @@
 """A rollback of one task's stored state: to a past snapshot of its model, and without the labels of a span of time."""
 
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from driftwake.errors import StateError
+from driftwake.learning.batches import TrainingBatch
+from driftwake.learning.config import LearnerConfig
+from driftwake.learning.derived import without_votes
+from driftwake.learning.model import Model, snapshot_settings
+from driftwake.pipeline.example_log import LoggedExamples, read_examples
 from driftwake.pipeline.join_state import JOIN
-from driftwake.pipeline.learn import HISTORY_STORE, LEARN, MODEL_STORE
+from driftwake.pipeline.learn import HISTORY_STORE, LEARN, MODEL_STORE, Undone
 from driftwake.pipeline.shared.state import SHARED
 from driftwake.pipeline.snapshots import SNAPSHOTS, PastSnapshot, SavedModel
-from driftwake.pipeline.withdrawal import TimeSpan
-from driftwake.state.changelog import ChangelogBatch, ChangelogRecord, Digest, store_key, unpack
+from driftwake.pipeline.withdrawal import TimeSpan, is_withdrawn
+from driftwake.state.changelog import ChangelogBatch, ChangelogRecord, Digest, Entries, read_value, store_key, unpack
 from driftwake.state.manifest import MANIFEST_KEY, Manifest
 from driftwake.state.migrations import FORMAT_VERSION
 
 MODEL_STORES = MODEL_STORE, HISTORY_STORE
 """The stores that a rollback replaces. The drift detectors and the scores describe the stream as it came, and stay."""
-_REMEDY = "roll back to another time"
 
 
 def last_snapshot_before(manifest: Manifest, timestamp: int) -> PastSnapshot | None:
@@ -23,38 +28,82 @@ def last_snapshot_before(manifest: Manifest, timestamp: int) -> PastSnapshot | N
     return next((one for one in reversed(manifest.section(SNAPSHOTS).complete) if one.timestamp <= timestamp), None)
 
 
-class StateEdit:
-    """Changes a manifest in place, and collects the changelog records that go with that."""
+class Relearning(NamedTuple):
+    """The examples since a snapshot that are to be learned again, and how many of a span the model has learned."""
 
-    def __init__(self, manifest: Manifest, manifest_keys: Iterable[bytes]) -> None:
-        self._manifest, self._manifest_keys, self._changes = manifest, list(manifest_keys), ChangelogBatch()
+    examples: TrainingBatch
+    withdrawn: int
+    same_until: int
+    """The version up to which the model will be what it was."""
+    covers_span: bool
+    """Whether the example log reaches back to the snapshot, or at least to the start of the span."""
+
+
+class TaskRollback:
+    """One task's rollback. It changes the manifest in place, and collects the changelog records that go with that."""
+
+    def __init__(self, manifest: Manifest, archive: Entries) -> None:
+        """`archive` has the records of the snapshot to return to, and of the example log from there on."""
+        self._manifest, self._archive, self._changes = manifest, archive, ChangelogBatch()
+        self._join = manifest.sections[JOIN.name] = manifest.section(JOIN)
+
+    def saved_model(self, snapshot: PastSnapshot) -> SavedModel:
+        value = read_value(self._archive.get, snapshot.key) or b""
+        if (len(value), crc32(value)) != (snapshot.size, snapshot.checksum):
+            raise StateError("its snapshot is damaged or lost")
+        return unpack(value, SavedModel, "roll back to another time")
+
+    def relearning(self, snapshot: PastSnapshot, span: TimeSpan) -> Relearning:
+        """What the example log has since a snapshot, less the labels of `span` and of those withdrawn before."""
+        index = self._manifest.section(SNAPSHOTS).examples
+        logged = LoggedExamples.concat(read_examples(index, self._archive.get, snapshot.next_record))
+        keep = [not is_withdrawn(time, [span, *self._join.withdrawn]) for time in logged.label_times]
+        whole = (index.segments[0].start if index.segments else index.next_record) <= snapshot.next_record
+        same_until, kept = snapshot.version + whole * [*keep, False].index(False), logged.where(keep)
+        contexts = [without_votes(context, same_until) for context in kept.contexts]
+        # The log still has the labels that an earlier rollback took out of the model.
+        learned = self._manifest.section(LEARN).version - snapshot.version - len(kept)
+        withdrawn = min(sum(is_withdrawn(time, [span]) for time in logged.label_times), learned)
+        begins_before = any(one.now - self._join.stream_time.shift < span.start for one in index.segments)
+        examples = TrainingBatch(kept.features, kept.labels, contexts)
+        return Relearning(examples, withdrawn, same_until, whole or begins_before)
 
     def withdraw(self, span: TimeSpan) -> None:
         """Have the join drop the labels of a span: those that wait as they leave, and those that come later."""
-        join = self._manifest.sections[JOIN.name] = self._manifest.section(JOIN)
-        if span not in join.withdrawn:
-            join.withdrawn.append(span)
+        if span not in self._join.withdrawn:
+            self._join.withdrawn.append(span)
 
-    def restore(self, snapshot: PastSnapshot, value: bytes, model_keys: Iterable[bytes]) -> None:
-        """Replace the model by a past snapshot, and delete the later ones. `model_keys` are those of `MODEL_STORES`."""
-        manifest, changes = self._manifest, self._changes
-        if (len(value), crc32(value)) != (snapshot.size, snapshot.checksum):
-            raise StateError(f"The snapshot of partition {manifest.partition} is damaged or lost: {_REMEDY}.")
-        saved = unpack(value, SavedModel, _REMEDY)
+    def restore(
+        self,
+        snapshot: PastSnapshot,
+        model_keys: Iterable[bytes],
+        relearning: Relearning | None = None,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        """Replace the model by a snapshot, and delete the later ones.
+
+        `model_keys` are those of `MODEL_STORES`. With `relearning`, it then learns those examples under the workers'
+        `settings`. Without, no later rollback brings back what it had learned since.
+        """
+        manifest, changes, saved = self._manifest, self._changes, self.saved_model(snapshot)
+        learn = manifest.sections[LEARN.name] = manifest.section(LEARN)
+        index = manifest.sections[SNAPSHOTS.name] = manifest.section(SNAPSHOTS)
+        if relearning is None:
+            index.examples.undone.append((snapshot.next_record, index.examples.next_record))
+        elif relearning.examples:
+            saved = self._relearned(saved, relearning.examples, settings or {}, learn.learned_in_format_1)
         changes.values |= dict.fromkeys(model_keys)
         changes.put(store_key(MODEL_STORE, 0), saved.model)
         manifest.stores[MODEL_STORE] = Digest.of([saved.model])
         manifest.stores.pop(HISTORY_STORE, None)
 
-        learn = manifest.sections[LEARN.name] = manifest.section(LEARN)
-        learn.version, learn.classes, learn.baselines = snapshot.version, saved.classes, saved.baselines
-        learn.undone = [orders for orders in learn.undone if orders[0] < snapshot.next_order]
-        learn.undone.append((snapshot.next_order, manifest.section(JOIN).counts.predicted))
-
-        index = manifest.sections[SNAPSHOTS.name] = manifest.section(SNAPSHOTS)
-        for later in index.complete[index.complete.index(snapshot) + 1 :]:
+        learn.version = snapshot.version + (len(relearning.examples) if relearning else 0)
+        learn.classes, learn.baselines = saved.classes, saved.baselines
+        same_until = relearning.same_until if relearning else snapshot.version
+        learn.undone.append(Undone(self._join.counts.predicted, same_until))
+        while index.complete[-1] != snapshot:
+            later = index.complete.pop()
             changes.delete(later.key, later.size)
-            index.complete.remove(later)
 
         if manifest.topology == "shared":
             # As after a reset, the gaps set the old model's replicas and predictions apart from the new one's.
@@ -62,10 +111,20 @@ class StateEdit:
             shared.updates, shared.position = shared.updates + 1, shared.position + 1
             shared.model_since = shared.position
 
-    def records(self) -> list[ChangelogRecord]:
+    def records(self, manifest_keys: Iterable[bytes]) -> list[ChangelogRecord]:
         """What to write, all or nothing. The manifest comes last, as in a task's commit."""
         self._manifest.format = FORMAT_VERSION
         manifest = ChangelogBatch()
-        manifest.values = dict.fromkeys(self._manifest_keys)
+        manifest.values = dict.fromkeys(manifest_keys)
         manifest.put(MANIFEST_KEY, self._manifest.to_bytes())
         return self._changes.records() + manifest.records()
+
+    def _relearned(
+        self, saved: SavedModel, examples: TrainingBatch, settings: dict[str, Any], of_format_1: bool
+    ) -> SavedModel:
+        settings = settings | snapshot_settings(saved.model)
+        config = LearnerConfig(**{name: settings[name] for name in LearnerConfig.model_fields if name in settings})
+        model = Model.restore(saved.model, config, self._manifest.partition, journal_of_format_1=of_format_1)
+        model.learn(examples)
+        saved.baselines.apply(0, examples.labels, [0] * len(examples))
+        return SavedModel(model.snapshot(), model.classes, saved.baselines)

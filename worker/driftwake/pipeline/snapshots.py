@@ -6,10 +6,19 @@ from msgspec import Struct, field
 
 from driftwake.pipeline.baselines import Baselines
 from driftwake.pipeline.config import SnapshotConfig
+from driftwake.pipeline.example_log import ExampleLog, ExampleLogIndex, LoggedExamples
 from driftwake.pipeline.join_state import JoinState
 from driftwake.pipeline.learn import LearnStage
 from driftwake.pipeline.stream_time import NEVER
-from driftwake.state.changelog import PART_SIZE, SNAPSHOT_STORE, ChangelogBatch, ChangelogRecord, pack, store_key
+from driftwake.state.changelog import (
+    EXAMPLE_STORE,
+    PART_SIZE,
+    SNAPSHOT_STORE,
+    ChangelogBatch,
+    ChangelogRecord,
+    pack,
+    store_key,
+)
 from driftwake.state.manifest import Section
 from driftwake.state.registry import StoreRegistry
 
@@ -38,8 +47,8 @@ class PastSnapshot(Struct, array_like=True):
     """The stream time at which it was taken, and below, that time as records write it. NEVER before any was known."""
     timestamp: int
     version: int
-    next_order: int
-    """The order of the first feature that was predicted after it."""
+    next_record: int
+    """Where the examples that were learned after it begin in the example log."""
     size: int
     checksum: int
 
@@ -55,13 +64,14 @@ class SnapshotIndex(Struct):
     """Oldest first."""
     partial: PastSnapshot | None = None
     """The one of which only some parts are written."""
+    examples: ExampleLogIndex = field(default_factory=ExampleLogIndex)
 
 
 SNAPSHOTS = Section("snapshots", SnapshotIndex, of_model=True)
 
 
 class SnapshotLadder:
-    """Takes a snapshot at the model's start and then now and then, and thins out the old ones.
+    """Takes a snapshot at the model's start and at intervals, thins out the old ones, and logs the examples.
 
     They are taken between batches, so their times depend on batching. No output does.
     """
@@ -70,17 +80,24 @@ class SnapshotLadder:
         self._config, self._learn, self._join = config, learn, join
         self._index = index = stores.section(SNAPSHOTS)
         self._deleted, self._parts = ChangelogBatch(), list[ChangelogRecord]()
-        stores.archive(SNAPSHOT_STORE, self._flush)
+        self._examples = ExampleLog(index.examples)
+        stores.archive([SNAPSHOT_STORE, EXAMPLE_STORE], self._flush)
         if index.partial:  # Its other parts were in the memory of the task's last owner.
             self._deleted.delete(index.partial.key, index.partial.size)
             index.partial = None
         if config.snapshots and not index.complete:
             self._take()
 
-    def end_batch(self) -> None:
-        """Take a snapshot if one is due."""
-        if self._config.snapshots and self._index.partial is None and self._is_due():
-            self._take()
+    def end_batch(self, label_times: list[int | None]) -> None:
+        """Log the examples that were just learned, whose labels have these times. Take a snapshot if one is due."""
+        if self._config.snapshots:
+            learned = self._learn.latest
+            self._examples.append(LoggedExamples(learned.features, learned.labels, learned.contexts, label_times))
+            if self._index.partial is None and self._is_due():
+                self._take()
+
+    def _seal_examples(self) -> int:
+        return self._examples.seal(self._join.stream_time.now, self._config.snapshot_retention // 8)
 
     def _is_due(self) -> bool:
         last, interval = self._index.complete[-1], self._config.snapshot_interval
@@ -98,7 +115,7 @@ class SnapshotLadder:
         model, time, index = self._learn.model, self._join.stream_time, self._index
         value = pack(SavedModel(model.snapshot(), model.classes, self._learn.state.baselines))
         number = index.complete[-1].number + 1 if index.complete else 0
-        position = time.now, time.timestamp, model.version, self._join.counts.predicted
+        position = time.now, time.timestamp, model.version, self._seal_examples()
         index.partial, parts = PastSnapshot(number, *position, len(value), crc32(value)), ChangelogBatch()
         parts.put(index.partial.key, value)
         self._parts = parts.records()
@@ -114,6 +131,8 @@ class SnapshotLadder:
         while (spare := spare_snapshot(list(map(self._age, index.complete)), self._config)) is not None:
             deleted = index.complete.pop(spare)
             changes.delete(deleted.key, deleted.size)
+        end, oldest = self._seal_examples(), next(iter(index.complete), index.partial)
+        self._examples.flush(changes, needed_from=oldest.next_record if oldest else end)
 
 
 def spare_snapshot(ages: list[int], config: SnapshotConfig) -> int | None:

@@ -60,6 +60,11 @@ class StageRunner:
         """Where the inputs began, for the driver to set. It is stored with the state."""
         return self._join.state.start
 
+    @property
+    def learn_stage(self) -> LearnStage:
+        """The model and its baselines as they stand, for an export."""
+        return self._learn
+
     def status(self) -> TaskStatus:
         """The counts and scores as they stand, committed or not."""
         self._scorer.flush()
@@ -91,7 +96,7 @@ class StageRunner:
         self._expected.check(scored)
         self._stores.end_batch()
         if self._ladder:
-            self._ladder.end_batch()
+            self._ladder.end_batch(joined.label_times)
         notices = self._diagnostics.take_at_start() + self._diagnostics.notices(joined.features.features)
         published = PredictionBatch.empty(), flags, events, outcomes, joined.rejections
         return Output(joined.work, *published, scored, notices, expected), episodes

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from driftwake.state.changelog import SNAPSHOT_KEYS, ChangelogTable, Entries
+from driftwake.state.changelog import ARCHIVE_KEYS, ChangelogTable, Entries
 from driftwake.state.folder import JOIN_KEYS, StoreFolder
 from driftwake.state.manifest import MANIFEST_KEY
 from driftwake.state.memory_limit import memory_of
@@ -47,7 +47,7 @@ class MemoryReader:
                 self.memory_bytes -= memory_of(1, len(old))
             if value is not None:
                 self.memory_bytes += memory_of(1, len(value))
-        elif key.startswith(SNAPSHOT_KEYS):
+        elif key.startswith(ARCHIVE_KEYS):
             return
         self.table.apply(key, value)
 

@@ -10,9 +10,9 @@ from driftwake.errors import damaged
 
 PART_SIZE = 512 * 1024
 """A longer value continues under `key+1`, `key+2` and so forth."""
-SNAPSHOT_STORE = "snapshot"
-"""The store of a model's past snapshots. Only a rollback reads it, so a restore and a task's folder leave it out."""
-SNAPSHOT_KEYS = SNAPSHOT_STORE.encode() + b"/"
+SNAPSHOT_STORE, EXAMPLE_STORE = "snapshot", "learned"
+ARCHIVE_KEYS = f"{SNAPSHOT_STORE}/".encode(), f"{EXAMPLE_STORE}/".encode()
+"""The prefixes of the stores that only a rollback reads, which a restore and a task's folder leave out."""
 
 Entries: TypeAlias = dict[bytes, bytes]
 """The latest value of each key that has one."""

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct, field
 
 from driftwake.state.changelog import (
-    SNAPSHOT_KEYS,
+    ARCHIVE_KEYS,
     ChangelogRecord,
     Digest,
     Entries,
@@ -29,7 +29,7 @@ JOIN_STORES = "feature", "label", "departed"
 """The stores that grow with the records that wait. They stay on disk, and a task loads the others."""
 JOIN_KEYS = tuple(key_range(name)[0] for name in JOIN_STORES)
 """The prefixes of their changelog keys."""
-_NOT_OTHER = *JOIN_KEYS, SNAPSHOT_KEYS
+_NOT_OTHER = *JOIN_KEYS, *ARCHIVE_KEYS
 _CHECKPOINT_KEY = b"checkpoint-1"
 """In the index. The number is the folder's layout. A folder of another layout has no checkpoint, and so is rebuilt."""
 

@@ -99,9 +99,10 @@ class StoreRegistry:
         """Register a table of the model, and load its stored rows into it. `reset --model-only` drops it."""
         self._stores[name] = RowStore(name, *self._take(name, of_model=True), table)
 
-    def archive(self, name: str, flush: Callable[[ChangelogBatch, bool], None]) -> None:
-        """Register a store that is only written, and has no digest. `reset --model-only` drops it."""
-        self._mark(name, of_model=True)
+    def archive(self, names: list[str], flush: Callable[[ChangelogBatch, bool], None]) -> None:
+        """Register stores that a task only writes, and that have no digest. `reset --model-only` drops them."""
+        for name in names:
+            self._mark(name, of_model=True)
         self._archives.append(flush)
 
     @property

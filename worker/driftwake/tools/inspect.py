@@ -7,7 +7,7 @@ from pathlib import Path
 from driftwake.errors import DriftwakeError, StateError
 from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
-from driftwake.pipeline.join_state import FEATURE_STORE, LABEL_STORE
+from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
 from driftwake.pipeline.probability_scores import (
     PROBABILITY_SCORES,
     ProbabilityCounts,
@@ -15,7 +15,9 @@ from driftwake.pipeline.probability_scores import (
     summarise_counts,
 )
 from driftwake.pipeline.shared.state import SHARED
+from driftwake.pipeline.snapshots import SNAPSHOTS, PastSnapshot
 from driftwake.pipeline.status import TaskStatus, describe
+from driftwake.pipeline.withdrawal import TimeSpan
 from driftwake.records import Topology
 from driftwake.state.directory import stores_on_disk
 from driftwake.state.manifest import Manifest, read_manifest
@@ -34,6 +36,8 @@ class PartitionState:
     probability_counts: ProbabilityCounts = field(default_factory=ProbabilityCounts)
     waiting_bytes: int = 0
     """The stored size of the waiting features and labels."""
+    snapshots: list[PastSnapshot] = field(default_factory=list)
+    withdrawn: list[TimeSpan] = field(default_factory=list)
 
 
 @dataclass
@@ -116,7 +120,8 @@ def inspect_state(
             label_lag = _lag(ends, (inputs[1], partition), status.label_offset)
         counts = manifest.section(PROBABILITY_SCORES)
         waiting_bytes = sum(one.size for name, one in manifest.stores.items() if name in (FEATURE_STORE, LABEL_STORE))
-        inspection.partitions.append(PartitionState(status, feature_lag, label_lag, counts, waiting_bytes))
+        past = manifest.section(SNAPSHOTS).complete, manifest.section(JOIN).withdrawn
+        inspection.partitions.append(PartitionState(status, feature_lag, label_lag, counts, waiting_bytes, *past))
     return inspection
 
 

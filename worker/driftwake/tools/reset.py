@@ -7,14 +7,14 @@ from pathlib import Path
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.cimpl import NewPartitions
 
-from driftwake.errors import RESET, DriftwakeError, StateError
+from driftwake.errors import DriftwakeError
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
 from driftwake.pipeline.status import TaskStatus
 from driftwake.state.directory import remove_stores, stores_on_disk
 from driftwake.state.manifest import MANIFEST_KEY, drop_model, read_manifest
 from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, admin_error
 from driftwake.tools.stored_state import StoredState
-from driftwake.tools.transaction_writer import Changes, TransactionWriter
+from driftwake.tools.transaction_writer import Changes
 
 
 class Reset:
@@ -28,9 +28,9 @@ class Reset:
     def __init__(self, deployment: Deployment, model_only: bool, state_dir: Path | None = None) -> None:
         self._deployment, self._model_only, self._state_dir = deployment, model_only, state_dir
         self._topic = deployment.topics.topic("state")
-        self._refuse_workers()
         self._counts = partition_counts(deployment.admin, [self._topic, *deployment.topics.inputs], EXPECTED_SECONDS)
         self.state = StoredState(deployment, self._counts.get(self._topic, 0))
+        self.state.refuse_workers()
         self.stored: dict[int, TaskStatus | None] = {}
         """The tasks that lose something, by partition; None for one whose state cannot be read."""
         self.local_stores: dict[int, int] = {}
@@ -45,9 +45,10 @@ class Reset:
     def scan(self, advance: Callable[[int], None]) -> None:
         """Read the changelog and the group's offsets, to find what would be dropped."""
         deployment, state = self._deployment, self.state
+        state.abort_killed_tool()
         state.read(advance)
         if self._model_only:
-            self._require_whole_state()
+            state.require_whole("dropped")
             self.stored = {partition: one for partition, one in state.tasks.items() if one.model_bytes}
             return
         state.refuse_foreign_records()
@@ -70,9 +71,7 @@ class Reset:
 
     def apply(self, advance: Callable[[int], None]) -> None:
         """Drop what `scan` found, unless a worker is running or has changed the state since."""
-        self._refuse_workers()
-        if self.state.has_changed():
-            raise DriftwakeError("a worker has changed the state since it was shown. Nothing was dropped; try again")
+        self.state.require_unchanged("Nothing was dropped")
         # The stores on disk are only a cache, so nothing is lost if the rest fails.
         if self._state_dir is not None and self.local_stores:
             remove_stores(self._state_dir, self._deployment.group)
@@ -87,24 +86,6 @@ class Reset:
     @property
     def _writes(self) -> bool:
         return bool(self.stored if self._model_only else self.state.partitions)
-
-    def _require_whole_state(self) -> None:
-        """Without the rest of the state, no worker could start after the model was dropped."""
-        for partition, error in self.state.unreadable.items():
-            raise StateError(f"Partition {partition}: {error}")
-        if (kind := self.state.lost) is not None:
-            raise StateError(
-                f"The deployment is of the shared topology, but {self._deployment.topics.topic(kind)} lacks its "
-                f"state, so nothing was dropped. Check {kind}_topic, restore that topic from a copy, or {RESET}."
-            )
-        self.state.refuse_foreign_records()
-
-    def _refuse_workers(self) -> None:
-        if workers := self._deployment.workers():
-            raise DriftwakeError(
-                f"workers of {self._deployment.group} are running: {', '.join(workers)}. Stop them first. "
-                "One that was killed counts for 10 s more"
-            )
 
     def _delete_group(self) -> None:
         group = self._deployment.group
@@ -124,9 +105,7 @@ class Reset:
             self.not_grown = error
 
     def _write(self, advance: Callable[[int], None]) -> None:
-        deployment = self._deployment
-        # A worker that joins after the last look at the group finds our records, and waits for the commit.
-        writer = TransactionWriter(deployment.connection, f"{deployment.group}-reset", self._refuse_workers)
+        writer = self.state.writer()
         atomic, rest = (self._model_changes(), []) if self._model_only else self._tombstones()
         try:
             writer.write(atomic, rest, advance)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import structs
 
-from driftwake.errors import StateError, UsageError
+from driftwake.errors import RESET, DriftwakeError, StateError, UsageError
 from driftwake.kafka.internal_topics import MODEL_PARTITION, SOURCES_PARTITION
 from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
@@ -17,6 +17,7 @@ from driftwake.pipeline.status import TaskStatus, describe
 from driftwake.state.manifest import Manifest, read_manifest
 from driftwake.tools.admin import Deployment, OffsetRanges
 from driftwake.tools.changelog_reader import PartitionKeys, read_keys
+from driftwake.tools.transaction_writer import TransactionWriter
 
 _MANIFEST_PART = re.compile(rb"head(\+\d+)?")
 
@@ -65,9 +66,44 @@ class StoredState:
         has_sources = (self._checkpoint, SOURCES_PARTITION) in self.partitions
         return "checkpoint" if self._checkpoint not in self._ranges or (has_read and not has_sources) else None
 
-    def has_changed(self) -> bool:
-        """Whether anything was written since `read`."""
-        return any(self._offsets(topic, len(ranges)) != ranges for topic, ranges in self._ranges.items())
+    def offsets_read(self, tp: TopicPartitionKey) -> range:
+        return self._ranges[tp[0]][tp]
+
+    def writer(self, timeout_ms: int | None = None) -> TransactionWriter:
+        """A producer for the tools that rewrite the state. They share one id, so each fences the other."""
+        # A worker that joins after the last look at the group finds our records, and waits for the commit.
+        deployment = self._deployment
+        return TransactionWriter(deployment.connection, f"{deployment.group}-reset", self.refuse_workers, timeout_ms)
+
+    def abort_killed_tool(self) -> None:
+        """End the transaction of a `writer` that was killed, which would hold up `read` until it times out."""
+        partitions = self._state_partitions
+        if self._deployment.offset_ranges([self._state], partitions) != self._offsets(self._state, partitions):
+            self.writer().abort_earlier()
+
+    def refuse_workers(self) -> None:
+        if workers := self._deployment.workers():
+            raise DriftwakeError(
+                f"workers of {self._deployment.group} are running: {', '.join(workers)}. Stop them first. "
+                "One that was killed counts for 10 s more"
+            )
+
+    def require_unchanged(self, otherwise: str) -> None:
+        """Raise if a worker is running, or if anything was written since `read`."""
+        self.refuse_workers()
+        if any(self._offsets(topic, len(ranges)) != ranges for topic, ranges in self._ranges.items()):
+            raise DriftwakeError(f"a worker has changed the state since it was shown. {otherwise}; try again")
+
+    def require_whole(self, not_done: str) -> None:
+        """Raise if part of the state is unreadable or lost. No worker could start after the model alone was changed."""
+        for partition, error in self.unreadable.items():
+            raise StateError(f"Partition {partition}: {error}")
+        if (kind := self.lost) is not None:
+            raise StateError(
+                f"The deployment is of the shared topology, but {self._deployment.topics.topic(kind)} lacks its "
+                f"state, so nothing was {not_done}. Check {kind}_topic, restore that topic from a copy, or {RESET}."
+            )
+        self.refuse_foreign_records()
 
     def refuse_foreign_records(self) -> None:
         """Raise if a partition holds only records of another program's, or very many of them."""

@@ -26,13 +26,19 @@ _CHUNK_RECORDS = 10_000
 class TransactionWriter:
     """A transactional producer for one `write`."""
 
-    def __init__(self, connection: ConnectionConfig, transactional_id: str, before_commit: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        connection: ConnectionConfig,
+        transactional_id: str,
+        before_commit: Callable[[], None],
+        timeout_ms: int | None = None,
+    ) -> None:
         """`before_commit` is called once a transaction's records are delivered, and aborts it by raising."""
-        properties = {"transactional.id": transactional_id, "transaction.timeout.ms": _TRANSACTION_MS}
+        properties = {"transactional.id": transactional_id, "transaction.timeout.ms": timeout_ms or _TRANSACTION_MS}
         # A record that is not delivered fails the commit.
         self._producer = new_producer(connection, lambda *_: None, **properties)
-        timeout_ms = (properties | connection.properties("producer"))["transaction.timeout.ms"]
-        self._seconds = _TIMEOUT_SHARE * _number(str(timeout_ms)) / 1000
+        in_force = (properties | connection.properties("producer"))["transaction.timeout.ms"]
+        self._seconds = _TIMEOUT_SHARE * _number(str(in_force)) / 1000
         self._before_commit, self._deadline = before_commit, 0.0
         self.commits = 0
 
@@ -56,6 +62,10 @@ class TransactionWriter:
             with suppress(KafkaException):
                 self._producer.abort_transaction(TIMEOUT_SECONDS)  # or workers would wait for its timeout
             raise
+
+    def abort_earlier(self) -> None:
+        """End any transaction that an earlier producer of this id has left open."""
+        self._producer.init_transactions(TIMEOUT_SECONDS)
 
     def _begin(self) -> None:
         self._producer.begin_transaction()
