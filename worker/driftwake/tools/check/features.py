@@ -2,8 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from driftwake.files.cycles import Numbers, may_be_cyclic
 from driftwake.formats.selection import Selection
 from driftwake.learning.config import LearnerConfig
 from driftwake.records import Features, Value, as_text
@@ -14,9 +17,12 @@ from driftwake.tools.check.strings import StringPreview
 _MIN_VALUES = 50
 """The values that a feature needs before anything is concluded from them."""
 _MAX_NAMES = 5
+_STRAYS = 9
+"""A median of so many neighbours is not moved by a late record, or by a 0 that stands for no value."""
 
 
-def _values_by_name(sample: Sample) -> dict[str, list[float | bool | str]]:
+def values_by_name(sample: Sample) -> dict[str, list[float | bool | str]]:
+    """Each sampled feature's values, without the missing ones."""
     values: dict[str, list[float | bool | str]] = defaultdict(list)
     for _, feature in sample.features:
         for name, value in feature.features.items():
@@ -30,7 +36,7 @@ def describe_features(sample: Sample, config: LearnerConfig) -> list[FeatureSumm
     """A summary of each sampled feature, as a new model of the chosen learner would read it."""
     preview = StringPreview([feature.features for _, feature in sample.features], config)
     seen = []
-    for name, values in _values_by_name(sample).items():
+    for name, values in values_by_name(sample).items():
         strings = [value for value in values if isinstance(value, str)]
         texts = Counter(strings)
         booleans = [value for value in values if isinstance(value, bool)]
@@ -56,7 +62,7 @@ def check_features(
     """Warn of features that would mislead the model: label leaks, ids, counters and numbers sent as text."""
     if not sample.features:
         return
-    values = _values_by_name(sample)
+    values = values_by_name(sample)
     if not any(values.values()):
         yield failure("no_features", "No sampled record has a feature. Check features_field, include and exclude")
     for setting, pattern in selection.unmatched():
@@ -72,7 +78,7 @@ def check_features(
     texts = {name: set(map(str, found)) for name, found in enough.items() if isinstance(found[0], str)}
     free_text = {summary.name for summary in summaries if summary.learned_as.endswith("text")}
     texts = {name: distinct for name, distinct in texts.items() if name not in free_text}
-    numeric = [name for name in texts if not selection.is_category(name) and all(map(_is_number, texts[name]))]
+    numeric = [name for name in texts if not selection.is_category(name) and all(map(is_number, texts[name]))]
     if numeric:
         yield warning(
             "numbers_as_text",
@@ -82,13 +88,13 @@ def check_features(
     unique = [name for name in texts if name not in numeric and len(texts[name]) > 0.9 * len(enough[name])]
     if unique:
         yield warning("unique_text", _about_unique(unique, config))
-    if rising := _rising(sample):
+    if rising := rising_features(sample):
         yield warning(
             "rising",
             f"These only rise, as a time or a counter does: {_list_names(rising)}. "
             "What is learned from them will not last, so exclude them.",
         )
-    if leaks := _leaks(sample):
+    if leaks := leaking_features(sample):
         yield warning(
             "leak",
             f"In the sample, each of these gives the label away: {_list_names(leaks)}. "
@@ -125,25 +131,31 @@ def _about_unique(names: list[str], config: LearnerConfig) -> str:
     )
 
 
-def _is_number(text: str) -> bool:
+def is_number(text: str) -> bool:
     return text.lstrip("-").replace(".", "", 1).isdecimal()
 
 
-def _rising(sample: Sample) -> list[str]:
+def rising_features(sample: Sample) -> list[str]:
+    """The numbers that rise for good in the sample's largest partition, as a time or a counter does."""
     partition = Counter(partition for partition, _ in sample.features).most_common(1)[0][0]
-    series: dict[str, list[float]] = defaultdict(list)
-    for features in (feature.features for where, feature in sample.features if where == partition):
-        for name, value in features.items():
+    series: dict[str, list[tuple[float, int]]] = defaultdict(list)
+    for feature in (feature for where, feature in sample.features if where == partition):
+        for name, value in feature.features.items():
             if value is not None and not isinstance(value, str):
-                series[name].append(value)
-    return [
-        name
-        for name, numbers in series.items()
-        if len(set(numbers)) >= _MIN_VALUES and sum(a <= b for a, b in pairwise(numbers)) > 0.95 * len(numbers)
-    ]
+                series[name].append((value, feature.timestamp))
+    columns = ((name, np.array(pairs, float).T) for name, pairs in series.items())
+    return [name for name, (values, times) in columns if _rises(values) and not may_be_cyclic(name, values, times)]
 
 
-def _leaks(sample: Sample) -> list[str]:
+def _rises(values: Numbers) -> bool:
+    """Whether nearly every step is upwards and, strays apart, the number never starts again."""
+    if len(np.unique(values)) < _MIN_VALUES or np.count_nonzero(np.diff(values) >= 0) <= 0.95 * len(values):
+        return False
+    level = np.median(sliding_window_view(values, _STRAYS), axis=1)
+    return bool((np.maximum.accumulate(level) - level).max() < np.ptp(level) / 2)
+
+
+def leaking_features(sample: Sample) -> list[str]:
     """Features with one value to each class."""
     labels = {label.id: label.label for _, label in sample.labels}
     examples: list[tuple[Features, str]] = [(f.features, labels[f.id]) for _, f in sample.features if f.id in labels]
