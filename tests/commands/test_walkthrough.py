@@ -82,23 +82,24 @@ def test_the_walkthrough_gives_equal_results_from_the_worker_and_the_replay(
     deployment, registry, registry_proxy, monkeypatch
 ):
     fill_topics(deployment, registry)
-    (settings,) = blocks("toml")
     ours = {"localhost:9092": deployment.kafka, "http://localhost:8081": registry_proxy.url, "fraud": deployment.name}
-    for theirs, own in (ours | {name: deployment.topic(name) for name in ("orders", "chargebacks")}).items():
-        settings = settings.replace(f'"{theirs}"', f'"{own}"')
+    ours |= {name: deployment.topic(name) for name in ("orders", "chargebacks")}
     monkeypatch.chdir(deployment.folder)
-    Path("shop.toml").write_text(settings)
 
     outputs = {}
-    for line in "".join(blocks("sh")).splitlines():
-        _, command, *arguments = shlex.split(line)
+    for line in "".join(blocks("sh")).replace("\\\n", "").splitlines():
+        _, command, *arguments = (ours.get(word, word) for word in shlex.split(line))
         registry_proxy.fault = (503, b"") if command == "replay" else None
         done = (driftwake if command == "run" else deployment.cli)(command, *arguments)
         assert done.returncode == 0, done.stdout + done.stderr
         outputs[command] = done.stdout
+        if command == "init":
+            Path("shop.toml").write_text(Path("shop.toml").read_text() + "".join(blocks("toml")))
 
+    proposed, table = blocks("text")
+    assert outputs["init"] == proposed
     assert "0 failures, 0 warnings" in outputs["check"], outputs["check"]
-    assert sorted(blocks("text")[0].split()) == sorted(outputs["check"].split("\n\n")[1].split()), outputs["check"]
+    assert sorted(table.split()) == sorted(outputs["check"].split("\n\n")[1].split()), outputs["check"]
     predictions, flags = (read_framed(deployment, registry, suffix) for suffix in ("predictions", "drift-flags"))
     assert len(predictions) == ORDERS and flags
     assert comparable(predictions) == comparable(lines(Path("rehearsal/predictions.jsonl")))

@@ -45,13 +45,14 @@ def check_decimals(sample: Sample, selection: Selection) -> Iterator[Finding]:
         for name, value in feature.features.items():
             if isinstance(value, str):
                 texts[name].add(value)
-    if names := [name for name, values in texts.items() if _are_decimals(values) and not selection.is_category(name)]:
+    if names := [name for name, values in texts.items() if are_decimals(values) and not selection.is_category(name)]:
         listed = ", ".join(f"{name} (such as {min(texts[name])!r})" for name in names[:5])
         more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
         yield warning("base64_decimals", f"These look like decimals in base64: {listed}{more}. {DECIMAL_ADVICE}")
 
 
-def _are_decimals(values: set[str]) -> bool:
+def are_decimals(values: set[str]) -> bool:
+    """Whether a feature's distinct values look like decimals in base64."""
     if not all(map(could_be_decimal, values)) or median(map(len, values)) > _USUAL_LENGTH:
         return False
     # Any word of four letters is base64 too, so it takes padding, or the two signs that no word has.

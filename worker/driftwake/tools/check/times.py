@@ -31,7 +31,7 @@ def check_times(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
         yield warning(
             "label_timeout",
             f"{len(late):,} of {len(delays):,} sampled labels are stamped more than label_timeout = {timeout} after "
-            f"their feature, typically {_about(median_low(late))}. Labels that come so late are lost.{unit}",
+            f"their feature, typically {about(median_low(late))}. Labels that come so late are lost.{unit}",
         )
     elif unit and join.holds and any(time >= FIRST_DATE for time in times.values()):
         yield warning("label_timeout", f"label_timeout = {timeout} leaves a label little time to come.{unit}")
@@ -39,7 +39,7 @@ def check_times(sample: Sample, join: JoinConfig) -> Iterator[Finding]:
         yield warning(
             "timestamps",
             f"{len(early):,} of {len(delays):,} sampled labels are stamped before their feature, typically by "
-            f"{_about(-median_low(early))}. Check the producers' clocks and time zones.",
+            f"{about(-median_low(early))}. Check the producers' clocks and time zones.",
         )
     if sample.shared:
         yield from _check_clocks(sample, join, delays, many)
@@ -75,7 +75,7 @@ def _check_clocks(sample: Sample, join: JoinConfig, delays: list[int], many: flo
 
 
 def _relative(delay: int) -> str:
-    return f"{_about(abs(delay))} {'before' if delay < 0 else 'after'}" if delay else "at the time of"
+    return f"{about(abs(delay))} {'before' if delay < 0 else 'after'}" if delay else "at the time of"
 
 
 def _timestamps(sample: Sample) -> list[list[int]]:
@@ -97,7 +97,7 @@ def _check_units(sample: Sample) -> Iterator[Finding]:
                 )
 
 
-def _about(milliseconds: int) -> str:
+def about(milliseconds: int) -> str:
     """A duration, rounded to the largest unit of which it has a few."""
     unit = next((size for size in (86_400_000, 3_600_000, 60_000, 1000) if milliseconds >= 3 * size), 1)
     return format_duration(round(milliseconds / unit) * unit)
