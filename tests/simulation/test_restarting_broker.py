@@ -11,8 +11,8 @@ from tests.simulation.worker_group import WorkerGroup
 METADATA = {
     "unknown topic": lambda topics: dict.fromkeys(topics),
     "no leader": lambda topics: {},
-    "fewer partitions": lambda topics: {name: TopicInfo(info.id, 1) for name, info in topics.items()},
-    "no partitions": lambda topics: {name: TopicInfo(info.id, 0) for name, info in topics.items()},
+    "fewer partitions": lambda topics: {name: info and TopicInfo(info.id, 1) for name, info in topics.items()},
+    "no partitions": lambda topics: {name: info and TopicInfo(info.id, 0) for name, info in topics.items()},
 }
 
 

@@ -129,7 +129,7 @@ class Rejection(Struct, gc=False):
     """Set by the task, for a feature: the next label offset unprocessed at that moment."""
     partition: int | None = None
     """The input partition, in the shared topology. Otherwise that is the task's own."""
-    timestamp: int | None = None
+    record_time: int | None = None
     """The record's Kafka timestamp or, for a label that the join rejects, its event time."""
 
 

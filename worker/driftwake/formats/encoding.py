@@ -68,8 +68,8 @@ class Encoder:
         }
         if rejection.label_offset is not None:
             fields["label_offset"] = rejection.label_offset
-        if rejection.timestamp is not None:
-            fields["timestamp"] = rejection.timestamp
+        if rejection.record_time is not None:
+            fields["timestamp"] = rejection.record_time
         if len(key or b"") > MAX_KEY_BYTES or len(value or b"") > MAX_DEAD_LETTER_BYTES:
             key, value = key and key[:MAX_KEY_BYTES], value and value[:MAX_DEAD_LETTER_BYTES]
             fields["truncated"] = "true"

@@ -49,7 +49,7 @@ class InputPartition:
         batch, failure = decoder.decode_batch(side, raw)
         for record in batch.unusable:
             if isinstance(record, Rejection):
-                record.timestamp = raw.timestamps[bisect_left(raw.offsets, record.offset)]
+                record.record_time = raw.timestamps[bisect_left(raw.offsets, record.offset)]
         if batch:
             self.next_offset = max(self.next_offset, raw.offsets[len(batch) - 1] + 1)
             self.record_bytes = max(sum(map(len, filter(None, raw.values))) // len(records), 100)
