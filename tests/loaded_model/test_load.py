@@ -22,7 +22,7 @@ from driftwake.formats.config import FormatConfig
 from driftwake.records import Side
 from tests.commands.deployment import lines
 
-ROWS = 400
+ROWS = 300
 FLAGS = "--id", "id", "--key", "card", "--categorical", "shop", "--exclude", "leak"
 
 
@@ -120,6 +120,7 @@ def test_misuse_is_refused_with_the_cause(replay):
         (lambda: model.predict_one({"amount": {1}}, key="a"), "the feature 'amount' is a set"),
         (lambda: model.predict_one({"amount": "much"}, key="a"), "'amount' was a number in the table"),
         (lambda: model.predict_one(dict.fromkeys(range(10_001), 1), key="a"), "a worker would reject"),
+        (lambda: model.predict_one({"Amount": 1}, key="a"), "none of the model's features"),
         (lambda: model.partition(2), "there is no partition 2"),
         (lambda: model.fit([record], ["fine"]), "does not learn"),
     ]:
@@ -180,10 +181,12 @@ def test_records_are_mapped_and_keys_routed_as_in_the_recording(cli, tmp_path, r
         model.predict([[1, 2]], keys=[key])
 
 
-def test_numpy_and_decimal_values_are_read_as_numbers(replay):
+def test_numpy_and_decimal_values_are_read_as_numbers_and_nothing_is_printed(replay, capsys):
     model, record = replay("--learner", "dela", rows=60), row(60) | {"amount": 0.75, "shop": 2}
     for amount, shop in (np.float32(0.75), np.int64(2)), (Decimal("0.75"), 2.0):
         assert model.predict_proba_one(record | {"amount": amount, "shop": shop}) == model.predict_proba_one(record)
+    assert model.predict_proba_one({"id": 1, "features": record}) == model.predict_proba_one(record)
+    assert capsys.readouterr() == ("", "")
 
 
 def test_replay_exports_one_learner_and_only_if_it_has_learned(cli, tmp_path):

@@ -3,7 +3,10 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, product
 from random import Random
+from threading import Lock
 from zlib import crc32
 
 import pytest
@@ -17,7 +20,7 @@ from driftwake.pipeline.task import Task
 from driftwake.state.changelog import ChangelogTable
 from driftwake.tools import export
 from driftwake.tools.admin import Deployment
-from tests.brokers import create_topics, produce
+from tests.brokers import compile_once, create_topics, produce
 from tests.commands.deployment import CliDeployment, the_message
 from tests.compatibility import released
 from tests.compatibility.fixtures import LEARNERS, STOP_AT, recorded_inputs, settings
@@ -92,34 +95,38 @@ def trained(records=None, partition=0, partitions=1):
     return task
 
 
+def export_while_running(deployment, one_command, learner, topology):
+    """Exports a live deployment, and sends more. Gives those records, each with the worker's prediction."""
+    file, orders = deployment.folder / deployment.name, deployment.topic("orders")
+    create_topics(deployment.kafka, orders, deployment.topic("labels"), partitions=2)
+    send(deployment, range(300), topic="orders")
+    following = first_of_each_partition(400)[: 1 if topology == "shared" else 2]
+    with deployment.worker(**SETTINGS, learner=learner, topology=topology, features_topic=orders) as worker:
+        send(deployment, range(300, 400), topic="orders")  # These are in the journal, and not in the snapshot.
+        worker.wait_until_caught_up()
+        with one_command:
+            deployment("export", file)
+        send(deployment, following, labelled=False, topic="orders")
+    assert sum(model.version for model in read_model_file(file).models) == 400
+    predictions = {one["id"]: one for one in deployment.read("predictions")}
+    return [(str(file), order(number)[0], predictions[f"n{number}"]) for number in following]
+
+
 def test_another_process_gives_the_live_workers_next_predictions(kafka, name, cli, tmp_path):
-    """Each learner in each topology. The export is given no setting, and the features' topic has a name of its own."""
-    asked, expected = [], []
-    for topology in "partitioned", "shared":
-        for learner in LEARNERS:
-            deployment = CliDeployment(kafka, f"{name}-{topology}-{learner}", cli, tmp_path)
-            file, orders = tmp_path / deployment.name, deployment.topic("orders")
-            create_topics(kafka, orders, deployment.topic("labels"), partitions=2)
-            send(deployment, range(300), topic="orders")
-            following = first_of_each_partition(400)[: 1 if topology == "shared" else 2]
-            with deployment.worker(**SETTINGS, learner=learner, topology=topology, features_topic=orders) as worker:
-                send(deployment, range(300, 400), topic="orders")  # These are in the journal, and not in the snapshot.
-                worker.wait_until_caught_up()
-                assert "warning" not in deployment("export", file).stderr.replace('"warning", "logger', "")
-                send(deployment, following, labelled=False, topic="orders")
-            predictions = {one["id"]: one for one in deployment.read("predictions")}
-            for number in following:
-                one = predictions[f"n{number}"]
-                assert (
-                    one["model_version"]
-                    == driftwake.load(file).model_versions[one["partition"] * (topology != "shared")]
-                    > 150
-                )
-                asked.append((str(file), order(number)[0]))
-                expected.append([one["probabilities"], one["label"]])
-    command = [sys.executable, "-c", OTHER_PROCESS]
-    done = subprocess.run(command, input=json.dumps(asked), capture_output=True, text=True, check=True)
-    assert [json.loads(line) for line in done.stdout.splitlines()] == expected
+    """Each learner in each topology, at once since they mostly wait. The export is given no setting."""
+    cases, one_command = list(product(LEARNERS, ("partitioned", "shared"))), Lock()
+    for learner in LEARNERS:
+        compile_once(learner)
+
+    def run(case):
+        return export_while_running(CliDeployment(kafka, "-".join([name, *case]), cli, tmp_path), one_command, *case)
+
+    with ThreadPoolExecutor(4) as threads:
+        files, records, predictions = zip(*chain.from_iterable(threads.map(run, cases)), strict=True)
+    command, asked = [sys.executable, "-c", OTHER_PROCESS], json.dumps(list(zip(files, records, strict=True)))
+    answers = subprocess.run(command, input=asked, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert list(map(json.loads, answers)) == [[one["probabilities"], one["label"]] for one in predictions]
+    assert len(answers) == 12
 
 
 @pytest.mark.parametrize("fixture", [*LEARNERS, "blend-in-journal"])

@@ -26,6 +26,7 @@ from driftwake.files.recording import is_recording
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.warm_start import WarmStart
 from driftwake.formats.config import FormatConfig
+from driftwake.kafka.config import WorkerConfig
 from driftwake.learning.config import LearnerConfig
 from driftwake.ops.logs import printable
 from driftwake.pipeline.config import TaskConfig
@@ -36,6 +37,7 @@ from driftwake.replay.export import last_models
 from driftwake.replay.files import RecordFiles, staged
 from driftwake.replay.report import render_report
 from driftwake.replay.sources import Source, open_source
+from driftwake.replay.start import from_start
 from driftwake.replay.summary import Summary
 from driftwake.settings import Settings
 from driftwake.state.directory import scratch_folder
@@ -47,7 +49,7 @@ _EPISODES_SHOWN = 5
 """Of each cause."""
 
 
-@command()
+@command(unlisted=WorkerConfig.model_fields.keys() - {"start_from"})
 def replay(
     file: Path,
     /,
@@ -60,6 +62,7 @@ def replay(
     task: TaskConfig,
     formats: FormatConfig,
     warm_start: WarmStart,
+    worker: WorkerConfig,
 ) -> None:
     """Run the worker's tasks over a file, with no broker, and score the predictions.
 
@@ -78,7 +81,7 @@ def replay(
     with ExitStack() as stack:
         table = _table_settings(file, warm_start)
         opened = open_source(file, partitions, table, formats, task.learner, task.named_classes, task.topology.given)
-        source = stack.enter_context(opened)
+        source = from_start(stack.enter_context(opened), task.join, worker.start_from, worker.start_time())
         for note in source.notes:
             log.warning(note)
         folder = None if out is None else stack.enter_context(staged(out))

@@ -16,8 +16,19 @@ from driftwake.records import Features, Value, as_text
 _BOOLEANS = {"true": True, "false": False}
 
 
+class _QuietSelection(Selection):
+    """A selection that logs nothing, since a row that comes with its label is usual here."""
+
+    def _withhold(self, name: str) -> None:
+        pass
+
+
 class _FeaturesAlone(RecordMapping):
     """The worker's mapping, for records that need no id and no time."""
+
+    def __init__(self, config: FormatConfig) -> None:
+        super().__init__(config, None, [KeyReader("auto", "key_format", None)] * 2)
+        self.selection = _QuietSelection(config, self.selection._reserved)
 
     def _id(self, *_: Any, **__: Any) -> str:
         return ""
@@ -34,28 +45,29 @@ class GivenFeatures:
 
     def __init__(self, config: FormatConfig, known: Collection[str], columns: Mapping[str, str] | None) -> None:
         self._field, self._columns = config.features_field, columns
-        self._mapping = _FeaturesAlone(config, None, [KeyReader("auto", "key_format", None)] * 2)
-        self._selection = Selection(config)
-        self._field_is_feature = any(name.startswith(self._field + ".") for name in known)
+        self._mapping, self._selection = _FeaturesAlone(config), _QuietSelection(config)
+        self._field_is_feature = any(name.startswith(self._field + ".") for name in columns or known)
 
     def __call__(self, given: object) -> Features:
         """`given` is the object at `features_field`, or a whole record. Raises TypeError or ValueError."""
+        if not isinstance(given, Mapping):
+            raise TypeError(f"features are a dict of names and values, and not a {type(given).__name__}")
         try:
             document = plain_document(given)
-            if not isinstance(document, dict | list):
-                raise TypeError(f"features are a dict of names and values, and not a {type(given).__name__}")
-            is_record = not self._field_is_feature and isinstance(look_up(document, self._field), dict | list)
-            if self._columns is not None and isinstance(document, dict):
-                return self._row(self._selection(document), self._columns)
-            if not (is_record or self._field == WHOLE_RECORD):
+            inner = None if self._field_is_feature else look_up(document, self._field)
+            if self._columns is not None:
+                return _row(self._selection(inner if isinstance(inner, dict) else document), self._columns)
+            if self._field != WHOLE_RECORD and not isinstance(inner, dict | list):
                 document = {self._field: document}
             return self._mapping.feature(open_envelopes(document, None), None, None, 0, 0).features
         except BadRecord as bad:
             raise ValueError(f"a worker would reject this record: {bad.detail}") from None
 
-    @staticmethod
-    def _row(cells: Features, columns: Mapping[str, str]) -> Features:
-        return {name: _cell(name, cells.get(name), kind) for name, kind in columns.items()}
+
+def _row(cells: Features, columns: Mapping[str, str]) -> Features:
+    if cells and cells.keys().isdisjoint(columns):
+        raise ValueError(f"the record has none of the model's features, such as {list(columns)[:5]}")
+    return {name: _cell(name, cells.get(name), kind) for name, kind in columns.items()}
 
 
 def _cell(name: str, value: Value, kind: str) -> Value:

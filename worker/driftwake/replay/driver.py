@@ -58,6 +58,8 @@ def run_tasks(
             for one in range(source.partitions)
         ]
         results = _run_partitioned(tasks, source, history, advance)
+    for runner, input_start in zip(tasks, source.starts, strict=False):
+        runner.input_start.set(input_start)
     began = time.perf_counter()
     with _rare_collections():
         try:

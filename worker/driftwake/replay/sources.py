@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.table import Table
 from driftwake.formats.config import FormatConfig
 from driftwake.learning.config import LearnerConfig
+from driftwake.pipeline.input_start import InputStart
 from driftwake.records import Input, Side, Topology
 from driftwake.replay.copartitioning import require_copartitioned
 
@@ -45,6 +46,8 @@ class Source:
     """The one to run it under."""
     ordered_records: Callable[[], Iterator[list[tuple[RawRecord, Input]]]] | None = None
     """Of a recording of the shared topology: `batches` in the file's order, with each record's `TaskOrder`."""
+    starts: list[InputStart] = field(default_factory=list)
+    """Where the inputs of each task begin, once `from_start` has set them."""
 
     @property
     def column_types(self) -> dict[str, str]:
