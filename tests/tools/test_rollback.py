@@ -18,6 +18,7 @@ SETTINGS = {
     "default_label": "ok",
     "label_timeout": "4h",
     "positive_class": "fraud",
+    "threshold": 0.2,
     "kafka_properties": {"heartbeat.interval.ms": "100"},
 }
 
