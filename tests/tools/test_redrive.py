@@ -4,8 +4,9 @@ import json
 from collections import Counter
 
 import pytest
+from confluent_kafka import TopicPartition
 
-from tests.brokers import create_topics, end_offsets
+from tests.brokers import admin_client, create_topics, end_offsets
 from tests.commands.deployment import comparable, lines
 
 START, MINUTE = 1_700_000_000_000, 60_000
@@ -118,7 +119,54 @@ def test_letters_and_requests_from_before_a_reset_and_of_other_deployments_are_l
     assert "last ran with another feature_time_field" in output
     assert "nothing more to re-drive" in redrive(deployment, MENDED, "--yes")
     deployment("reset", "--yes")
-    deployment("run", "--config", config_file(deployment, MENDED), "--until-caught-up", "--http-port", "0")
+    deployment("run", "--config", config_file(deployment, MENDED), "--until-caught-up")
     output = redrive(deployment, MENDED, "--yes")
     assert "precede a reset" in output and row(output, "bad_time") == [6, 0, 6]
     assert predicted(deployment) == {f"p{n}": 1 if is_misspelt(n) else 2 for n in range(60)}
+
+
+def test_letters_of_the_previous_release_are_completed_from_the_inputs_and_checked_by_the_predictions(
+    deployment, monkeypatch
+):
+    """They name no run and have no timestamp. One is cut, one is from before a reset, and three labels are lost."""
+    monkeypatch.setattr("driftwake.runtime.active_task.run_of", lambda task: "")
+    settings = WRONG | {"feature_id_field": "id", "label_id_field": "@header.of"}
+    del settings["feature_time_field"]
+    misspelt = {"cut": 1, "fraud": 2, "honest": 3, "unreadable": 4, "early": 5, "named": 6}
+    ids = {n: {"ID": id} for id, n in misspelt.items()}
+    values = (ids.get(n, {"id": n}) | {"payment": {"amount": n}} for n in range(60))
+    payments = [{"key": str(n), "value": one, "timestamp": START + n * MINUTE} for n, one in enumerate(values)]
+    chargeback = {"value": {"label": "fraud"}, "timestamp": START}
+    whose = {"headers": {"of": "fraud"}}, {"key": "4"}, {"headers": {"of": "early"}}, {"value": b"named, in no format"}
+    deployment.create_inputs()
+    with deployment.worker(**settings) as worker:
+        deployment.send("features", payments[:10])
+        deployment.send("labels", [chargeback | one for one in whose])
+        worker.wait_until_caught_up()
+        deployment.send("features", payments[10:])
+
+    letters = {}
+    for one in deployment.messages("dead-letter"):
+        headers = {name: value for name, value in one.headers() if name not in ("timestamp", "deployment", "run")}
+        letter = {"key": one.key(), "value": one.value(), "headers": headers, "partition": 0, "timestamp": START + 1}
+        letters[headers["topic"].decode().rpartition(".")[2], int(headers["offset"])] = letter
+    cut = letters["features", 1]
+    cut["value"], cut["headers"]["truncated"] = cut["value"][:9], "true"
+    before_a_reset = letters["features", 2] | {"key": "0", "value": payments[0]["value"]}
+    before_a_reset["headers"] = before_a_reset["headers"] | {"offset": "0"}
+    # Retention deletes the letter of the label of "early", and not that of its feature, in another partition.
+    letters["features", 5] |= {"partition": 1, "timestamp": START}
+    create_topics(deployment.kafka, old := deployment.topic("old"), partitions=2)
+    deployment.send("old", [letters.pop(("labels", 2)), *letters.values(), before_a_reset])
+    with admin_client(deployment.kafka) as admin:
+        (deleted,) = admin.delete_records([TopicPartition(old, 0, 1)]).values()
+        deleted.result()
+
+    mended = settings | {"feature_id_field": ["id", "ID"], "dead_letter_topic": old}
+    output = redrive(deployment, mended, "--yes")
+    assert "predict 6 features and take 1 label" in output and "3 will not get default_label" in output
+    deployment("run", "--config", config_file(deployment, mended), "--until-caught-up")
+    assert set(predicted(deployment).values()) == {1}
+    outcomes = {one["id"]: (one["label"], one["timestamp"]) for one in deployment.read("outcomes")}
+    labels = {"cut": "ok", "fraud": "fraud", "honest": "ok", "unreadable": None, "early": None, "named": None}
+    assert {id: outcomes[id] for id in misspelt} == {id: (labels[id], START + n * MINUTE) for id, n in misspelt.items()}

@@ -1,5 +1,6 @@
 """The dead letters of one re-drive, in a temporary SQLite file, so that their number does not bound it."""
 
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
@@ -25,6 +26,17 @@ create index decoded_feature on decoded (feature) where feature is not null;
 create table unreadable_label (task, mark, primary key (task, mark)) without rowid;
 create table ledger (task, key, value, primary key (task, key));
 """
+_WORD = re.compile(rb"[\w.-]+")
+_SEARCHED_BYTES = 4096
+
+
+def words(content: bytes) -> list[bytes]:
+    """What could be an id in a record that cannot be read.
+
+    >>> words(b'{"of": "p-17", "at')
+    [b'of', b'p-17', b'at']
+    """
+    return _WORD.findall(content[:_SEARCHED_BYTES])
 
 
 class Fate(StrEnum):

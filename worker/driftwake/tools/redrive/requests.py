@@ -6,11 +6,10 @@ import msgspec
 from msgspec import structs
 
 from driftwake.pipeline.config import JoinConfig
-from driftwake.pipeline.join import orphan_detail
 from driftwake.pipeline.redrive.intake import may_be_label_of
 from driftwake.pipeline.redrive.messages import FeatureLetter, LabelLetter, RedriveRequest
 from driftwake.records import Feature, Label
-from driftwake.tools.redrive.letters import Fate, Letters
+from driftwake.tools.redrive.letters import Fate, Letters, words
 
 _REQUEST_RECORDS, _REQUEST_BYTES = 200, 256 * 1024
 """A worker runs a request in one step, between two batches of live records."""
@@ -82,4 +81,5 @@ class Requests:
 
     def _has_unreadable_label(self, task: int, feature: Feature) -> bool:
         query = "select 1 from unreadable_label where task = ? and mark in (?, ?)"
-        return self._database.execute(query, (task, feature.key, orphan_detail(feature.id))).fetchone() is not None
+        word = max(words(feature.id.encode()), key=len, default=None)
+        return self._database.execute(query, (task, feature.key, word)).fetchone() is not None

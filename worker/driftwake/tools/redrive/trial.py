@@ -13,7 +13,7 @@ from driftwake.pipeline.redrive.messages import ORPHAN_LABEL, TOO_MANY_CLASSES
 from driftwake.records import MAX_CLASSES, NO_TIME, Feature, Input, Label, Rejection, Side, Tombstone, other_id
 from driftwake.state.changelog import pack
 from driftwake.tools.admin import Deployment
-from driftwake.tools.redrive.letters import DeadLetter, Fate, Letters
+from driftwake.tools.redrive.letters import DeadLetter, Fate, Letters, words
 from driftwake.tools.redrive.tasks import StoredTasks
 from driftwake.tools.topic_schemas import topic_schemas
 
@@ -76,11 +76,11 @@ class Trial:
         return label.label in classes or len(classes) < MAX_CLASSES
 
     def _fail(self, letter: DeadLetter, cause: str) -> None:
-        """Of a label, remember what may tell whose it is: its key, and the id that an orphan's detail names."""
+        """Of a label, remember what may tell whose it is: its key, and every word that may be an id."""
         self._letters.decide([letter.id], Fate.FAILS, cause.encode(errors="backslashreplace").decode())
         if letter.side == Side.LABELS:
-            named = letter.detail.rpartition(", and none came")[0] if letter.reason == ORPHAN_LABEL else None
-            marks = [(letter.task, mark) for mark in (letter.key, named) if mark]
+            named = letter.detail.encode() if letter.reason == ORPHAN_LABEL else b""
+            marks = [(letter.task, mark) for mark in {letter.key, *words(letter.value or b""), *words(named)} if mark]
             self._letters.database.executemany("insert or ignore into unreadable_label values (?, ?)", marks)
 
     def _keep(self, letter: DeadLetter, record: Feature | Label) -> None:
