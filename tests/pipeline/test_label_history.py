@@ -23,7 +23,8 @@ def late_start(seed, delay, share=0.05, labels_from=0, features_read=None, clock
     random = Random(seed)
     times = sorted(random.randrange(100 * DAY) for _ in range(3000))
     labelled = [(str(id), time + delay(random, time)) for id, time in enumerate(times) if random.random() < share]
-    history = LabelHistory([Label(id, "x", None, 0, at + clock) for id, at in labelled if at >= labels_from], 60 * DAY)
+    held = [Label(id, "x", None, 0, at + clock) for id, at in labelled if labels_from <= at < 100 * DAY]
+    history = LabelHistory(held, 60 * DAY)
     for id, time in enumerate(times[:features_read]):
         history.add(Feature(str(id), {}, None, id, time))
     if features_read:

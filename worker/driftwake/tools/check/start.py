@@ -43,7 +43,9 @@ def check_start(
     try:
         # In this order, so that a worker's first commit in between does not pass for offsets with no state.
         group = deployment.group_offsets(partitions)
-        stored = last_manifests(deployment, 1 if settings.shared else counts[Side.FEATURES])
+        tasks = 1 if settings.shared else counts[Side.FEATURES]
+        exists = group or partition_count(deployment.admin, settings.topics.topic("state"), wait=0)
+        stored = last_manifests(deployment, tasks) if exists else [{}] * tasks
         new = [tp for tp in partitions if not stored[0 if settings.shared else tp[1]]]
         findings = []
         with suppress(StateError):  # `check_stored_state` tells of damage.
