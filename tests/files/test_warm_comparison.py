@@ -87,6 +87,11 @@ def test_a_class_is_paired_with_the_default_though_some_rows_got_that():
     assert 'warm_start_classes = ["no=ok", "yes=fraud"]' in found.message
 
 
+def test_a_column_is_paired_with_a_nested_one_that_holds_its_name():
+    [found] = compare(with_columns("hour card"), with_columns("card.token payment.hour"))
+    assert 'warm_start_columns = ["hour=payment.hour", "card=card.token"]' in found.message
+
+
 def test_columns_are_paired_by_the_nearest_names_and_the_advice_keeps_what_is_mapped_already():
     warm, stream = with_columns("Amt terminal_no hour weather"), with_columns("payment.amount terminal hour card")
     [found] = compare(warm, stream, columns={"h": "hour", "term": "terminal_no"})

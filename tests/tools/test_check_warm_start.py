@@ -85,9 +85,10 @@ def test_a_task_never_starts_empty_if_its_model_goes_after_the_worker_has_looked
 
 
 def test_the_last_manifest_decides_however_far_from_the_end_it_is(kafka, name):
-    with_model, without = (Manifest(0, 5, stores=stores).to_bytes() for stores in ({"model": Digest(1)}, {}))
-    heads = [[without, with_model], [with_model, without], [with_model, None], [], [b"damaged"]]
-    create_topics(kafka, topic := f"{name}.state", partitions=5)
+    stores = {"model": Digest(1)}, {}, {"model": Digest()}  # format 1 lists a model that was dropped
+    with_model, without, emptied = (Manifest(0, 6, stores=one).to_bytes() for one in stores)
+    heads = [[without, with_model], [with_model, without], [with_model, None], [], [b"damaged"], [emptied]]
+    create_topics(kafka, topic := f"{name}.state", partitions=6)
     records = [
         record | {"partition": partition}
         for partition, values in enumerate(heads)
@@ -96,4 +97,4 @@ def test_the_last_manifest_decides_however_far_from_the_end_it_is(kafka, name):
     ]
     produce(kafka, topic, records)
     with Deployment(ConnectionConfig(bootstrap_servers=kafka), TopicConfig(name=name)) as reader:
-        assert tasks_without_model(reader, 6) == [1, 2, 3, 5]
+        assert tasks_without_model(reader, 7) == [1, 2, 3, 5, 6]

@@ -61,8 +61,8 @@ class Comparison:
             return
         said = []
         if extra:
-            where = f"no setting and none of {live.total():,} sampled labels has" if live else "no setting names"
-            said.append(f"The warm start has {_listed('class', extra)}, which {where}, and the model would predict.")
+            where = "no setting names" + f" and none of {live.total():,} sampled labels has" * bool(live)
+            said.append(f"The warm start has {_listed('class', extra)}, which {where}.")
         if lacking:
             said.append(f"The stream has {_listed('class', lacking)}, of which the warm start has no example.")
         if extra:
@@ -96,14 +96,14 @@ class Comparison:
         said = []
         if extra:
             where = f"none of {self.stream.rows:,} sampled features has"
-            said.append(f"The warm start has {_listed('column', extra)}, which {where}, and the model would rely on.")
+            said.append(f"The warm start has {_listed('column', extra)}, which {where}.")
         if lacking:
             said.append(f"The stream has {_listed('column', lacking)}, of which the warm start teaches nothing.")
         if extra and (lacking or self.renaming):
             pairs = _nearest(extra, lacking)
             said += [self._advice("columns", pairs)] if lacking else []
-            if self.renaming and len(pairs) < len(extra):
-                said.append("Name in exclude what live records do not have.")
+            if self.renaming and (unpaired := [name for name in extra if name not in pairs]):
+                said.append(f"If live records never have {_listed('column', unpaired)}, set exclude.")
         if said:
             fatal = enough and bool(extra and lacking) and _mostly_apart(warm, live)
             yield Mismatch("columns", " ".join(said), fatal)
@@ -183,7 +183,7 @@ def _likeness(one: str, other: str) -> float:
     True
     """
     whole, last = (_plain(one), _plain(other)), (_plain(one.rpartition(".")[2]), _plain(other.rpartition(".")[2]))
-    shorter, longer = sorted(last, key=len)
+    shorter, longer = sorted(whole, key=len)
     held = _LEAST_LIKENESS if len(shorter) >= 3 and shorter in longer else 0
     return max(SequenceMatcher(None, *whole).ratio(), 0.99 * SequenceMatcher(None, *last).ratio(), held)
 

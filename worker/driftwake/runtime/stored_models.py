@@ -4,8 +4,8 @@ from driftwake.errors import StateError
 from driftwake.kafka.topic_reader import TopicReader
 from driftwake.kafka.topics import partition_count
 from driftwake.pipeline.learn import MODEL_STORE
-from driftwake.state.changelog import Entries
-from driftwake.state.manifest import MANIFEST_KEY, read_manifest
+from driftwake.state.changelog import Digest, Entries
+from driftwake.state.manifest import MANIFEST_KEY, Manifest, read_manifest
 
 _FIRST_OFFSETS = 16
 _GROWTH = 8
@@ -40,8 +40,13 @@ def last_manifests(reader: TopicReader, tasks: int) -> list[Entries]:
     ]
 
 
+def holds_model(manifest: Manifest) -> bool:
+    """Whether a model is stored. In format 1, one that was dropped is still listed, with no records."""
+    return manifest.stores.get(MODEL_STORE, Digest()).count > 0
+
+
 def _has_model(entries: Entries) -> bool:
     try:
-        return bool(entries) and MODEL_STORE in read_manifest(entries).stores
+        return bool(entries) and holds_model(read_manifest(entries))
     except StateError:
         return True  # Its restore refuses it with the cause, and no warm start replaces it.

@@ -171,7 +171,8 @@ class Driver:
         offsets = self._offsets[partition]
         record = decoder.decode(side, key, value, headers, offsets[side], timestamp)
         offsets[side] += 1
-        self.now = max(self.now, getattr(record, "timestamp", self.now))
+        if not isinstance(record, Rejection):
+            self.now = max(self.now, getattr(record, "timestamp", self.now))
         if self._start is not None and not self._start.admits(partition, record):
             if side == Side.FEATURES:
                 self._tasks.input_start(partition).features = self._start.time

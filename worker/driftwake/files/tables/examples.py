@@ -49,7 +49,7 @@ def open_table(
     with Table(
         path,
         config,
-        formats.model_copy(update={"passthrough": ()}),
+        formats.model_copy(update={"passthrough": (), "label_value": None}),
         task.learner,
         read_scores=False,
         optional_label_time=True,
