@@ -67,7 +67,7 @@ class PollLoop(ABC):
         self._encoder = Encoder(settings.formats, written)
         self._topic_ids: dict[str, str] = {}
         self._batch_ceiling = BatchCeiling()
-        self._brokers = BrokerWatch(clients, settings.topics.topic("state"))
+        self.brokers = BrokerWatch(clients, settings.topics.topic("state"))
         self._settings_watch = SettingsWatch(settings, monitor)
         self._dead_letters = DeadLetterLog(settings.topics.inputs, clients.clock.monotonic)
         self.caught_up = False
@@ -80,7 +80,7 @@ class PollLoop(ABC):
         Known schemas, topic ids and end offsets are kept.
         """
         settings = self._settings
-        self._clients = self._brokers.clients = clients
+        self._clients = self.brokers.clients = clients
         self._own_inputs: set[TopicPartitionKey] = set()
         self._producer = TransactionalProducer(clients)
         self._collector = RecordCollector(settings, self._encoder, self._producer)
@@ -111,7 +111,7 @@ class PollLoop(ABC):
                     idle_seconds = 0.0
                 elif idle_seconds > _STALLED_SECONDS:
                     idle = f"Kafka has given this worker nothing to do for {_STALLED_SECONDS:.0f} s"
-                    raise ConnectionStalled(self._brokers.cause(idle))
+                    raise ConnectionStalled(self.brokers.cause(idle))
             self.stop()
         finally:
             self.close()
@@ -119,7 +119,7 @@ class PollLoop(ABC):
     def run_once(self) -> None:
         """One iteration of the loop: poll, process a batch of each task and, if it is time, commit and restore."""
         self._monitor.heartbeat()
-        self._brokers.check()
+        self.brokers.check()
         self._dead_letters.write()
         try:
             if self._subscribed:
@@ -262,7 +262,7 @@ class PollLoop(ABC):
                 active.mark_committed()
             self._monitor.committed(seconds := self._clock.monotonic() - started_at)
             self._dead_letters.committed()
-            self._brokers.heard()
+            self.brokers.heard()
             self._batch_ceiling.committed()
             self._commit_backoff = min(9 * seconds, _MAX_COMMIT_BACKOFF_SECONDS)
             # 5. Write the folders.
@@ -294,7 +294,7 @@ class PollLoop(ABC):
     def _abort_and_restore(self, cause: str) -> None:
         """The one recovery path: abort the transaction, drop every task, and restore it from the changelog."""
         self._producer.abort()
-        cause = self._brokers.cause(cause)
+        cause = self.brokers.cause(cause)
         log.warning("a transaction failed, so its tasks are restored and its work is done again", cause=cause)
         self._monitor.aborted()
         self._dead_letters.dropped()
