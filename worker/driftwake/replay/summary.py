@@ -71,7 +71,7 @@ def summarise(
 ) -> Summary:
     """The summary over all partitions."""
     statuses = [task.status() for task in tasks]
-    counts = Counts(*map(sum, zip(*(structs.astuple(status.counts) for status in statuses), strict=True)))
+    counts = Counts(**{name: sum(getattr(one.counts, name) for one in statuses) for name in Counts.__struct_fields__})
     waiting = sum(status.waiting_features for status in statuses)
     warnings = [*source.notes, *history.notices.values()]
     if not history.total.size:
