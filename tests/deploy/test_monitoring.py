@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from driftwake.ops.metrics import Metrics
-from driftwake.ops.monitor import Monitor
+from driftwake.ops.monitor import STORED_SETTINGS_SECONDS, Monitor
 from driftwake.pipeline.task import Task
 from driftwake.records import CAUSES, Side
 from tests.deploy.tools import ALERTS, FULL, ROOT, render, succeed
@@ -106,6 +106,8 @@ def test_each_fault_fires_its_alert_alone_and_a_healthy_worker_none(tmp_path):
     cases += [(60, HEALTHY_SHARED, []), (60, HEALTHY_SHARED | idle, [])]
     compacting = STORES | {FREE: "2100000000x10 1000000000x2 2100000000x20"}
     cases += [(30, compacting, []), (10, {FREE: "100000000x10"}, ["DriftwakeStateDiskFilling"])]
+    changed = {'driftwake_settings_differ,against="stored"': f"0x2 1x{int(STORED_SETTINGS_SECONDS) // 60 - 1} 0x20"}
+    cases += [(30, changed, ["DriftwakeSettingsDiffer"])]
     for step in "1m", "1h":  # A day in steps of a minute would be slow.
         tests = [scenario(*case) for case in cases if (case[0] > 100) == (step == "1h")]
         file = tmp_path / f"{step}.yaml"

@@ -143,8 +143,17 @@ class SecuredBroker:
         labels = [json.dumps({"id": row, "label": row % 2}) for row in range(rows)]
         produce(bootstrap, topics["features"], [{"value": value} for value in [*features, "{"] if rows])
         produce(bootstrap, topics["labels"], [{"value": value} for value in labels])
+        self.grant(name, rights)
 
-        with admin_client(bootstrap) as admin:
+    def revoke(self, name, rights):
+        with admin_client(self.broker.bootstrap) as admin:
+            filters = [AclBindingFilter(*_rule(name, *right)) for right in rights]
+            for answer in admin.delete_acls(filters).values():
+                answer.result()
+            wait_until(lambda: not any(admin.describe_acls(one).result() for one in filters), "the ACLs to be gone")
+
+    def grant(self, name, rights):
+        with admin_client(self.broker.bootstrap) as admin:
             rules = [_rule(name, *right) for right in rights]
             for answer in admin.create_acls([AclBinding(*rule) for rule in rules]).values():
                 answer.result()
