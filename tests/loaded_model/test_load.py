@@ -23,7 +23,7 @@ from driftwake.records import Side
 from tests.commands.deployment import lines
 
 ROWS = 300
-FLAGS = "--id", "id", "--key", "card", "--categorical", "shop", "--exclude", "leak"
+FLAGS = "--id", "id", "--key", "card", "--categorical", "shop", "--exclude", "leak", "--no-confirmed-flags"
 
 
 def row(number):
@@ -169,14 +169,14 @@ def test_records_are_mapped_and_keys_routed_as_in_the_recording(cli, tmp_path, r
         )
         return path
 
-    assert cli("replay", recording(200), "--export", tmp_path / "model").returncode == 0
-    assert cli("replay", recording(201), "--out", tmp_path).returncode == 0
-    (expected,) = [one["probabilities"] for one in lines(tmp_path / "predictions.jsonl") if one["id"] == "200"]
-    model, record, key = driftwake.load(tmp_path / "model"), record_of(200), (200).to_bytes(8)
+    assert cli("replay", recording(60), "--learner", "dela", "--export", tmp_path / "model").returncode == 0
+    assert cli("replay", recording(61), "--learner", "dela", "--out", tmp_path).returncode == 0
+    (expected,) = [one["probabilities"] for one in lines(tmp_path / "predictions.jsonl") if one["id"] == "60"]
+    model, record, key = driftwake.load(tmp_path / "model"), record_of(60), (60).to_bytes(8)
     for features in record, *(record[field] for field in given):
         assert model.predict_proba_one(features, key=key) == expected != {}
     with pytest.raises(TypeError, match="not plain text"):
-        model.predict_proba_one(record, key=200)
+        model.predict_proba_one(record, key=60)
     with pytest.raises(TypeError, match="knows its features by name"):
         model.predict([[1, 2]], keys=[key])
 

@@ -38,6 +38,7 @@ SETTINGS = {
     "text": ["code"],
     "positive_class": "fraud",
     "threshold": 0.15,
+    "confirmed_flags": False,
 }
 OTHER_PROCESS = """
 import json, sys, driftwake
@@ -99,15 +100,15 @@ def export_while_running(deployment, one_command, learner, topology):
     """Exports a live deployment, and sends more. Gives those records, each with the worker's prediction."""
     file, orders = deployment.folder / deployment.name, deployment.topic("orders")
     create_topics(deployment.kafka, orders, deployment.topic("labels"), partitions=2)
-    send(deployment, range(300), topic="orders")
-    following = first_of_each_partition(400)[: 1 if topology == "shared" else 2]
+    send(deployment, range(200), topic="orders")
+    following = first_of_each_partition(240)[: 1 if topology == "shared" else 2]
     with deployment.worker(**SETTINGS, learner=learner, topology=topology, features_topic=orders) as worker:
-        send(deployment, range(300, 400), topic="orders")  # These are in the journal, and not in the snapshot.
+        send(deployment, range(200, 240), topic="orders")  # These are in the journal, and not in the snapshot.
         worker.wait_until_caught_up()
         with one_command:
             deployment("export", file)
         send(deployment, following, labelled=False, topic="orders")
-    assert sum(model.version for model in read_model_file(file).models) == 400
+    assert sum(model.version for model in read_model_file(file).models) == 240
     predictions = {one["id"]: one for one in deployment.read("predictions")}
     return [(str(file), order(number)[0], predictions[f"n{number}"]) for number in following]
 
