@@ -29,12 +29,19 @@ def median_share(topics, longest):
 
 
 def test_labels_that_are_still_to_come_do_not_shorten_the_estimate():
-    """The plain median of these pairs is 0.37 of the longest delay."""
+    """The plain median of these pairs is 0.35 of the longest delay."""
     assert median_share(uniform_delays(3000, 2400 * HOUR), 2400 * HOUR) == pytest.approx(0.5, abs=0.04)
 
 
+def test_labels_that_retention_has_deleted_do_not_lengthen_the_estimate():
+    topics = uniform_delays(3000, 2400 * HOUR)
+    topics[Side.LABELS].windows[0][:-500] = []
+    topics[Side.LABELS].size = 500
+    assert median_share(topics, 2400 * HOUR) == pytest.approx(0.5, abs=0.06)
+
+
 def test_windows_that_favour_short_delays_do_not_shorten_the_estimate():
-    """The plain median of these pairs is under 0.35 of the longest delay."""
+    """The plain median of these pairs is 0.35 of the longest delay."""
     topics = uniform_delays(12_000, 400 * HOUR)
     spans = [range(at(start), at(start + 500)) for start in range(0, 12_000, 1500)]
     for one in topics:

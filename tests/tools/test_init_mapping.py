@@ -111,6 +111,14 @@ def test_labels_whose_values_cannot_be_read_are_positives_by_their_key_and_marke
     assert "label_schema" in doubted(proposal)["label_field"].message
 
 
+@pytest.mark.parametrize("value", [lambda n: b"", lambda n: f"p{n}", lambda n: str(at(n))])
+def test_a_value_that_is_no_class_leaves_the_record_itself_as_the_label(value):
+    features = [{"value": {"id": f"p{n}", "features": {"x": n % 3}}, "timestamp": at(n)} for n in ALL]
+    labels = [{"key": f"p{n}", "value": value(n), "timestamp": at(n) + HOUR} for n in range(0, 500, 7)]
+    proposal = proposed(features, labels, names=("impressions", "ads.clicks.v1"))
+    assert holds(proposal, label_id_field="@key", label_value="click", default_label="none") and not proposal.doubts
+
+
 def test_change_events_are_read_by_their_rows_and_two_counters_are_not_taken_for_one_id():
     def change(op, time, **row):
         return {"key": {"id": row["id"]}, "value": event(op, row) | {"source": {"connector": "pg", "ts_ms": time}}}

@@ -16,6 +16,8 @@ from driftwake.config import Config
 from driftwake.errors import UsageError
 from driftwake.files.warm_start import WarmStart
 from driftwake.kafka.connection import ConnectionConfig
+from driftwake.ops.config import LogConfig
+from driftwake.ops.logs import configure_logs
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.settings import SECTIONS, SETTINGS, Settings
 from driftwake.tools.check.diagnosis import diagnose
@@ -34,7 +36,7 @@ _SECRET_PROPERTY = re.compile(r"(sasl|ssl|https)[._](?!mechanisms?$|endpoint\.id
 _CHECKED_RECORDS = 10_000
 
 
-@command(unlisted=_ONLY_COPIED, log_level="error")
+@command(unlisted=_ONLY_COPIED)
 def init(
     file: Path = Path("driftwake.toml"),
     /,
@@ -53,6 +55,8 @@ def init(
         yes: Overwrite the file without asking.
     """
     proposal = Proposal(_given([getattr(sections, one.name) for one in fields(sections)]))
+    if proposal.is_open("log_level"):  # Not as the command's default, which would count as given.
+        configure_logs(proposal.load(LogConfig, log_level="error"))
     written, secrets = _without_secrets(proposal.given)
     replaces = _confirm_overwriting(file, secrets, yes)
     connection = proposal.load(ConnectionConfig)
@@ -78,8 +82,6 @@ def _given(sections: list[Config]) -> Values:
                 given[name] = getattr(section, name).get_secret_value()
             elif name == _PROPERTIES:
                 given[name] = {key: value.get_secret_value() for key, value in getattr(section, name).items()}
-    if given.get("log_level") == "error":  # This command's own default
-        del given["log_level"]
     return given
 
 

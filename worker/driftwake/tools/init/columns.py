@@ -112,7 +112,7 @@ class Table:
 def _sources(row: Row, keys: KeyReader) -> Iterator[tuple[str, Scalar]]:
     message, content = row
     for path, value in _leaves(content.row, ""):
-        if in_value(path):
+        if in_value(path) and not path.startswith(HEADER[:-1]):  # No setting could name any other.
             # An envelope's field hides a column of its name.
             is_hidden = any(path.partition(".")[0] in envelope for _, envelope in content.envelopes)
             yield (content.envelopes[0][0] + path if is_hidden else path), value

@@ -43,17 +43,21 @@ def estimate_delays(sample: Sample, labels: TopicSample) -> Delays | None:
     starts = np.sort(list(started.values()))
     # Not the very first and last, since one wrong clock would then stretch the topics' history.
     oldest, newest = _ends(starts)
-    end = max(newest, _ends(np.array([one.timestamp for _, one in timed]))[1])
+    first, last = _ends(np.array([one.timestamp for _, one in timed]))
+    end = max(newest, last)
     delays = np.array([one.timestamp - started[one.id] for _, one in pairs])
     if labels.is_whole:
-        exposed = np.searchsorted(starts, end - delays, "right")
+        exposed = _exposed(starts, delays, first, end)
     else:
         exposed, partitions = np.zeros_like(delays), np.array([partition for partition, _ in pairs])
         for (partition, _), times in _windows(sample, labels).items():
-            first, last = _ends(np.array(times))
-            within = np.searchsorted(starts, last - delays, "right") - np.searchsorted(starts, first - delays)
-            exposed += within * (partitions == partition)
+            exposed += _exposed(starts, delays, *_ends(np.array(times))) * (partitions == partition)
     return Delays(delays, 1 / np.maximum(exposed, max(exposed.max() / _MAX_WEIGHT, 1)), end - oldest)
+
+
+def _exposed(starts: NDArray[np.int64], delays: NDArray[np.int64], first: int, last: int) -> NDArray[np.intp]:
+    """For each delay, the number of features whose label would then lie in this stretch of time."""
+    return np.searchsorted(starts, last - delays, "right") - np.searchsorted(starts, first - delays)
 
 
 def _ends(times: NDArray[np.int64]) -> tuple[int, int]:

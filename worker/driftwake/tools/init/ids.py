@@ -65,7 +65,8 @@ def choose_ids(proposal: Proposal, features: Table, labels: Table) -> Ids:
 
 def omit_default_ids(proposal: Proposal, tables: list[Table]) -> None:
     """Leave unset what the default reads anyway, since records of Driftwake's own shape are then decoded faster."""
-    for setting, table in zip(SETTINGS, tables, strict=True):
+    # With label_value, a label's id from "@key" spares reading its value, which may be in no known format.
+    for setting, table in zip(SETTINGS, tables[:1] if "label_value" in proposal.values else tables, strict=False):
         default = "id" if "id" in table.columns else KEY
         if proposal.chosen.get(setting) == default and not any(row.content.envelopes for row in table.rows):
             del proposal.chosen[setting]
@@ -86,7 +87,8 @@ def _candidates(table: Table, given: str | None) -> list[_Candidate]:
 
 def _may_be_id(table: Table, source: str) -> bool:
     values = table.columns[source].values()
-    return not any(isinstance(one, bool) or (isinstance(one, float) and not one.is_integer()) for one in values)
+    is_whole = not any(isinstance(one, bool) or (isinstance(one, float) and not one.is_integer()) for one in values)
+    return is_whole and source != WHOLE_RECORD
 
 
 def _points(feature: _Candidate, label: _Candidate, hits: int, topic: set[str]) -> float:
@@ -136,7 +138,6 @@ def _by_name(
     topic = stems(features.topic.name)
     ours = sorted(ours, key=lambda one: -6 * one.uniqueness - _naming(one.source))
     feature = ours[0] if ours else _Candidate(KEY, set(), 0, False)
-    theirs = [one for one in theirs if one.source != WHOLE_RECORD]
     theirs.sort(key=lambda one: -_points(feature, one, 1, topic))
     proposal.choose(SETTINGS[0], features.setting(feature.source))
     if not theirs:

@@ -7,12 +7,14 @@ from driftwake.files.names import words
 from driftwake.formats.config import KEY, KEY_FIELD, WHOLE_RECORD
 from driftwake.formats.envelopes import ADDED_PREFIX
 from driftwake.formats.limits import MAX_LABEL_BYTES
+from driftwake.pipeline.circuit_breaker import labels_all_differ
 from driftwake.tools.init.columns import Table
 from driftwake.tools.init.ids import Pairs
 from driftwake.tools.init.proposal import Proposal, Values, quoted
 from driftwake.tools.init.vocabulary import ADVERSE_EVENTS, EVENTS, ID_WORDS, LABEL_WORDS, OUTCOME_WORDS, stems
 
 _MAX_CLASSES = 1000
+_ENOUGH_LABELS = 50
 _OPPOSITES = {"true": "false", "1": "0", "yes": "no", "y": "n", "positive": "negative"}
 _MOST = 0.5
 """Where a smaller share of the features has a label, the topic may well hold only positives."""
@@ -47,7 +49,7 @@ def choose_label(
     value = given.get("positive_class") or _as_events(labels)["label_value"]
     proposal.choose("label_value", value, f"Every record means this: {seen}, and no field is named like a label.")
     _positives_only(proposal, labels, value)
-    if (fields or not are_few) and proposal.is_open("default_label"):
+    if fields or not are_few:
         unset = dict.fromkeys(("label_value", "default_label", "positive_class"))
         proposal.doubt(
             "label_value",
@@ -70,9 +72,11 @@ def _unlikeness(labels: Table, source: str) -> tuple[bool, bool]:
 def _may_be_label(labels: Table, source: str) -> bool:
     if source == KEY or source.startswith((KEY_FIELD, ADDED_PREFIX)):
         return False
-    if source == WHOLE_RECORD or words(source)[-1:] == ("label",):
-        return True
     counts, column = _counts(labels, source), labels.columns[source]
+    if words(source)[-1:] == ("label",):
+        return True
+    if source == WHOLE_RECORD:  # It may be a time or an id, which only says that something happened.
+        return len(counts) < _ENOUGH_LABELS or not labels_all_differ(counts)
     # A row of a table may get its label by a later update. Any other record without one is a dead letter.
     if labels.presence(source) < 0.5 and None in labels.operations:
         return False
@@ -155,7 +159,7 @@ def _positives_only(proposal: Proposal, labels: Table, positive: str) -> None:
     if proposal.given.get("learn_at") == "arrival":
         return
     proposal.choose("default_label", _opposite(positive), "The class of a feature that gets no label in time.")
-    if "label_value" not in proposal.values and len(labels.rows) < 50:
+    if "label_value" not in proposal.values and len(labels.rows) < _ENOUGH_LABELS:
         message = f"All {len(labels.rows):,} sampled labels are {quoted([positive])}, but so few may be by chance."
         proposal.doubt("default_label", message, [{"default_label": None}])
 
