@@ -69,7 +69,11 @@ def init(
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
     _show(file, shown, findings, secrets)
-    return int(any(finding.level == "failure" for finding in findings))
+    return int(_fails(findings))
+
+
+def _fails(findings: list[Finding]) -> bool:
+    return any(finding.level == "failure" for finding in findings)
 
 
 def _given(sections: list[Config]) -> Values:
@@ -151,5 +155,6 @@ def _show(file: Path, proposal: Proposal, findings: list[Finding], secrets: Valu
     for secret in secrets.items():
         say(_about_secret(secret).message)
     marked = f", with {counted(len(proposal.doubts), 'point')} marked {MARK}" if proposal.doubts else ""
+    step = "Mend the failure, then: driftwake check" if _fails(findings) else "Read it, then: driftwake run"
     say()
-    say(f"Wrote {file}{marked}. Read it, then: driftwake run --config {shlex.quote(str(file))}")
+    say(f"Wrote {file}{marked}. {step} --config {shlex.quote(str(file))}")

@@ -1,17 +1,16 @@
 """Checks that the inputs are co-partitioned: a label must reach the partition in which its feature waits."""
 
-from collections.abc import Callable, Sequence
-from zlib import crc32
+from collections.abc import Sequence
 
-from confluent_kafka import murmur2
-
+from driftwake.formats.partitioners import fitting_partitioners
 from driftwake.records import Feature, Label, Side
 from driftwake.tools.check.findings import Finding, failure, ok, warning
 from driftwake.tools.check.sample import Sample
 
-_PARTITIONERS: dict[str, Callable[[bytes, int], int]] = {
-    "murmur2, as Java clients do": murmur2,
-    "CRC-32, as librdkafka does by default": lambda key, partitions: crc32(key) % partitions,
+_DESCRIPTIONS = {
+    "murmur2": "murmur2, as Java clients do",
+    "crc32": "CRC-32, as librdkafka does by default",
+    "fnv1a": "FNV-1a, as Sarama does",
 }
 _ENOUGH_KEYS = 10
 _SAME_HASH = "Have both producers hash alike: in librdkafka and its clients, set partitioner=murmur2_random"
@@ -62,7 +61,5 @@ def _partitioner(records: Sequence[tuple[int, Feature | Label]], partitions: int
     partition_of = {record.key: partition for partition, record in records if record.key}
     if partitions == 1 or len(partition_of) < _ENOUGH_KEYS:
         return None
-    for name, partitioner in _PARTITIONERS.items():
-        if all(partitioner(key, partitions) == partition for key, partition in partition_of.items()):
-            return name
-    return "a rule of their producer's own"
+    fitting = fitting_partitioners(partition_of.items(), partitions)
+    return _DESCRIPTIONS[fitting[0]] if fitting else "a rule of their producer's own"
