@@ -65,7 +65,8 @@ def predicted(deployment):
 
 
 @pytest.mark.parametrize("topology", ["partitioned", "shared"])
-def test_mended_records_are_predicted_once_and_their_labels_learned(deployment, topology):
+def test_mended_records_are_predicted_once_and_their_labels_learned(deployment, topology, monkeypatch):
+    monkeypatch.setattr("driftwake.tools.redrive.topic._TRANSACTION_SECONDS", 0)  # one for each request
     wrong, mended = WRONG | {"topology": topology}, MENDED | {"topology": topology}
     deployment.create_inputs(2)
     send_payments(deployment, range(200))

@@ -13,7 +13,16 @@ from driftwake.state.manifest import Section
 FEATURE_STORE, LABEL_STORE = "feature", "label"
 
 
-class JoinCounts(Struct):
+class _KeywordCounts(Struct, kw_only=True):
+    """The counts that are given only by name, so that the others keep their positions in the public `Counts`."""
+
+    labels_before_start: int = 0
+    labels_withdrawn: int = 0
+    features_redriven: int = 0
+    labels_redriven: int = 0
+
+
+class JoinCounts(_KeywordCounts):
     """Every record that the join has taken, by what became of it.
 
     features = features_rejected + predicted
@@ -42,10 +51,6 @@ class JoinCounts(Struct):
     labels_not_admitted: int = 0
     labels_after_default: int = 0
     tombstones: int = 0
-    labels_before_start: int = 0
-    labels_withdrawn: int = 0
-    features_redriven: int = 0
-    labels_redriven: int = 0
 
     def good_records(self, side: Side) -> int:
         """How many records of an input were not rejected."""

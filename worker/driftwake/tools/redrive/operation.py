@@ -80,7 +80,7 @@ class Redrive:
         return sorted(names)
 
     def send(self, advance: Callable[[int], None]) -> None:
-        """Write the requests, all or none."""
+        """Write the requests."""
         self.topic.write(self._all_requests(advance))
 
     def wait(self) -> bool | None:

@@ -1,6 +1,8 @@
 """The re-drive topic, as the command sees it: the requests that wait, and the writing of new ones."""
 
+import time
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from confluent_kafka import KafkaException
 
@@ -12,13 +14,15 @@ from driftwake.kafka.protocols import OffsetKind, TopicInfo
 from driftwake.kafka.topics import create_missing, topic_settings
 from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.runtime.redrive import RequestReader, request_key
-from driftwake.state.changelog import pack
+from driftwake.state.changelog import ChangelogRecord, pack
 from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, admin_error
 from driftwake.tools.redrive.tasks import StoredTasks
 from driftwake.tools.transaction_writer import TransactionWriter
 
 _SETTINGS = {"cleanup.policy": "delete", "retention.ms": str(7 * 86_400_000), "retention.bytes": "-1"}
 """A request that expires unread is in no ledger, so the next re-drive sends its letters again."""
+_TRANSACTION_SECONDS = 120.0
+"""Well within the writer's transaction timeout."""
 
 
 class RedriveTopic:
@@ -51,7 +55,7 @@ class RedriveTopic:
                 yield task, request
 
     def write(self, requests: Iterable[tuple[int, RedriveRequest]]) -> None:
-        """Create the topic if need be, and write all the requests in one transaction."""
+        """Create the topic if need be, and write the requests: in one transaction, unless they are very many."""
         deployment = self._deployment
         create_missing(deployment.admin, [self.name], 1, _SETTINGS)
         if "compact" in (policy := (topic_settings(deployment.admin, self.name) or {}).get("cleanup.policy", "")):
@@ -59,11 +63,12 @@ class RedriveTopic:
                 f"{self.name} has cleanup.policy={policy}, so Kafka would delete requests before they are read. "
                 "Set it to delete"
             )
-        records = ((key, value) for task, one in requests for key, value, _ in frames(request_key(task), pack(one)))
-        # The id is the same each time, so that this aborts what a re-drive that was killed has left open.
-        writer = TransactionWriter(deployment.connection, f"{deployment.group}-redrive", lambda: None)
+        remaining = iter(requests)
         try:
-            writer.write([((self.name, 0), ((key or b"", value) for key, value in records))], [], lambda _: None)
+            for first in remaining:
+                # The id is the same each time, so that this aborts what a re-drive that was killed has left open.
+                writer = TransactionWriter(deployment.connection, f"{deployment.group}-redrive", lambda: None)
+                writer.write([((self.name, 0), _of_one_transaction(chain([first], remaining)))], [], lambda _: None)
         except KafkaException as failure:
             error = admin_error(f"write to {self.name}", failure)
             raise DriftwakeError(f"{error}. It is safe to run redrive again") from None
@@ -71,3 +76,12 @@ class RedriveTopic:
 
     def _held(self, end: OffsetKind = "stable") -> range:
         return self._deployment.offset_ranges([self.name], 1, end)[self.name, 0]
+
+
+def _of_one_transaction(requests: Iterator[tuple[int, RedriveRequest]]) -> Iterator[ChangelogRecord]:
+    """The records of as many whole requests as there is time for. Each request is right without those after it."""
+    deadline = time.monotonic() + _TRANSACTION_SECONDS
+    for task, request in requests:
+        yield from ((request_key(task), value) for _, value, _ in frames(request_key(task), pack(request)))
+        if time.monotonic() >= deadline:
+            return
