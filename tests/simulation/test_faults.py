@@ -8,6 +8,7 @@ from hypothesis import Phase, example, given
 from driftwake.errors import StateError
 from driftwake.kafka import transactions
 from driftwake.pipeline import merge
+from driftwake.pipeline.input_start import InputStart
 from driftwake.runtime import restore, task_factory, worker
 from driftwake.state import journal
 from tests.simulation import streams
@@ -94,7 +95,7 @@ def slow_input_overtaken(patch):
 
 def state_ignored(patch):
     def ignore_state(factory, partition, entries, offsets, *_):
-        return factory.new(partition, offsets._replace(committed=(None, None)))
+        return factory.new(partition, offsets, InputStart())
 
     patch.setattr(task_factory.TaskFactory, "restored", ignore_state)
 

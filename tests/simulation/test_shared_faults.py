@@ -61,7 +61,7 @@ def task_kept_after_an_abort(patch):
     def keep_the_task(self):
         task = self.task
         restore_all(self)
-        if task:
+        if task and task.committed is not None:
             self.task, task.input.paused = task, True
 
     patch.setattr(assignment.Assignment, "restore_all", keep_the_task)

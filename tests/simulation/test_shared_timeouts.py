@@ -66,8 +66,11 @@ def test_a_backlog_gives_the_predictions_of_one_partition(backend):
 def test_a_backlog_on_one_side_waits_for_the_other_in_bounded_memory(monkeypatch, slow, join_sample):
     monkeypatch.setattr(forwarder, "_MOST_BYTES", 20_000)
     group = SharedGroup(SimulatedBackend(), join_sample=join_sample, **DEFAULTING)
+    group.start()  # A first start with default_label would wait for the slow partition's oldest records.
+    group.until(lambda: group.read("state"))
+    group.stop()
     group.send(payments(0, 6000, hot=0.9))
-    group.backend.broker.slow_until[group.topics.inputs[slow], 1] = 20
+    group.backend.broker.slow_until[group.topics.inputs[slow], 1] = group.backend.now() + 20
     worker = group.start()
     group.idle(15)
     forwarded = sum(len(message.value()) for message in group.read("repartition"))

@@ -8,7 +8,7 @@ from confluent_kafka import TopicPartition
 from driftwake.kafka.protocols import NO_TOPIC_ID
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.input_start import InputStart
-from driftwake.pipeline.learn import MODEL_STORE, Start
+from driftwake.pipeline.learn import Start
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
@@ -18,6 +18,7 @@ from driftwake.runtime.input_offsets import InputOffsets
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.start_plan import log_start
 from driftwake.runtime.state_reader import Restored
+from driftwake.runtime.stored_models import holds_model
 from driftwake.state.changelog import Entries
 from driftwake.state.folder import StoreFolder
 from driftwake.state.manifest import read_manifest
@@ -102,7 +103,7 @@ class TaskFactory:
         """
         entries, folder = state
         inputs = stored_inputs(entries, offsets)
-        warm_starts = self._warm_start is not None and MODEL_STORE not in read_manifest(entries).stores
+        warm_starts = self._warm_start is not None and not holds_model(read_manifest(entries))
         task = Task.restore(
             self._settings.task, partition, self._partitions, entries, start=self._warm_start, folder=folder
         )
