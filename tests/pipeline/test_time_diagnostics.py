@@ -59,7 +59,7 @@ def test_a_restart_that_would_time_out_most_of_what_waits_is_said_before_any_rec
 
 
 def test_of_very_many_that_would_time_out_only_the_first_are_read(monkeypatch):
-    for module in "join", "time_diagnostics":
+    for module in "join_stores", "time_diagnostics":
         monkeypatch.setattr(f"driftwake.pipeline.{module}.MOST_COUNTED", 50)
     task, _ = notices([feature(row, START + 1000 * row) for row in range(1000)])
     restored = Task.restore(config(**HELD | {"label_timeout": "5m"}), 0, 1, store({}, task.changes()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from hashlib import blake2b
-from itertools import chain, takewhile
+from itertools import chain
 from typing import Any
 
 from msgspec import structs
@@ -14,8 +14,8 @@ from driftwake.pipeline.circuit_breaker import check_classes
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join_result import JoinOutput, JoinResult
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
-from driftwake.pipeline.join_stores import add_closed, is_due
-from driftwake.pipeline.offsets import unpack_offset
+from driftwake.pipeline.join_stores import add_closed, count_due, is_due
+from driftwake.pipeline.label_rejections import label_rejection, orphan_detail
 from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureSerde, PendingLabel, pending_labels
 from driftwake.pipeline.redrive.messages import ORPHAN_LABEL, TOO_MANY_CLASSES, letter_id
 from driftwake.pipeline.redrive.orphans import RecentOrphans
@@ -37,7 +37,6 @@ _CLASSES_PER_COST = 8
 """Predicting and learning take time in proportion to the classes: so many cost as much again as a record with two."""
 _MOST_READ_BYTES = 4 * 1024 * 1024
 """A `match` ends early once it has taken so much out of the stores, since all later stages hold and copy that."""
-MOST_COUNTED = 20_000
 _LONGEST_DELAY = 2**62
 
 
@@ -162,16 +161,8 @@ class JoinStage:
         return id in self._closed or (self._sampling and not self._sampled(id))
 
     def count_due(self) -> int:
-        """How many of the waiting features have waited for longer than `label_timeout`.
-
-        Past `MOST_COUNTED` it is an estimate that takes their rate as even, since reading them all could take minutes.
-        """
-        now, waits_from = self._time.now, self._time.waits_from
-        waits = (now - waits_from(one.since, one.timestamp) for one in self.features.first(MOST_COUNTED))
-        due = list(takewhile(lambda wait: wait > self._label_timeout, waits))
-        if len(due) < MOST_COUNTED:
-            return len(due)
-        return len(self.features) - (len(self.features) - len(due)) * self._label_timeout // due[-1]
+        """How many of the waiting features have waited for longer than `label_timeout`."""
+        return count_due(self.features, self._label_timeout, self._time)
 
     def advance_time(self, timestamp: int) -> None:
         """Move stream time as if later records had come."""
@@ -309,7 +300,7 @@ class JoinStage:
         if not known and label.id in self.features and not self._admit_class(label.label):
             detail = f"{label.label!r} would be one class more than {MAX_CLASSES}"
             counts.labels_rejected += 1
-            self._dead_letter(_rejection(label, TOO_MANY_CLASSES, detail))
+            self._dead_letter(label_rejection(label, TOO_MANY_CLASSES, detail))
             return True
         example = self.features.edit(label.id) if self._holds else self.features.pop(label.id)
         if example is None:
@@ -459,21 +450,11 @@ class JoinStage:
 
     def _orphan(self, label: PendingLabel, detail: str) -> None:
         self._counts.labels_orphaned += 1
-        self._output.rejections.append(rejection := _rejection(label, ORPHAN_LABEL, detail))
+        self._output.rejections.append(rejection := label_rejection(label, ORPHAN_LABEL, detail))
         partition = self._partition if rejection.partition is None else rejection.partition
         self.orphans.add(label, letter_id(rejection, partition), self._counts.labels_orphaned)
-
-
-def orphan_detail(id: str) -> str:
-    """How the `detail` of an orphaned label begins. `redrive` tells by it whether the label had this id."""
-    return f"no feature with id {id!r} was waiting when this label came"
 
 
 def is_sampled(id: str, share: float) -> bool:
     """Whether an id is in the sample of this share. A smaller sample is part of a larger one."""
     return int.from_bytes(blake2b(id.encode(), digest_size=6).digest()) < share * 2**48
-
-
-def _rejection(label: PendingLabel, reason: str, detail: str) -> Rejection:
-    partition, offset = unpack_offset(label.offset)
-    return Rejection(Side.LABELS, reason, detail, label.key, label.value, offset, None, partition, label.timestamp)

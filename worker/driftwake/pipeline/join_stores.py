@@ -1,5 +1,7 @@
 """When the oldest record of each of the join's stores has to leave."""
 
+from itertools import takewhile
+
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingLabel
 from driftwake.pipeline.stream_time import NEVER, StreamTime
@@ -8,6 +10,7 @@ from driftwake.state.store import KeyedStore
 _CLOSED_IDS_KEPT = 100_000
 """So many closed ids are kept however old, so that a timeout that is far too short still shows."""
 _LOOKAHEAD = 16
+MOST_COUNTED = 20_000
 
 
 def is_due(store: KeyedStore[PendingFeature] | KeyedStore[PendingLabel], timeout: int, time: StreamTime) -> bool:
@@ -19,6 +22,18 @@ def is_due(store: KeyedStore[PendingFeature] | KeyedStore[PendingLabel], timeout
         # Format 1 let a record wait from a timestamp in the future. It leaves with the next one that does not.
         since = next((one.since for one in store.first(_LOOKAHEAD) if one.since <= time.now), NEVER)
     return since < time.now - timeout and time.waits_from(since, oldest.timestamp) < time.now - timeout
+
+
+def count_due(features: KeyedStore[PendingFeature], timeout: int, time: StreamTime) -> int:
+    """How many of the features have waited for longer than `timeout`.
+
+    Past `MOST_COUNTED` it is an estimate that takes their rate as even, since reading them all could take minutes.
+    """
+    waits = (time.now - time.waits_from(one.since, one.timestamp) for one in features.first(MOST_COUNTED))
+    due = list(takewhile(lambda wait: wait > timeout, waits))
+    if len(due) < MOST_COUNTED:
+        return len(due)
+    return len(features) - (len(features) - len(due)) * timeout // due[-1]
 
 
 def add_closed(closed: KeyedStore[ClosedId], new: ClosedId, config: JoinConfig) -> None:

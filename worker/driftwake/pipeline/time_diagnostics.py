@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from driftwake.config import format_duration
 from driftwake.pipeline.config import JoinConfig
-from driftwake.pipeline.join import MOST_COUNTED, JoinStage
+from driftwake.pipeline.join import JoinStage
+from driftwake.pipeline.join_stores import MOST_COUNTED
 from driftwake.pipeline.output import Notice
 from driftwake.pipeline.stream_time import FIRST_DATE, IN_SECONDS, NEVER, STALLED
 from driftwake.records import LAST_DATE

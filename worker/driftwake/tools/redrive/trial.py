@@ -7,7 +7,7 @@ from driftwake.formats.decoding import Decoder
 from driftwake.kafka.messages import headers_of
 from driftwake.kafka.protocols import Message, TopicPartitionKey
 from driftwake.kafka.topics import partition_counts
-from driftwake.pipeline.join import orphan_detail
+from driftwake.pipeline.label_rejections import orphan_detail
 from driftwake.pipeline.offsets import pack_offset
 from driftwake.pipeline.redrive.messages import ORPHAN_LABEL, TOO_MANY_CLASSES
 from driftwake.records import MAX_CLASSES, NO_TIME, Feature, Input, Label, Rejection, Side, Tombstone, other_id
