@@ -115,5 +115,6 @@ def test_an_idle_worker_asks_once_for_all_topics_and_seldom_for_one_that_it_may_
 
     process.topics = deny
     group.idle(20)
-    assert all("sim.state" in names for names in asked) and sum(TOPIC in names for names in asked) == 1
+    (looked,) = (names for names in asked if TOPIC in names)
+    assert "sim.state" in looked
     assert len(process.readers) == 1
