@@ -67,13 +67,12 @@ def _children(parent: object) -> Iterable[tuple[str, Any]]:
 @lru_cache(16)  # A producer's mistake gives many records of one shape.
 def _most_similar(wanted: tuple[str, ...], found: tuple[str, ...]) -> str | None:
     """By the last name, with the whole path to settle a tie."""
-    ranked = (
-        (_similarity(one.rpartition(".")[2], path.rpartition(".")[2]), _similarity(one, path), -index, path)
-        for index, path in enumerate(found)
-        for one in wanted
-    )
-    best = max(ranked, default=None)
-    return best[-1] if best and best[0] >= _LEAST_SIMILARITY else None
+    by_name = {
+        (one, path): _similarity(one.rpartition(".")[2], path.rpartition(".")[2]) for path in found for one in wanted
+    }
+    if (best := max(by_name.values(), default=0.0)) < _LEAST_SIMILARITY:
+        return None
+    return max((pair for pair, score in by_name.items() if score == best), key=lambda pair: _similarity(*pair))[1]
 
 
 def _similarity(one: str, other: str) -> float:

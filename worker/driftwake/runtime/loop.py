@@ -67,7 +67,7 @@ class PollLoop(ABC):
         self._encoder = Encoder(settings.formats, written)
         self._topic_ids: dict[str, str] = {}
         self._batch_ceiling = BatchCeiling()
-        self.brokers = BrokerWatch(clients, settings.topics.topic("state"))
+        self._brokers = BrokerWatch(clients, settings.topics.topic("state"))
         self._settings_watch = SettingsWatch(settings, monitor)
         self._dead_letters = DeadLetterLog(settings.topics.inputs, clients.clock.monotonic)
         self.caught_up = False
@@ -80,7 +80,7 @@ class PollLoop(ABC):
         Known schemas, topic ids and end offsets are kept.
         """
         settings = self._settings
-        self._clients = self.brokers.clients = clients
+        self._clients = self._brokers.clients = clients
         self._own_inputs: set[TopicPartitionKey] = set()
         self._producer = TransactionalProducer(clients)
         self._collector = RecordCollector(settings, self._encoder, self._producer)
@@ -100,26 +100,30 @@ class PollLoop(ABC):
     def run(self, should_stop: Callable[[], bool]) -> None:
         """Loop until stopped or caught up, then commit and close. Raises `ConnectionStalled` if Kafka stays silent."""
         try:
-            idle_seconds = 0.0
-            while not (should_stop() or self.caught_up):
-                started_at = self._clock.monotonic()
-                self.run_once()
-                in_group = self._group_metadata is not None and not self._restoring
-                # One long iteration, as in a process that was suspended, does not count as a stall.
-                idle_seconds += min(self._clock.monotonic() - started_at, _STALLED_SECONDS / 4)
-                if self._working or in_group:
-                    idle_seconds = 0.0
-                elif idle_seconds > _STALLED_SECONDS:
-                    idle = f"Kafka has given this worker nothing to do for {_STALLED_SECONDS:.0f} s"
-                    raise ConnectionStalled(self.brokers.cause(idle))
+            with self._brokers.in_background():
+                self._run_until(should_stop)
             self.stop()
         finally:
             self.close()
 
+    def _run_until(self, should_stop: Callable[[], bool]) -> None:
+        idle_seconds = 0.0
+        while not (should_stop() or self.caught_up):
+            started_at = self._clock.monotonic()
+            self.run_once()
+            in_group = self._group_metadata is not None and not self._restoring
+            # One long iteration, as in a process that was suspended, does not count as a stall.
+            idle_seconds += min(self._clock.monotonic() - started_at, _STALLED_SECONDS / 4)
+            if self._working or in_group:
+                idle_seconds = 0.0
+            elif idle_seconds > _STALLED_SECONDS:
+                idle = f"Kafka has given this worker nothing to do for {_STALLED_SECONDS:.0f} s"
+                raise ConnectionStalled(self._brokers.cause(idle))
+
     def run_once(self) -> None:
         """One iteration of the loop: poll, process a batch of each task and, if it is time, commit and restore."""
         self._monitor.heartbeat()
-        self.brokers.check()
+        self._brokers.check()
         self._dead_letters.write()
         try:
             if self._subscribed:
@@ -138,7 +142,7 @@ class PollLoop(ABC):
                 self._look_after_stores()
                 self._between_transactions()
                 if self._group_metadata is not None:
-                    self._settings_watch.check(self._clients, self._subscription, self._own_inputs)
+                    self._settings_watch.check(self._clients, self._readers[0], self._subscription, self._own_inputs)
         except (TransactionFailed, DatabaseDamaged) as failure:
             self._recover(failure)
 
@@ -262,7 +266,7 @@ class PollLoop(ABC):
                 active.mark_committed()
             self._monitor.committed(seconds := self._clock.monotonic() - started_at)
             self._dead_letters.committed()
-            self.brokers.heard()
+            self._brokers.heard()
             self._batch_ceiling.committed()
             self._commit_backoff = min(9 * seconds, _MAX_COMMIT_BACKOFF_SECONDS)
             # 5. Write the folders.
@@ -294,7 +298,7 @@ class PollLoop(ABC):
     def _abort_and_restore(self, cause: str) -> None:
         """The one recovery path: abort the transaction, drop every task, and restore it from the changelog."""
         self._producer.abort()
-        cause = self.brokers.cause(cause)
+        cause = self._brokers.cause(cause)
         log.warning("a transaction failed, so its tasks are restored and its work is done again", cause=cause)
         self._monitor.aborted()
         self._dead_letters.dropped()
