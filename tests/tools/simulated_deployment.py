@@ -21,6 +21,9 @@ class SimulatedDeployment(Deployment):
             answer.set_result(SimpleNamespace(partitions=self._broker.topics[topic]))
         return answers
 
+    def rights(self, topics):
+        return dict.fromkeys(topics)
+
     def offset_ranges(self, topics, partitions, end="stable"):
         logs = [self._broker.log((topic, partition)) for topic in topics for partition in range(partitions)]
         return {log.topic_partition: range(log.start, getattr(log, end)) for log in logs}

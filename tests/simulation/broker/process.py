@@ -88,10 +88,6 @@ class Process:
     def reachable(self, topic, timeout):
         return self.connected or self.wait(lambda: True, timeout)
 
-    def offset_metadata(self, group, timeout):
-        offsets = self.broker.group.offsets
-        return {tp: metadata or "" for tp, (_, metadata) in offsets.items()} if self.connected else None
-
     def topics(self, names, timeout):
         self.call("topics")
         if not self.wait(lambda: True, timeout):

@@ -5,7 +5,6 @@ from concurrent.futures import wait
 from contextlib import suppress
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -62,14 +61,6 @@ class KafkaCluster:
         except KafkaException:
             return False
         return True
-
-    def offset_metadata(self, group: str, timeout: float) -> dict[TopicPartitionKey, str] | None:
-        asked = [ConsumerGroupTopicPartitions(group)]
-        future = self._admin.list_consumer_group_offsets(asked, request_timeout=timeout)[group]
-        wait([future], timeout)
-        if not future.done() or future.exception() is not None:
-            return None
-        return {(one.topic, one.partition): one.metadata or "" for one in future.result().topic_partitions}
 
     def _list_offsets(
         self, topic_partitions: Sequence[TopicPartitionKey], spec: OffsetSpec, isolation: IsolationLevel, timeout: float

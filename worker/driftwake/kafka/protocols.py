@@ -111,9 +111,6 @@ class Cluster(Protocol):
     def reachable(self, topic: str, timeout: float) -> bool:
         """Whether any broker answers a request for the topic's metadata, even if with an error."""
 
-    def offset_metadata(self, group: str, timeout: float) -> dict[TopicPartitionKey, str] | None:
-        """The metadata of the group's committed offsets, with no wait for open transactions. None if unanswered."""
-
 
 class Clients(Protocol):
     """The factory of one worker's clients. It already knows the group, the instance id and the connection."""

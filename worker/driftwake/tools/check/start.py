@@ -47,7 +47,7 @@ def check_start(
         exists = group or partition_count(deployment.admin, settings.topics.topic("state"), wait=0)
         stored = last_manifests(deployment, tasks) if exists else [{}] * tasks
         new = [tp for tp in partitions if not stored[0 if settings.shared else tp[1]]]
-        findings = []
+        findings: list[Finding] = []
         with suppress(StateError):  # `check_stored_state` tells of damage.
             findings += _check_going_on(deployment, settings, [read_manifest(one) for one in stored if one], group)
         if not new:

@@ -54,9 +54,6 @@ class _EmbeddedCluster:
     def reachable(self, topic: str, timeout: float) -> bool:
         return topic in self.topics([topic], timeout)
 
-    def offset_metadata(self, group: str, timeout: float) -> dict[TopicPartitionKey, str] | None:
-        return {}  # The demo's one worker has no other to differ from.
-
     def topics(self, names: Sequence[str], timeout: float) -> dict[str, TopicInfo | None]:
         found: dict[str, TopicInfo | None] = {}
         for name in names:
