@@ -95,7 +95,7 @@ def test_dropping_the_model_of_released_state_does_what_the_release_did(learner)
 def test_the_first_commit_migrates_the_changelog_and_rewrites_no_waiting_record():
     then = load("drift-diwe")
     changes = restore(then, then["entries"]).changes()
-    assert {key.partition(b"/")[0] for key, _ in changes} == {b"head", b"model", b"detector", b"inputs"}
+    assert {key.partition(b"/")[0] for key, _ in changes} == {b"head", b"model", b"detector", b"inputs", b"snapshot"}
     entries = store(dict(then["entries"]), changes)
     assert (describe(then["entries"]).format_version, describe(entries).format_version) == (1, FORMAT_VERSION)
     assert restore(then, entries).changes() == []

@@ -15,6 +15,7 @@ from driftwake.pipeline.status import describe
 from driftwake.pipeline.task import Task
 from driftwake.records import NO_TIME, Feature, Label, Side
 from driftwake.state import journal
+from driftwake.state.changelog import ARCHIVE_KEYS, store_of
 from driftwake.state.manifest import drop_model
 from tests.pipeline.streams import config, drain, drifting, feature, feed, label, numbered, published, store
 
@@ -49,7 +50,7 @@ def test_a_commit_writes_only_what_changed():
     feed(task, [label(7, 600), Feature("brief", {}, None, 500, 601), label("brief", 602)])
     drain(task)
     changes = dict(task.changes())
-    assert sorted(key.split(b"/")[0] for key in changes) == [b"detector", b"feature", b"head", b"inputs", b"model"]
+    assert sorted(map(store_of, changes)) == ["detector", "feature", "head", "inputs", "learned", "model"]
     assert [key in entries for key, value in changes.items() if value is None] == [True]
 
 
@@ -57,7 +58,7 @@ def test_a_snapshot_removes_the_journals():
     task, entries = committed(drifting(500))
     assert [sum(key.startswith(name) for key in entries) for name in (b"model", b"detector")] == [10, 10]
     store(entries, task.changes(snapshot=True))
-    assert {key for key in entries if not key.startswith(b"names")} == {
+    assert {key for key in entries if not key.startswith((b"names", *ARCHIVE_KEYS))} == {
         b"head",
         b"model/000000000000",
         b"detector/000000000000",
@@ -124,6 +125,9 @@ def test_offsets_pass_trailing_markers_only_when_nothing_is_buffered():
 
 def test_any_lost_or_altered_record_is_refused():
     _, entries = committed(drifting(150, delay=30)[:250])
+    entries = {
+        key: value for key, value in entries.items() if not key.startswith(ARCHIVE_KEYS)
+    }  # A rollback's to check.
     generator = random.Random(0)
     for key, value in entries.items():
         place = generator.randrange(len(value))
