@@ -45,7 +45,10 @@ def published(backend):
         return backend.read(backend.topics.topic(kind))
 
     found = {kind: [json.loads(one.value()) for one in read(kind)] for kind in KINDS}
-    letters = [{name: value.decode() for name, value in one.headers()} for one in read("dead_letter")]
+    of_workers = "timestamp", "deployment", "run"
+    letters = [
+        {name: value.decode() for name, value in one.headers() if name not in of_workers} for one in read("dead_letter")
+    ]
     found["rejected"] = [
         {"input": one.pop("topic").rpartition(".")[2], **one, **{n: int(one[n]) for n in ("partition", "offset")}}
         for one in letters
@@ -248,7 +251,7 @@ def test_a_reset_of_the_model_is_reported_and_the_order_goes_on(record, path):
         group.stop()
     group.grow(Side.LABELS, 3)
     said = record(group).stdout
-    assert IN_ORDER in said and "The model was reset on the way" in said and "2 and 3 partitions" in said
+    assert IN_ORDER in said and "The model was reset or rolled back on the way" in said and "2 and 3 partitions" in said
     assert sorted(one.order.rank for one in Recording(path).raw()) == list(range(120))
 
 
