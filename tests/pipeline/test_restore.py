@@ -125,9 +125,7 @@ def test_offsets_pass_trailing_markers_only_when_nothing_is_buffered():
 
 def test_any_lost_or_altered_record_is_refused():
     _, entries = committed(drifting(150, delay=30)[:250])
-    entries = {
-        key: value for key, value in entries.items() if not key.startswith(ARCHIVE_KEYS)
-    }  # A rollback's to check.
+    entries = {key: value for key, value in entries.items() if not key.startswith(ARCHIVE_KEYS)}
     generator = random.Random(0)
     for key, value in entries.items():
         place = generator.randrange(len(value))

@@ -23,7 +23,7 @@ class BadStreamError(DriftwakeError):
     """An input that is wrong as a whole, so that going on would only fill the dead letters."""
 
 
-RESET = "`driftwake reset` drops the state and starts again, predicting every record anew"
+RESET = "`driftwake reset` drops the state and starts again, predicting anew from start_from"
 RESET_MODEL = "`driftwake reset --model-only` drops the model and keeps the waiting records"
 
 

@@ -67,7 +67,7 @@ def _announce(operation: Reset, topics: TopicConfig, model_only: bool) -> None:
     say(f"  {waiting}")
     if unreadable := len(operation.stored) - len(known):
         say(f"  the state of {counted(unreadable, 'partition')} that this release cannot read")
-    say(f"It deletes the group {topics.group}, so workers read the inputs from the start and predict them again.")
+    say(f"It deletes the group {topics.group}, so workers begin where start_from says, and predict from there again.")
     if operation.grown_to:
         why = ", so that either topology can start" * operation.state.shared
         say(f"It gives the state topic {operation.grown_to} partitions, as the inputs have{why}.")
