@@ -54,3 +54,9 @@ def test_a_misspelt_passthrough_gets_the_nearest_name():
 
 def test_a_passthrough_with_a_value_in_any_record_passes():
     assert problems(passthrough="amount,features.amount,rare,card,id,@key,@header.trace") == ""
+
+
+def test_an_alternative_that_works_does_not_hide_one_that_is_misspelt(check):
+    scored = features(60, lambda n: {"x": n % 3, "p" if n % 9 else "q": 0.5})
+    flags = "--label-field", '["label", "lable"]', "--score-field", '["p", "q"]', "--positive-class", 1
+    assert check(scored, labels(range(60)), *flags)["unmatched"].startswith("warning: label_field names 'lable'")

@@ -8,6 +8,7 @@ from driftwake.kafka.topics import input_counts
 from driftwake.records import Side
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.tools.admin import Deployment
+from driftwake.tools.check.alternatives import check_alternatives
 from driftwake.tools.check.bad_stream import check_bad_stream
 from driftwake.tools.check.change_events import check_change_events, check_decimals
 from driftwake.tools.check.cluster import check_acls, check_registry, check_version
@@ -88,6 +89,7 @@ def _run_checks(
     diagnosis.features = describe_features(sample, settings.task.learner)
     findings += check_features(sample, diagnosis.features, decoder.selection, settings.task.learner)
     findings += check_passthrough(sample, settings.formats)
+    findings += check_alternatives(deployment, sample, settings.formats, sample_size)
     findings += check_decimals(sample, decoder.selection)
     findings += scores
     if warm_start is not None:
