@@ -146,6 +146,25 @@ def test_withdrawing_learned_labels_gives_the_model_that_never_had_them(learner)
     assert stored.model().snapshot() == never.model().snapshot()
 
 
+@pytest.mark.parametrize("stamped", [DAY, DAY + 2 * HOUR])
+def test_snapshot_within_a_nightly_batch_of_labels_is_not_taken_for_one_before_it(stamped):
+    stored, span = with_snapshots(), TimeSpan(DAY, 2 * DAY)
+    day = examples(range(400), unlabelled=range(100, 400))
+    stored.run([*day, *(label(row, stamped, "false") for row in range(100, 300))], commit_every=60)
+    assert stored.index.complete[-1].version > 100
+    assert stored.roll_back(to=span.start, span=span).withdrawn == 200
+    assert stored.model().classes == ["False", "True"]
+
+
+def test_labels_stamped_far_ahead_are_found_in_a_snapshot_of_an_earlier_time():
+    stored, records = with_snapshots(), examples(range(400))
+    records[21].timestamp = 9 * DAY
+    stored.run(records)
+    rollback, latest = TaskRollback(read_manifest(stored.entries), stored.entries), stored.index.complete[-1]
+    assert latest.timestamp < DAY
+    assert [rollback.has_learned(latest, TimeSpan(day * DAY, (day + 1) * DAY)) for day in (8, 9)] == [False, True]
+
+
 def test_later_rollback_brings_back_nothing_that_an_earlier_one_dropped():
     stored = with_snapshots("blend")
     stored.run(examples(range(400), wrong=[*range(150, 160), *range(350, 400)]))
@@ -198,7 +217,7 @@ def test_withdrawn_labels_that_wait_are_neither_learned_nor_defaulted():
         waiting.apply(key, value)
     assert waiting.count() == 4
     stored.roll_back(span=TimeSpan(10, 20))
-    later = [label("mended", 20), label("late", 13), feature("early", 15_000)]
+    later = [label("mended", 20), label("late", 13), label("before", 14, "false"), feature("early", 15_000)]
     output = stored.run([*later, *(feature(f"t{step}", step * MINUTE) for step in range(1, 62))])
     assert outcomes(output) == [
         ("in", "expired", None),
@@ -210,7 +229,7 @@ def test_withdrawn_labels_that_wait_are_neither_learned_nor_defaulted():
         ("early", "expired", None),
     ]
     status = stored.task().status()
-    assert (status.counts.labels_withdrawn, status.waiting_labels) == (4, 0)
+    assert (status.counts.labels_withdrawn, status.waiting_labels) == (5, 0)
 
 
 def test_feature_whose_label_is_withdrawn_as_it_comes_waits_for_another():

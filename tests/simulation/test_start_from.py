@@ -87,6 +87,16 @@ def test_a_time_skips_what_is_older_and_its_labels_are_no_fault(backend, new_gro
     assert [one.key() for one in group.read("dead_letter")] == [b"never sent"]
 
 
+def test_a_partition_that_was_idle_skips_nothing_when_the_setting_comes_later(new_group):
+    group = new_group()
+    group.send(payments(range(0, 20, 2)))
+    run(group)
+    group.close()
+    group.send(payments(range(20, 40)))
+    run(group, start_from="latest")
+    assert predicted(group) == [*range(0, 20, 2), *range(20, 40)]
+
+
 def test_latest_holds_for_the_first_start_only_even_in_an_idle_partition(new_group):
     group = new_group()
     group.send(payments(range(0, 100, 2)))

@@ -103,7 +103,7 @@ def test_killed_rollback_does_all_or_nothing_and_can_be_run_again(deployment, to
 
     assert ("Rolled back" in deployment(*command).stdout) == (moment == "before")
     for was, now in zip(before, deployment.inspect()["partitions"], strict=True):
-        kept = [one for one in was["snapshots"] if (one["timestamp"] or 0) <= START + WRONG.start * STEP]
+        kept = [one for one in was["snapshots"] if (one["timestamp"] or 0) < START + WRONG.start * STEP]
         assert (now["snapshots"], now["model_version"]) == (kept, kept[-1]["model_version"])
     send(deployment, range(1890, 1900))
     deployment.catch_up(**SETTINGS, topology=topology)

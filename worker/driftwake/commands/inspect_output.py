@@ -69,7 +69,7 @@ def show(name: str, inspection: Inspection) -> None:
 
 def snapshot_time(timestamp: int) -> str:
     """A past snapshot's time, rounded up to the second so that `rollback --to` chooses that snapshot."""
-    return "start" if timestamp == NEVER else format_time(timestamp + 999, timed=True)
+    return "start" if timestamp == NEVER else format_time(timestamp + 1000, timed=True)
 
 
 def _snapshot_json(one: PastSnapshot) -> dict[str, int | None]:

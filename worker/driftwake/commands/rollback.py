@@ -81,7 +81,8 @@ def _announce(plans: list[TaskPlan], span: TimeSpan | None) -> None:
         )
     if kept := [str(plan.manifest.partition) for plan in plans if plan.may_keep_labels]:
         where = f"partition{'s' * (len(kept) > 1)} {', '.join(kept)}"
-        say((f"In {where} it does not reach back to the span's start, so labels learned early on stay.", "yellow"))
+        stay = f"In {where}, further labels of the span may have been learned before any snapshot chosen, and stay."
+        say((f"{stay} `driftwake inspect` shows whether there is an earlier one for --to.", "yellow"))
     say("The offsets, the waiting features, the scores, the drift detectors and all that was published stay.")
 
 

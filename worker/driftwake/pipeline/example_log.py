@@ -81,10 +81,12 @@ class ExampleLog:
             index.undone = [records for records in index.undone if records[1] > oldest.stop]
 
 
-def read_examples(index: ExampleLogIndex, get: Callable[[bytes], bytes | None], start: int) -> Iterator[LoggedExamples]:
-    """The batches from the record `start` on, as far as the log still has them. `get` gives a record's value."""
+def read_examples(
+    index: ExampleLogIndex, get: Callable[[bytes], bytes | None], start: int, stop: int
+) -> Iterator[LoggedExamples]:
+    """The batches in the records from `start` up to `stop`, as far as the log has them. `get` gives a record."""
     for segment in index.segments:
-        if segment.stop <= start:
+        if segment.stop <= start or segment.start >= stop:
             continue
         records = [get(store_key(EXAMPLE_STORE, number)) or b"" for number in range(segment.start, segment.stop)]
         if crc32(b"".join(records)) != segment.checksum:
@@ -93,5 +95,5 @@ def read_examples(index: ExampleLogIndex, get: Callable[[bytes], bytes | None], 
         while row < len(records):
             number, (size,) = segment.start + row, _LENGTH.unpack_from(records[row])
             parts = records[row : (row := row - (_LENGTH.size + size) // -PART_SIZE)]
-            if number >= start and not any(first <= number < stop for first, stop in index.undone):
+            if start <= number < stop and not any(first <= number < end for first, end in index.undone):
                 yield unpack(b"".join(parts)[_LENGTH.size :], LoggedExamples, "roll back without them")

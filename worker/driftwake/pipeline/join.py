@@ -290,8 +290,7 @@ class JoinStage:
     def _give_label(self, label: PendingLabel, now: int) -> bool:
         """Give a label to the feature that waits for it. False if none does."""
         counts, classes = self._counts, self.state.classes
-        withdrawn = self.state.withdrawn
-        if withdrawn and not self._holds and is_withdrawn(label.timestamp, withdrawn) and label.id in self.features:
+        if self.state.withdrawn and self._drops_withdrawn(label):
             counts.labels_withdrawn += 1
             return True
         if not label.label.isascii():
@@ -330,6 +329,12 @@ class JoinStage:
             self._emit_labelled(example, "learned", now)
         return True
 
+    def _drops_withdrawn(self, label: PendingLabel) -> bool:
+        """Whether to drop a label now. One that is held instead keeps its feature from getting the default."""
+        if not is_withdrawn(label.timestamp, self.state.withdrawn) or (feature := self.features.get(label.id)) is None:
+            return False
+        return not self._holds or feature.label is not None
+
     def _admit_class(self, label: str) -> bool:
         classes, arrivals = self.state.classes, self.state.class_arrivals
         seen = classes.get(label, 0)
@@ -339,7 +344,7 @@ class JoinStage:
         classes[label] = seen + 1
         arrivals.add(label, classes)
         self._cost = self._record_cost()
-        if not seen and self._config.stop_on_bad_stream:
+        if not seen and self._config.stop_on_bad_stream and not self._redriving:
             check_classes(classes)
         return True
 

@@ -19,7 +19,7 @@ def with_packed_offsets(batch: RoutedBatch) -> InputBatch:
         return compress(batch.partitions, map(kind.__eq__, inputs.kinds))
 
     def packed(kind: int, offsets: list[int]) -> list[int]:
-        return [(one + 1) << _OFFSET_BITS | offset for one, offset in zip(partitions(kind), offsets, strict=True)]
+        return list(map(pack_offset, partitions(kind), offsets))
 
     return InputBatch(
         inputs.kinds,

@@ -14,6 +14,7 @@ from driftwake.pipeline.join_state import JOIN
 from driftwake.pipeline.learn import HISTORY_STORE, LEARN, MODEL_STORE, Undone
 from driftwake.pipeline.shared.state import SHARED
 from driftwake.pipeline.snapshots import SNAPSHOTS, PastSnapshot, SavedModel
+from driftwake.pipeline.stream_time import NEVER
 from driftwake.pipeline.withdrawal import TimeSpan, is_withdrawn
 from driftwake.state.changelog import ChangelogBatch, ChangelogRecord, Digest, Entries, read_value, store_key, unpack
 from driftwake.state.manifest import MANIFEST_KEY, Manifest
@@ -24,8 +25,8 @@ MODEL_STORES = MODEL_STORE, HISTORY_STORE
 
 
 def last_snapshot_before(manifest: Manifest, timestamp: int) -> PastSnapshot | None:
-    """The latest past snapshot that was taken no later than this event time."""
-    return next((one for one in reversed(manifest.section(SNAPSHOTS).complete) if one.timestamp <= timestamp), None)
+    """The latest past snapshot from before this event time."""
+    return next((one for one in reversed(manifest.section(SNAPSHOTS).complete) if one.timestamp < timestamp), None)
 
 
 class Relearning(NamedTuple):
@@ -43,7 +44,7 @@ class TaskRollback:
     """One task's rollback. It changes the manifest in place, and collects the changelog records that go with that."""
 
     def __init__(self, manifest: Manifest, archive: Entries) -> None:
-        """`archive` has the records of the snapshot to return to, and of the example log from there on."""
+        """`archive` has the records of the snapshot to return to, and of the example log."""
         self._manifest, self._archive, self._changes = manifest, archive, ChangelogBatch()
         self._join = manifest.sections[JOIN.name] = manifest.section(JOIN)
 
@@ -56,7 +57,7 @@ class TaskRollback:
     def relearning(self, snapshot: PastSnapshot, span: TimeSpan) -> Relearning:
         """What the example log has since a snapshot, less the labels of `span` and of those withdrawn before."""
         index = self._manifest.section(SNAPSHOTS).examples
-        logged = LoggedExamples.concat(read_examples(index, self._archive.get, snapshot.next_record))
+        logged = LoggedExamples.concat(read_examples(index, self._archive.get, snapshot.next_record, index.next_record))
         keep = [not is_withdrawn(time, [span, *self._join.withdrawn]) for time in logged.label_times]
         whole = (index.segments[0].start if index.segments else index.next_record) <= snapshot.next_record
         same_until, kept = snapshot.version + whole * [*keep, False].index(False), logged.where(keep)
@@ -67,6 +68,13 @@ class TaskRollback:
         begins_before = any(one.now - self._join.stream_time.shift < span.start for one in index.segments)
         examples = TrainingBatch(kept.features, kept.labels, contexts)
         return Relearning(examples, withdrawn, same_until, whole or begins_before)
+
+    def has_learned(self, snapshot: PastSnapshot, span: TimeSpan) -> bool:
+        """Whether a snapshot may have learned labels of a span. The example log shows those stamped far ahead."""
+        logged = read_examples(self._manifest.section(SNAPSHOTS).examples, self._archive.get, 0, snapshot.next_record)
+        return snapshot.timestamp >= span.start or any(
+            is_withdrawn(time, [span]) for batch in logged for time in batch.label_times
+        )
 
     def withdraw(self, span: TimeSpan) -> None:
         """Have the join drop the labels of a span: those that wait as they leave, and those that come later."""
@@ -88,6 +96,7 @@ class TaskRollback:
         manifest, changes, saved = self._manifest, self._changes, self.saved_model(snapshot)
         learn = manifest.sections[LEARN.name] = manifest.section(LEARN)
         index = manifest.sections[SNAPSHOTS.name] = manifest.section(SNAPSHOTS)
+        index.latest_label = max(index.latest_label, index.complete[-1].timestamp) if relearning else NEVER
         if relearning is None:
             index.examples.undone.append((snapshot.next_record, index.examples.next_record))
         elif relearning.examples:
@@ -110,6 +119,10 @@ class TaskRollback:
             shared = manifest.sections[SHARED.name] = manifest.section(SHARED)
             shared.updates, shared.position = shared.updates + 1, shared.position + 1
             shared.model_since = shared.position
+
+    def release_archive(self) -> None:
+        """Free the memory of the snapshot and the examples."""
+        self._archive.clear()
 
     def records(self, manifest_keys: Iterable[bytes]) -> list[ChangelogRecord]:
         """What to write, all or nothing. The manifest comes last, as in a task's commit."""

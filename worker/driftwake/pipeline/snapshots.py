@@ -44,8 +44,9 @@ class PastSnapshot(Struct, array_like=True):
 
     number: int
     now: int
-    """The stream time at which it was taken, and below, that time as records write it. NEVER before any was known."""
+    """The stream time at which it was taken. NEVER before any was known."""
     timestamp: int
+    """That time as records write it or, if later, that of a label which it was the first snapshot to have learned."""
     version: int
     next_record: int
     """Where the examples that were learned after it begin in the example log."""
@@ -64,6 +65,8 @@ class SnapshotIndex(Struct):
     """Oldest first."""
     partial: PastSnapshot | None = None
     """The one of which only some parts are written."""
+    latest_label: int = NEVER
+    """The latest time of a label that was learned since the last one. Labels in a batch can lead stream time."""
     examples: ExampleLogIndex = field(default_factory=ExampleLogIndex)
 
 
@@ -86,6 +89,8 @@ class SnapshotLadder:
             self._deleted.delete(index.partial.key, index.partial.size)
             index.partial = None
         if config.snapshots and not index.complete:
+            if learn.state.baselines.seen:  # It has learned labels whose times were not noted.
+                index.latest_label = max(index.latest_label, join.stream_time.last_label)
             self._take()
 
     def end_batch(self, label_times: list[int | None]) -> None:
@@ -93,6 +98,7 @@ class SnapshotLadder:
         if self._config.snapshots:
             learned = self._learn.latest
             self._examples.append(LoggedExamples(learned.features, learned.labels, learned.contexts, label_times))
+            self._index.latest_label = max([self._index.latest_label, *filter(None, label_times)])
             if self._index.partial is None and self._is_due():
                 self._take()
 
@@ -115,7 +121,8 @@ class SnapshotLadder:
         model, time, index = self._learn.model, self._join.stream_time, self._index
         value = pack(SavedModel(model.snapshot(), model.classes, self._learn.state.baselines))
         number = index.complete[-1].number + 1 if index.complete else 0
-        position = time.now, time.timestamp, model.version, self._seal_examples()
+        timestamp, index.latest_label = max(time.timestamp, index.latest_label), NEVER
+        position = time.now, timestamp, model.version, self._seal_examples()
         index.partial, parts = PastSnapshot(number, *position, len(value), crc32(value)), ChangelogBatch()
         parts.put(index.partial.key, value)
         self._parts = parts.records()

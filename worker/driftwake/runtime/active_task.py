@@ -13,6 +13,7 @@ from driftwake.records import Side
 from driftwake.runtime.batch_size import BatchSize
 from driftwake.runtime.fingerprints import Fingerprinter
 from driftwake.runtime.input_partition import InputPartition
+from driftwake.runtime.offset_metadata import LATE_START
 from driftwake.runtime.redrive import run_of
 
 
@@ -28,7 +29,7 @@ class ActiveTask:
         self.inputs = [
             InputPartition(tp, offset or 0) for tp, offset in zip(topic_partitions, task.offsets, strict=True)
         ]
-        self.ownership_token = uuid.uuid4().hex
+        self.ownership_token = uuid.uuid4().hex + LATE_START * (task.input_start.start_from != "earliest")
         """The metadata of the committed offsets. While they still carry it, no other worker has run the task."""
         self.committed = committed
         self.dirty = False

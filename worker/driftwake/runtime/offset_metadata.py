@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from zlib import crc32
 
 _SEPARATOR = " settings:"
+LATE_START = "+start_from"
+"""Ends the ownership token of a partition's task that did not begin at `earliest`."""
 
 
 def checksums_of(settings: Mapping[str, object]) -> dict[str, str]:

@@ -12,13 +12,13 @@ from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.pipeline.input_start import InputStart
 from driftwake.pipeline.label_history import describe_short_history
 from driftwake.runtime.input_offsets import SHARED_SOURCE
-from driftwake.runtime.offset_metadata import token_in
+from driftwake.runtime.offset_metadata import LATE_START, token_in
 from driftwake.runtime.settings import WorkerSettings
 
 log = structlog.get_logger()
 
 _OWNERSHIP_TOKEN = re.compile("[0-9a-f]{32}")
-"""The metadata of the offsets that the partitioned topology commits."""
+"""The metadata of the offsets that the partitioned topology commits, before any `LATE_START`."""
 
 
 @dataclass
@@ -78,9 +78,14 @@ def committed_by(offsets: Iterable[TopicPartition]) -> str | None:
     for one in offsets:
         if token_in(one.metadata) == SHARED_SOURCE:
             return "shared"
-        if _OWNERSHIP_TOKEN.fullmatch(token_in(one.metadata) or ""):
+        if _OWNERSHIP_TOKEN.fullmatch((token_in(one.metadata) or "").removesuffix(LATE_START)):
             return "partitioned"
     return None
+
+
+def began_at_earliest(offsets: Iterable[TopicPartition]) -> bool:
+    """Whether some partition's task began there. One with no state has then only been idle, and must skip nothing."""
+    return any(_OWNERSHIP_TOKEN.fullmatch(token_in(one.metadata) or "") for one in offsets)
 
 
 def foreign_offsets(settings: WorkerSettings, topic: str) -> StateError:

@@ -16,7 +16,7 @@ from driftwake.records import Feature, Label, Side
 from driftwake.runtime.broker_queries import Steps
 from driftwake.runtime.input_reader import InputReader
 from driftwake.runtime.settings import WorkerSettings
-from driftwake.runtime.start_plan import StartPlan
+from driftwake.runtime.start_plan import StartPlan, began_at_earliest
 
 _Ranges: TypeAlias = Mapping[TopicPartitionKey, range]
 _Times: TypeAlias = dict[TopicPartitionKey, int]
@@ -41,13 +41,15 @@ class StartPlanner:
         """Raises `UsageError` if the inputs have no such place as `start_from` names, or else `RestoreStalled`."""
         reader, start_from = self._reader, self._settings.worker.start_from
         partitions = yield from self._partitions()
+        if start_from != "earliest" and began_at_earliest((yield from reader.committed(partitions))):
+            start_from = "earliest"
         firsts, ends = (yield from reader.offsets(partitions, "start")), dict[TopicPartitionKey, int]()
         # The labels' ends come first, so that a feature after its end cannot have had its label before theirs.
         for side in reversed(Side):
             own = [tp for tp in partitions if tp[0] == self._inputs[side]]
             ends.update(zip(own, (yield from reader.offsets(own, "stable")), strict=True))
         held = {tp: range(first, max(first, ends[tp])) for tp, first in zip(partitions, firsts, strict=True)}
-        starts = yield from self._offsets(held)
+        starts = {} if start_from == "earliest" else (yield from self._offsets(held))
         unread = {tp: range(max(starts.get(tp, 0), one.start), one.stop) for tp, one in held.items()}
         plan = StartPlan(start_from, self._inputs, held, unread)
         plan.times |= yield from self._feature_times(plan)

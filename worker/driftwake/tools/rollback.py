@@ -138,8 +138,12 @@ class Rollback:
         plan = TaskPlan(manifest, TaskRollback(manifest, archive.entries), snapshot, manifest.section(LEARN).version)
         if span and waiting:
             plan.waiting = waiting.count()
-            since = snapshot.timestamp if snapshot else manifest.section(JOIN).stream_time.timestamp
-            plan.may_keep_labels = since > span.start and bool(snapshot.version if snapshot else plan.version)
+            time = manifest.section(JOIN).stream_time
+            plan.may_keep_labels = (
+                bool(snapshot.version) and plan.rollback.has_learned(snapshot, span)
+                if snapshot
+                else bool(plan.version) and max(time.timestamp, time.last_label) >= span.start
+            )
         if snapshot and span:
             examples, plan.withdrawn, _, covers_span = plan.rollback.relearning(snapshot, span)
             plan.relearned = len(examples)
@@ -149,6 +153,8 @@ class Rollback:
             plan.snapshot = None
         if plan.snapshot:
             plan.rollback.saved_model(plan.snapshot)  # which is checked before the user is asked
+        else:
+            plan.rollback.release_archive()
         return plan
 
     def _changes(self, plan: TaskPlan, advance: Callable[[int], None]) -> Changes:
@@ -160,6 +166,7 @@ class Rollback:
             rollback.restore(plan.snapshot, keys, relearning, stored_settings(plan.manifest.metadata))
         if self._span:
             rollback.withdraw(self._span)
+        rollback.release_archive()
         records = rollback.records(state.partitions[own].manifest.entries)
         advance(1)
         if not state.shared:
