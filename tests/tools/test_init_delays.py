@@ -79,3 +79,29 @@ def test_max_pending_is_raised_for_a_join_that_would_overflow():
     features = payments(more=lambda n: {"created_at": iso(START + n * 10_000)})
     assert "max_pending" not in proposed(features, chargebacks(), label_timeout="60d").values
     assert proposed(features, chargebacks(), label_timeout="200d").values["max_pending"] == 3_000_000
+
+
+def verdicts(labels_of, count=1500):
+    """`labels_of` gives the class and delay of each label of a payment, which is a fraud once in 150."""
+    labels = [(at(n) + delay, n, name) for n in range(count) for name, delay in labels_of(n % 150 == 0)]
+    values = [{"payment_id": f"p{n}", "at": iso(time), "label": name} for time, n, name in sorted(labels)]
+    return [{"value": value} for value in values]
+
+
+def test_a_rare_class_that_comes_late_sets_the_timeout():
+    labels = verdicts(lambda fraud: [("fraud", DAY) if fraud else ("ok", HOUR // 12)])
+    proposal = proposed(payments(1500), labels, names="fl")
+    assert proposal.values["label_timeout"] == "2d" and "'fraud' takes up to" in proposal.reasons["label_timeout"]
+    assert "only 10 of its pairs" in doubted(proposal)["label_timeout"].message
+
+
+def test_a_rare_class_that_corrects_another_is_waited_for():
+    labels = verdicts(lambda fraud: [("ok", HOUR // 12), *[("fraud", DAY)] * fraud])
+    proposal = proposed(payments(1500), labels, names="fl")
+    assert (proposal.values["learn_at"], proposal.values["label_timeout"]) == ("timeout", "2d")
+
+
+def test_a_class_none_of_whose_features_was_sampled_is_marked():
+    labels = verdicts(lambda fraud: [("fraud", DAY) if fraud else ("ok", HOUR)], 600)
+    features = [one for n, one in enumerate(payments()) if n % 150]
+    assert "No sampled label of 'fraud'" in doubted(proposed(features, labels, names="fl"))["label_timeout"].message

@@ -149,6 +149,23 @@ def test_fields_that_a_label_repeats_are_neither_its_id_nor_its_time_nor_its_cla
     assert not proposal.doubts
 
 
+@pytest.mark.parametrize(
+    ("more", "label"), [(lambda n: {"no_show": n % 5 == 0}, "no_show"), (lambda n: {}, "fare_class")]
+)
+def test_a_copy_of_a_feature_is_the_last_choice_for_the_label_and_is_marked(more, label):
+    def fare(n):
+        return {"fare_class": ["economy", "business"][n % 2]}
+
+    proposal = proposed(payments(more=fare), chargebacks(ALL, more=lambda n: fare(n) | more(n)), names="fl")
+    assert holds(proposal, label_field=label) and "label_field" in doubted(proposal)
+
+
+def test_a_rare_label_is_no_copy_of_another_rare_flag():
+    labels = chargebacks(ALL, more=lambda n: {"no_show": n % 150 == 1})
+    proposal = proposed(payments(more=lambda n: {"vip": n % 200 == 2}), labels, names="fl")
+    assert holds(proposal, label_field="no_show") and "label_field" not in doubted(proposal)
+
+
 def test_ids_with_nothing_in_common_are_guessed_and_marked_with_examples():
     proposal = proposed(payments(), chargebacks(more=lambda n: {"payment_id": f"P-{n}"}), partitions=(2, 2))
     assert holds(proposal, feature_id_field="id", label_id_field="payment_id", topology="shared")
@@ -237,4 +254,6 @@ def test_features_that_would_mislead_are_excluded_and_codes_are_categories():
     labels = chargebacks(ALL, more=lambda n: {"label": n % 3 == 0})
     proposal = proposed(payments(more=more), labels, names=("orders", "results"))
     assert holds(proposal, exclude=["trace", "row", "a?", "late", "user.email"], categorical=["shop_id"])
-    assert [doubt.alternatives[0]["exclude"][3:] for doubt in proposal.doubts] == [["user.email"], ["late"]]
+    copy, *excluded = proposal.doubts
+    assert "they give it away" in copy.message
+    assert [doubt.alternatives[0]["exclude"][3:] for doubt in excluded] == [["user.email"], ["late"]]

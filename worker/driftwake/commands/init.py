@@ -19,6 +19,7 @@ from driftwake.kafka.connection import ConnectionConfig
 from driftwake.ops.config import LogConfig
 from driftwake.ops.logs import configure_logs
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.warm_start import SAMPLE_RECORDS
 from driftwake.settings import SECTIONS, SETTINGS, Settings
 from driftwake.tools.check.diagnosis import diagnose
 from driftwake.tools.check.findings import Finding
@@ -33,7 +34,6 @@ _ONLY_COPIED = [name for title, names in _HEADINGS.items() if title not in _SAMP
 _PROPERTIES = "kafka_properties"
 _SECRET_PROPERTY = re.compile(r"(sasl|ssl|https)[._](?!mechanisms?$|endpoint\.ident|.*\.location$)|.*(password|secret)")
 """All of a login's properties, but for those that are known to hold no secret."""
-_CHECKED_RECORDS = 10_000
 
 
 @command(unlisted=_ONLY_COPIED)
@@ -62,7 +62,7 @@ def init(
     connection = proposal.load(ConnectionConfig)
     decoding = propose(proposal, connection, sample)
     shown = replace(proposal, given=written, hints=[*proposal.hints, *map(_about_secret, secrets.items())])
-    findings = _check(render(shown, _HEADINGS, []), secrets, decoding, min(sample, _CHECKED_RECORDS))
+    findings = _check(render(shown, _HEADINGS, []), secrets, decoding, min(sample, SAMPLE_RECORDS))
     try:
         with file.open("w" if replaces else "x", encoding="utf-8") as output:
             output.write(render(shown, _HEADINGS, findings))

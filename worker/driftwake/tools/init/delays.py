@@ -5,8 +5,8 @@ So each pair is weighted by the inverse of the number of sampled features for wh
 as in a Horvitz-Thompson estimate.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ from driftwake.tools.init.topic_sample import TopicSample
 
 _MAX_WEIGHT = 20
 """Relative to the least, so that a pair that was seen against the odds does not decide alone."""
+_EXPECTED_PAIRS = 3
+"""A class that would have so many pairs at the others' rate does not lack them by chance."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,18 @@ class Delays:
     weights: NDArray[np.float64]
     horizon: int
     """The longest delay that the topics could show: from the oldest feature to the newest record."""
+    classes: NDArray[np.object_]
+    """Of each pair's label."""
+    unpaired: list[str]
+    """The classes whose sampled labels all lack their feature, as those of a much slower class may."""
+
+    def by_class(self) -> dict[str, "Delays"]:
+        """The pairs of each class alone."""
+        rows = {name: self.classes == name for name in sorted(set(self.classes))}
+        return {
+            name: replace(self, delays=self.delays[own], weights=self.weights[own], classes=self.classes[own])
+            for name, own in rows.items()
+        }
 
     def quantile(self, share: float) -> int:
         return max(int(np.quantile(self.delays, share, weights=self.weights, method="inverted_cdf")), 0)
@@ -52,7 +66,12 @@ def estimate_delays(sample: Sample, labels: TopicSample) -> Delays | None:
         exposed, partitions = np.zeros_like(delays), np.array([partition for partition, _ in pairs])
         for (partition, _), times in _windows(sample, labels).items():
             exposed += _exposed(starts, delays, *_ends(np.array(times))) * (partitions == partition)
-    return Delays(delays, 1 / np.maximum(exposed, max(exposed.max() / _MAX_WEIGHT, 1)), end - oldest)
+    weights = 1 / np.maximum(exposed, max(exposed.max() / _MAX_WEIGHT, 1))
+    classes = [one.label for _, one in pairs]
+    counts, paired = Counter(one.label for _, one in timed if not one.from_snapshot), set(classes)
+    least = _EXPECTED_PAIRS * counts.total() / len(pairs)
+    unpaired = [name for name, count in counts.most_common() if count >= least and name not in paired]
+    return Delays(delays, weights, end - oldest, np.array(classes, object), unpaired)
 
 
 def _exposed(starts: NDArray[np.int64], delays: NDArray[np.int64], first: int, last: int) -> NDArray[np.intp]:

@@ -9,7 +9,7 @@ from driftwake.tools.check.join_load import estimate_load
 from driftwake.tools.check.sample import Sample
 from driftwake.tools.check.times import about
 from driftwake.tools.init.delays import Delays
-from driftwake.tools.init.proposal import Proposal
+from driftwake.tools.init.proposal import Proposal, quoted
 
 _TIMEOUT = "label_timeout"
 _ROUND = "1m 2m 5m 10m 15m 30m 1h 2h 3h 6h 12h 1d 2d 3d 5d 7d 10d 14d 21d 30d 45d 60d 90d 120d 180d"
@@ -27,17 +27,26 @@ def choose_timeout(proposal: Proposal, delays: Delays | None) -> None:
         proposal.doubt(_TIMEOUT, "The sample shows no label's delay, so this is the default. Set how late one may be.")
         return
     half, most = delays.quantile(0.5), delays.quantile(0.99)
-    timeout = _round_up(1.1 * most if join.holds else max(2 * most, _HOUR))
+    # A rare class may lie wholly in the slowest 1% of all labels.
+    name, slowest = max(delays.by_class().items(), key=lambda one: one[1].quantile(0.99))
+    longest = slowest.quantile(0.99)
+    timeout = _timeout_for(longest, join)
+    is_slower = timeout > _timeout_for(most, join)
+    slower = f" The class {quoted([name])} takes up to {_said(longest)}." * is_slower
     seen = f"By {len(delays.delays):,} sampled pairs, half of the labels come within {_said(half)}"
     cost = " The model learns each example so long after its feature." * join.holds
-    reason = f"{seen}, and 99% within {_said(most)}.{cost}"
+    reason = f"{seen}, and 99% within {_said(most)}.{slower}{cost}"
     if delays.horizon < _MINUTE:
         timeout = join.label_timeout
         doubt = f"The topics span only {_said(delays.horizon)}, as after a bulk load, so this is the default."
-    elif 2 * most > delays.horizon:
+    elif 2 * longest > delays.horizon:
         doubt = f"The topics span only {_said(delays.horizon)}, so labels that take longer cannot be seen yet."
     elif len(delays.delays) < _ENOUGH_PAIRS:
         doubt = "So few pairs may miss the slowest labels."
+    elif delays.unpaired:
+        doubt = f"No sampled label of {quoted(delays.unpaired)} has its feature in the sample, so it may take longer."
+    elif is_slower and len(slowest.delays) < _ENOUGH_PAIRS:
+        doubt = f"It is set by the class {quoted([name])}, and the sample has only {len(slowest.delays)} of its pairs."
     else:
         doubt = None
     proposal.choose(_TIMEOUT, format_duration(timeout), reason)
@@ -45,6 +54,10 @@ def choose_timeout(proposal: Proposal, delays: Delays | None) -> None:
         late = "is learned as default_label" if join.default_label else "is not learned"
         longer = [{_TIMEOUT: format_duration(_round_up(times * timeout))} for times in (2, 4)]
         proposal.doubt(_TIMEOUT, f"{doubt} An example whose label comes after the timeout {late}.", longer)
+
+
+def _timeout_for(delay: int, join: JoinConfig) -> int:
+    return _round_up(1.1 * delay if join.holds else max(2 * delay, _HOUR))
 
 
 def _said(milliseconds: int) -> str:

@@ -36,15 +36,18 @@ def choose_label(
         _classes(proposal, labels, labels.add_given(given["label_field"]), pairs)
         return
     fields = [one for one in labels.present(0.02, but=taken) if _may_be_label(labels, one)]
-    fields = [one for one in fields if _naming(one) == 2 or not _is_copy(labels, one, features, pairs)]
+    copies = {one for one in fields if _is_copy(labels, one, features, pairs)}
+    fields = [one for one in fields if _naming(one) == 2 or one not in copies]
     fields.sort(key=lambda one: (-_naming(one), -round(labels.presence(one), 1), _unlikeness(labels, one)))
+    fields.sort(key=copies.__contains__)
     fields = [one for one in fields if _naming(one) or len(_counts(labels, one)) > 1]
     share = labels.topic.size / max(features.topic.size, 1)
     is_event = not EVENTS.isdisjoint(stems(labels.topic.name))
     are_few = share < _MOST or not proposal.is_open("default_label")
     seen = f"{labels.topic.name} has {100 * share:.2g} records to 100 features" if share < 1 else "labels are many"
     if fields and (_naming(fields[0]) >= (1 + is_event if are_few else 0)):
-        _by_field(proposal, labels, fields, pairs, seen if are_few and (is_event or _naming(fields[0]) < 2) else None)
+        few = seen if are_few and (is_event or _naming(fields[0]) < 2) else None
+        _by_field(proposal, labels, fields, pairs, few, is_copy=fields[0] in copies)
         return
     value = given.get("positive_class") or _as_events(labels)["label_value"]
     proposal.choose("label_value", value, f"Every record means this: {seen}, and no field is named like a label.")
@@ -98,22 +101,38 @@ def _naming(source: str) -> int:
 
 
 def _is_copy(labels: Table, source: str, features: Table, pairs: Pairs) -> bool:
-    """Whether a field only repeats one of the feature's, as a chargeback's currency does."""
-    column, tried = labels.columns[source], list(pairs.items())[:: 1 + len(pairs) // 200]
-    equal = (sum(a in column and column[a] == one.get(b) for a, b in tried) for one in features.columns.values())
-    return any(count > 0.98 * len(tried) for count in equal)
+    """Whether a field only repeats one of the feature's, as a chargeback's currency does.
+
+    Its commonest value is tried apart from the rest, since any two flags that are rarely set mostly agree.
+    """
+    column = labels.columns[source]
+    paired = [(column[row], feature) for row, feature in pairs.items() if row in column]
+    if not paired:
+        return False
+    [(usual, _)] = Counter(value for value, _ in paired).most_common(1)
+    groups = [one for one in paired if one[0] == usual], [one for one in paired if one[0] != usual]
+    tried = [group[:: 1 + len(group) // 100] for group in groups]
+    return any(
+        all(sum(value == other.get(feature) for value, feature in group) >= 0.98 * len(group) for group in tried)
+        for other in features.columns.values()
+    )
 
 
-def _by_field(proposal: Proposal, labels: Table, fields: list[str], pairs: Pairs, few: str | None) -> None:
+def _by_field(
+    proposal: Proposal, labels: Table, fields: list[str], pairs: Pairs, few: str | None, *, is_copy: bool
+) -> None:
     """`few` says how few the labels are, if that suggests that they are all positives."""
     source, counts = fields[0], _counts(labels, fields[0])
     proposal.choose("label_field", labels.setting(source), f"Sampled: {quoted(dict(counts.most_common()), 5)}.")
     _classes(proposal, labels, source, pairs)
     others: list[Values] = [{"label_field": labels.setting(one)} for one in fields[1:]]
-    if few and len(counts) > 1:
+    if is_copy:
+        message = f"{quoted([source])} repeats a field of the features. Either it is no label, or they give it away."
+        proposal.doubt("label_field", message, [*others, {"label_field": None, **_as_events(labels)}])
+    elif few and len(counts) > 1:
         message = f"{few}, and the others are not learned. Is each record a positive, whatever this field says?"
         proposal.doubt("label_field", message, [{"label_field": None, **_as_events(labels)}, *others])
-    elif others and _naming(source) < max(_naming(fields[1]) + 1, 2):
+    elif others and _naming(source) < max(*(_naming(one) + 1 for one in fields[1:]), 2):
         proposal.doubt("label_field", f"Several fields of {labels.topic.name} could be the label.", others)
 
 
@@ -129,12 +148,15 @@ def _classes(proposal: Proposal, labels: Table, source: str, pairs: Pairs) -> No
         _hint_threshold(proposal)
     texts = labels.texts(source)
     labelled = {(feature, texts[row]) for row, feature in pairs.items() if row in texts}
-    instances = len({feature for feature, _ in labelled})
-    if len(labelled) > 1.01 * instances and "default_label" not in proposal.values:
+    classes_of = Counter(feature for feature, _ in labelled)
+    sizes = Counter(name for _, name in labelled)
+    changed = Counter(name for feature, name in labelled if classes_of[feature] > 1)
+    # By class, since every label of a rare one may be a correction.
+    if any(count > 0.01 * sizes[name] for name, count in changed.items()) and "default_label" not in proposal.values:
         proposal.choose("learn_at", "timeout")
         proposal.doubt(
             "learn_at",
-            f"{len(labelled) - instances:,} sampled labels change an earlier one. So each example is held to its "
+            f"{len(labelled) - len(classes_of):,} sampled labels change an earlier one. So each example is held to its "
             "timeout, and the last label counts. On arrival the first counts, and the rest are dead letters.",
             [{"learn_at": "arrival"}],
         )
