@@ -18,7 +18,10 @@ from sklearn.inspection import permutation_importance
 
 import driftwake
 from driftwake.files.recording import RawRecord, write_recording
+from driftwake.files.tables.config import TableConfig
+from driftwake.files.tables.table import Table
 from driftwake.formats.config import FormatConfig
+from driftwake.formats.given_features import GivenFeatures
 from driftwake.records import Side
 from tests.commands.deployment import lines
 
@@ -63,6 +66,28 @@ def test_it_gives_what_the_replay_would_have_predicted_next(replay, tmp_path, fl
     assert model.predict_one(record, **key, timestamp=datetime.now(UTC)) == expected["label"]
     with (tmp_path / "longer.csv").open() as file:
         assert model.predict_proba_one(list(csv.DictReader(file))[-1], **key) == expected["probabilities"]
+
+
+UNTIDY = {
+    "\ufeffamount": ["1.5", " NA", "2 ", "1,234.5", "#N/A", "(3)"],
+    "city ": [" Oslo", "Rome\xa0", "N/A", " ", "Bern\t", "Oslo"],
+    " vip": ["True", " false", "n/a", "", "TRUE", "false"],
+    "price": ["1.234 €", "2,5 €", "1 000,25 €", "-", "3,5- €", "−7 €"],
+}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_tables_own_cells_are_read_as_the_replay_read_them(tmp_path, suffix):
+    path, frame = tmp_path / f"rows.{suffix}", pd.DataFrame(UNTIDY | {"label": list("ababab")})
+    if suffix == "csv":
+        frame.to_csv(path, index=False)
+    else:
+        frame.to_json(path, orient="records", lines=True)
+    with Table(path, TableConfig(), FormatConfig()) as table:
+        read = [one.features for batch in table.batches(1) for one in batch.inputs if hasattr(one, "features")]
+    assert list(map(GivenFeatures(FormatConfig(), (), table.cell_kinds), frame.to_dict("records"))) == read
+    if suffix == "csv":
+        assert read[0] == {"amount": 1.5, "city": "Oslo", "vip": True, "price": 1234}
 
 
 def test_history_and_text_count_and_no_call_changes_the_model(replay):
@@ -175,6 +200,9 @@ def test_records_are_mapped_and_keys_routed_as_in_the_recording(cli, tmp_path, r
     model, record, key = driftwake.load(tmp_path / "model"), record_of(60), (60).to_bytes(8)
     for features in record, *(record[field] for field in given):
         assert model.predict_proba_one(features, key=key) == expected != {}
+    with pytest.warns(UserWarning, match="none of the model's features") as caught:
+        assert model.predict_proba_one({"other": 1}, key=key) == model.predict_proba_one({}, key=key)
+    assert [one.filename for one in caught] == [__file__]
     with pytest.raises(TypeError, match="not plain text"):
         model.predict_proba_one(record, key=60)
     with pytest.raises(TypeError, match="knows its features by name"):

@@ -1,5 +1,6 @@
 """The models of a model file as one classifier, which predicts as the workers would and needs no Kafka."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -20,6 +21,7 @@ from driftwake.formats.given_features import GivenFeatures
 from driftwake.formats.partitioners import PARTITIONERS
 from driftwake.pipeline.predict import decide
 from driftwake.probabilities import NO_PROBABILITIES, Probabilities, as_dicts
+from driftwake.records import Features
 
 __all__ = ["LoadedModel"]
 
@@ -40,7 +42,11 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _open(self, contents: ModelFile, chosen: int | None) -> None:
         self._contents, self._chosen, self._decision = contents, chosen, contents.decision
         self._models = {one.partition: restore_model(Path(self.file), one, contents.learner) for one in contents.models}
-        known = {column.name for model in self._models.values() for column in model.encoder.features.columns}
+        encoders = [model.encoder.features.state() for model in self._models.values()]
+        known = {column.name for encoder in encoders for column in encoder.columns}
+        # Ids and free text have no column.
+        known.update(name for encoder in encoders for name in (*encoder.seen_categories, *encoder.cardinalities))
+        self._known = known
         self._features = GivenFeatures(contents.formats, known, contents.columns)
         self._positions = list(contents.columns) if contents.columns else _numbered(known)
         self._lock = Lock()  # Kernels release the GIL, and even a prediction writes to the model's working space.
@@ -169,7 +175,10 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return dict(zip(self._positions, row, strict=True))
 
     def _predict(self, rows: Sequence[object], keys: Sequence[Key | None]) -> list[Probabilities]:
-        records = [self._features(self._named(row)) for row in rows]
+        named = [self._named(row) for row in rows]
+        records = [self._features(row) for row in named]
+        if self._known and self._contents.columns is None:
+            self._warn_of_unknown(named, records)
         by_partition: dict[int, list[int]] = defaultdict(list)
         for number, key in enumerate(keys):
             by_partition[self.partition_of(key)].append(number)
@@ -181,6 +190,15 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             for number, probabilities in zip(numbers, estimates.probabilities, strict=True):
                 results[number] = probabilities
         return results
+
+    def _warn_of_unknown(self, given: Sequence[object], records: Sequence[Features]) -> None:
+        """A worker would predict these too, so it is no error."""
+        if any(row and self._known.isdisjoint(record) for row, record in zip(given, records, strict=True)):
+            warnings.warn(
+                f"a record has none of the model's features, such as {sorted(self._known)[:5]}, "
+                "so it is predicted as an empty one is",
+                stacklevel=5,  # The caller of a public method.
+            )
 
     def _labels(self, probabilities: list[Probabilities]) -> list[str | None]:
         if self._decision.threshold is not None:

@@ -11,9 +11,8 @@ from driftwake.formats.mapping import RecordMapping
 from driftwake.formats.paths import look_up
 from driftwake.formats.python_values import plain_document
 from driftwake.formats.selection import Selection
-from driftwake.records import Features, Value, as_text
-
-_BOOLEANS = {"true": True, "false": False}
+from driftwake.formats.table_cells import read_cell
+from driftwake.records import Features, Value
 
 
 class _QuietSelection(Selection):
@@ -56,29 +55,29 @@ class GivenFeatures:
             document = plain_document(given)
             inner = None if self._field_is_feature else look_up(document, self._field)
             if self._columns is not None:
-                return _row(self._selection(inner if isinstance(inner, dict) else document), self._columns)
+                return self._row(inner if isinstance(inner, dict) else document, self._columns)
             if self._field != WHOLE_RECORD and not isinstance(inner, dict | list):
                 document = {self._field: document}
             return self._mapping.feature(open_envelopes(document, None), None, None, 0, 0).features
         except BadRecord as bad:
             raise ValueError(f"a worker would reject this record: {bad.detail}") from None
 
+    def _row(self, fields: dict[str, Any], columns: Mapping[str, str]) -> Features:
+        # The reader takes a header without its spaces and its byte order mark.
+        headers = {
+            name: header for name in fields.keys() - columns if (header := name.lstrip("\ufeff").strip()) in columns
+        }
+        cells = self._selection({headers.get(name, name): value for name, value in fields.items()})
+        if cells and cells.keys().isdisjoint(columns):
+            raise ValueError(f"the record has none of the model's features, such as {list(columns)[:5]}")
+        return {name: self._cell(name, cells.get(name), kind) for name, kind in columns.items()}
 
-def _row(cells: Features, columns: Mapping[str, str]) -> Features:
-    if cells and cells.keys().isdisjoint(columns):
-        raise ValueError(f"the record has none of the model's features, such as {list(columns)[:5]}")
-    return {name: _cell(name, cells.get(name), kind) for name, kind in columns.items()}
-
-
-def _cell(name: str, value: Value, kind: str) -> Value:
-    """A value as a table's column of this kind holds it, whichever type the caller's own reader has given it."""
-    if value is None or value == "":
-        return None
-    if kind == "category":
-        return as_text(value)
-    if kind == "mixed" or not isinstance(value, str):
-        return value
-    try:
-        return _BOOLEANS[value.strip().lower()] if kind == "boolean" else float(value)
-    except (KeyError, ValueError):
-        raise ValueError(f"the feature {name!r} was a {kind} in the table, and {value[:40]!r} is none") from None
+    def _cell(self, name: str, value: Value, kind: str) -> Value:
+        if value == "" and self._selection.is_category(name):
+            return None
+        try:
+            return read_cell(value, kind)
+        except ValueError:
+            raise ValueError(
+                f"the feature {name!r} was a {kind} in the table, and {str(value)[:40]!r} is none"
+            ) from None

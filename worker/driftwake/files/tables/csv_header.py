@@ -6,7 +6,7 @@ from driftwake.errors import UsageError
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.file import TableFile
 from driftwake.files.tables.json_file import NOT_ONLY_JSON
-from driftwake.files.tables.type_inference import MISSING_PATTERN
+from driftwake.formats.table_cells import MISSING_PATTERN
 
 _TITLE_ROWS = 50
 _SENTENCE_WORDS = 5

@@ -8,8 +8,8 @@ from unicodedata import normalize
 
 import duckdb
 
-from driftwake.files.tables.type_inference import MISSING_PATTERN
 from driftwake.files.tables.view import TextView, literal
+from driftwake.formats.table_cells import MISSING_PATTERN
 
 _MAX_SPELLINGS = 2000
 _NUMBER = re.compile(r"[+-]?\d{1,20}(\.\d*|,\d\d?)?([eE][+-]?\d\d?)?", re.ASCII)

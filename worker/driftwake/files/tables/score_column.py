@@ -2,9 +2,10 @@
 
 import duckdb
 
-from driftwake.files.tables.type_inference import MISSING_PATTERN, ColumnParser
+from driftwake.files.tables.type_inference import ColumnParser
 from driftwake.files.tables.view import TextView
 from driftwake.formats.score_reader import SCORE_ADVICE
+from driftwake.formats.table_cells import MISSING_PATTERN
 
 
 def score_parser(index: int) -> ColumnParser:

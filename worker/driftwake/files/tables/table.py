@@ -15,9 +15,11 @@ from driftwake.files.tables.queries import build_queries
 from driftwake.files.tables.reader import check_rows, open_text_view, translate_errors
 from driftwake.files.tables.score_column import score_warnings
 from driftwake.files.tables.stream import BATCH_ROWS, Rows, TableStream
-from driftwake.files.tables.view import connect
+from driftwake.files.tables.type_inference import ColumnParser
+from driftwake.files.tables.view import TextView, connect
 from driftwake.files.tables.warnings import numeric_warnings
 from driftwake.formats.config import FormatConfig
+from driftwake.formats.table_cells import number_kind
 from driftwake.learning.config import LearnerConfig
 
 _SORT_BYTES = 64 << 20
@@ -85,6 +87,8 @@ class Table:
         self.label_column = None if self._roles.label is None else (labels or rows).names[self._roles.label]
         self.kinds = {name: str(parser.kind) for name, parser in self._roles.features.items()}
         """How each feature is read: as a number, a boolean, a category, which is any string, or a mix of those."""
+        self.cell_kinds = {name: _kind(parser, rows) for name, parser in self._roles.features.items()}
+        """`kinds`, with all that `read_cell` needs to read a cell in the same way."""
         self.passthrough_only = self._roles.passthrough_only
         self.notes = self._roles.notes + warnings
         """What the user should know about how the table was read."""
@@ -117,3 +121,9 @@ class Table:
             cursor.execute(query)
             while rows := cursor.fetchmany(BATCH_ROWS):
                 yield rows
+
+
+def _kind(parser: ColumnParser, rows: TextView) -> str:
+    if parser.kind == "number":
+        return number_kind(parser.unit, parser.mark)
+    return "string" if parser.kind == "category" and not rows.delimiter else parser.kind

@@ -12,35 +12,30 @@ import duckdb
 from driftwake.errors import UsageError
 from driftwake.files.tables.times import DATE_PATTERN
 from driftwake.files.tables.view import TextView, literal
+from driftwake.formats.table_cells import MISSING_PATTERN, NEGATIVE_PATTERN, NUMBER_PATTERNS, THOUSANDS_PATTERN
 
 _MAX_INVALID_SHARE = 0.05
 """Up to this share of a numeric column may be other text, and costs those rows. More, and the user must decide."""
 
-_EXPONENT = r"([eE][+-]?\d+)?"
-_NUMBER_PATTERNS = {
-    ".": rf"[+-]?((\d+|[1-9]\d{{0,2}}(,\d{{2,3}})*,\d{{3}})(\.\d*)?|\.\d+){_EXPONENT}",
-    ",": rf"[+-]?((\d+|[1-9]\d{{0,2}}(\.\d{{3}})+)(,\d*)?|,\d+){_EXPONENT}",
-}
 _UNIT = r"\p{Sc}|[%\p{L}°][\p{L}/²³]{0,7}$"
-MISSING_PATTERN = r"(?i)|n/?a|n\.a\.|-?nan|null|none|nil|\\n|<na>|[-–—?.]+|[+-]?inf(inity)?|#(n/a|[a-z/0]+[!?])"
 
 _MACROS = rf"""
 -- Without its unit, accountants' signs, and spaces or apostrophes between thousands.
 CREATE OR REPLACE MACRO bare(v, unit) AS regexp_replace(
-    regexp_replace(trim(replace(replace(v, '−', '-'), unit, '')), '^\((.+)\)$|^(.+)-$', '-\1\2'),
-    '[\p{{Zs}}''’](\d{{3}})\b', '\1', 'g');
+    regexp_replace(trim(replace(replace(v, '−', '-'), unit, '')), '{NEGATIVE_PATTERN}', '-\1\2'),
+    {literal(THOUSANDS_PATTERN)}, '\1', 'g');
 CREATE OR REPLACE MACRO is_missing(v) AS regexp_full_match(trim(v), '{MISSING_PATTERN}');
 CREATE OR REPLACE MACRO is_plain(v) AS
     isfinite(try_cast(v AS DOUBLE)) AND NOT contains(v, '_');
 CREATE OR REPLACE MACRO plain_form(v) AS CASE
     WHEN NOT contains(v, '.') THEN 'whole'
-    WHEN v LIKE '%.___' AND regexp_full_match(v, '{_NUMBER_PATTERNS[","]}') THEN '.?'
+    WHEN v LIKE '%.___' AND regexp_full_match(v, '{NUMBER_PATTERNS[","]}') THEN '.?'
     ELSE '.' END;
 CREATE OR REPLACE MACRO number_form(v) AS CASE
     WHEN is_plain(v) THEN plain_form(v)
-    WHEN regexp_full_match(v, '{_NUMBER_PATTERNS["."]}')
-        THEN CASE WHEN regexp_full_match(v, '{_NUMBER_PATTERNS[","]}') THEN ',?' ELSE '.' END
-    WHEN regexp_full_match(v, '{_NUMBER_PATTERNS[","]}') THEN ','
+    WHEN regexp_full_match(v, '{NUMBER_PATTERNS["."]}')
+        THEN CASE WHEN regexp_full_match(v, '{NUMBER_PATTERNS[","]}') THEN ',?' ELSE '.' END
+    WHEN regexp_full_match(v, '{NUMBER_PATTERNS[","]}') THEN ','
     ELSE 'text' END;
 CREATE OR REPLACE MACRO other_form(v, digits) AS CASE
     WHEN is_missing(v) THEN 'missing'
@@ -63,6 +58,9 @@ class ColumnParser:
     invalid: str | None = None
     """SQL that is true for a cell that ought to be a number and is not."""
     note: str | None = None
+    unit: str = ""
+    mark: str = "."
+    """With `unit`, how a column of numbers is written."""
 
 
 @dataclass
@@ -216,7 +214,7 @@ def _number_parser(table: TextView, index: int, profile: _ColumnProfile, mark: s
     thousands = "," if mark == "." else "."
     digits = f"bare({cell}, {literal(unit)})"
     value = (
-        f"CASE WHEN contains({cell}, {literal(unit)}) AND regexp_full_match({digits}, '{_NUMBER_PATTERNS[mark]}')"
+        f"CASE WHEN contains({cell}, {literal(unit)}) AND regexp_full_match({digits}, '{NUMBER_PATTERNS[mark]}')"
         f" THEN try_cast(replace(replace({digits}, '{thousands}', ''), ',', '.') AS DOUBLE) END"
     )
     if not unit:  # most cells need no pattern
@@ -227,4 +225,6 @@ def _number_parser(table: TextView, index: int, profile: _ColumnProfile, mark: s
         value,
         invalid=f"({value}) IS NULL AND NOT is_missing({cell})" if invalid else None,
         note=f"column {name!r} is read as numbers, without its unit {unit!r}" if unit else None,
+        unit=unit,
+        mark=mark,
     )
