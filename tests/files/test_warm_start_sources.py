@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import pickle
 
 import duckdb
 import fastavro
@@ -12,7 +13,10 @@ from structlog.testing import capture_logs
 
 from driftwake.commands.app import main
 from driftwake.errors import UsageError
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.encoding import Encoder
 from driftwake.formats.schemas import own_schema
+from driftwake.records import Outcome
 from driftwake.testing import Driver
 from tests.files.test_warm_start import (
     LABEL_TIMED,
@@ -94,8 +98,17 @@ def as_parquet(records, path, features="features"):
     return path.with_suffix(".parquet").read_bytes()
 
 
+def as_values(records, before=b""):
+    """What a console consumer prints of a topic in the default format."""
+    write = Encoder(FormatConfig(), {}).outcome
+    return b"".join(before + write(Outcome(**one)) + b"\n" for one in records)
+
+
 UNIONS = """MAP {'x': {'member2': features.x, 'member3': NULL}, 'shop': {'member2': NULL, 'member3': features.shop}}"""
 DUMPS = {
+    "default format": lambda records, _: as_values(records),
+    "framed, gzip": lambda records, _: gzip.compress(as_values(records, b"\0\0\0\0\n")),
+    "after other records": lambda records, _: b'{"hello": 1}\n{"id": "cut sh\n' + as_lines(records),
     "console consumer": lambda records, _: as_lines(records) + b"Processed a total of 120 messages\n",
     "Avro console consumer": lambda records, _: as_avro(records, fastavro.json_writer, io.StringIO).encode(),
     "kcat -J": lambda records, _: as_lines({"topic": "t", "payload": json.dumps(one)} for one in records),
@@ -148,6 +161,34 @@ def test_repeated_and_broken_outcomes_are_counted_and_skipped(dump):
         assert learned(Driver(warm_start=path, **DIWE)) == 2
     assert "2 records are no outcomes, and were skipped; record 4: Invalid enum value 'lost'" in notes(logs)
     assert "1 outcomes repeat" in notes(logs)
+
+
+def test_damaged_avro_values_are_skipped_and_a_dump_with_keys_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("driftwake.files.tables.outcome_values.MAX_RECORD_BYTES", 300)
+    records, path = outcomes_of(streamed(orders(40), outcomes=True, **DIWE)), tmp_path / "dump"
+    path.write_bytes(b"A notice\n" + as_values(records)[:-9])
+    with capture_logs() as logs:
+        assert learned(Driver(warm_start=path, **DIWE)) == 39
+    assert "2 records are no outcomes" in notes(logs)
+    path.write_bytes(as_values(records, b"key\t"))
+    with pytest.raises(UsageError, match=r"plain Avro.* with no key"):
+        Driver(warm_start=path, **DIWE)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (pickle.dumps({"a": 1}), "is a pickle"),
+        (gzip.compress(pickle.dumps({"a": 1}), mtime=0), "is a pickle"),
+        (gzip.compress(b"driftwake model\n\0\1", mtime=0), "is a gzipped model file.*gunzip"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
+    ],
+    ids=["pickle", "gzipped pickle", "gzipped model", "pointer"],
+)
+def test_a_file_of_another_kind_is_named(tmp_path, contents, message):
+    (path := tmp_path / "file").write_bytes(contents)
+    with pytest.raises(UsageError, match=message):
+        Driver(warm_start=path, **DIWE)
 
 
 @pytest.fixture

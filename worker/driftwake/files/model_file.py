@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from driftwake.config import Config
 from driftwake.errors import StateError, UsageError
 from driftwake.files.recording import is_recording
+from driftwake.files.signatures import MODEL_MAGIC, kind_of
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.keys import TEXT_STARTS, is_binary
 from driftwake.formats.partitioners import Partitioner, fitting_partitioners
@@ -40,11 +41,8 @@ FEATURE_SETTINGS = (
 SETTINGS = (*LearnerConfig.model_fields, *DecisionConfig.model_fields, *FEATURE_SETTINGS)
 """The settings that a model file holds."""
 
-_MAGIC = b"driftwake model\n"
 _PREAMBLE = struct.Struct(">16sHQ32s")
 """The magic line, the format version, and the length and SHA-256 of the body. This much never changes."""
-_SIGNATURES = {b"\x1f\x8b": "a gzip file", b"PK\x03\x04": "a zip file", b"version https://git-lfs": "a Git LFS pointer"}
-_SIGNATURES |= {bytes([0x80, protocol]): "a pickle" for protocol in range(2, 6)}
 
 C = TypeVar("C", bound=Config)
 
@@ -143,7 +141,7 @@ def is_model_file(path: Path) -> bool:
     """Whether the file begins as a model file does, whatever its name. It may still be damaged."""
     try:
         with path.open("rb") as file:
-            return file.read(len(_MAGIC)).startswith(_MAGIC[:-1])
+            return file.read(len(MODEL_MAGIC)).startswith(MODEL_MAGIC[:-1])
     except OSError:  # whoever opens it says what is wrong with it
         return False
 
@@ -165,7 +163,7 @@ def write_model_file(path: Path, contents: ModelFile) -> int:
     try:
         with _staging(path) as folder:
             with (staged := Path(folder, "model")).open("wb") as file:
-                file.write(_PREAMBLE.pack(_MAGIC, FORMAT_VERSION, len(body), sha256(body).digest()))
+                file.write(_PREAMBLE.pack(MODEL_MAGIC, FORMAT_VERSION, len(body), sha256(body).digest()))
                 file.write(body)
                 file.flush()
                 os.fsync(file.fileno())
@@ -221,15 +219,14 @@ def restore_model(path: Path, model: PartitionModel, learner: LearnerConfig) -> 
 def _read_preamble(path: Path, preamble: bytes) -> tuple[int, int, bytes]:
     if not preamble:
         raise _unusable(path, "empty")
-    if not preamble.startswith(_MAGIC[: min(len(preamble), len(_MAGIC) - 1)]):
-        kinds = [kind for signature, kind in _SIGNATURES.items() if preamble.startswith(signature)]
-        kind = "a recording" if is_recording(path) else next(iter(kinds), None)
+    if not preamble.startswith(MODEL_MAGIC[: min(len(preamble), len(MODEL_MAGIC) - 1)]):
+        kind = "a recording" if is_recording(path) else kind_of(preamble)
         what = f"is {kind}, and not" if kind else "is not"
         raise UsageError(f"{path} {what} a model file that `driftwake export` or `replay --export` wrote")
     if len(preamble) < _PREAMBLE.size:
         raise _unusable(path, f"cut short: it has {len(preamble)} bytes")
     magic, format, length, checksum = _PREAMBLE.unpack(preamble)
-    if magic != _MAGIC:
+    if magic != MODEL_MAGIC:
         raise _unusable(path, "damaged: its line endings were converted, as if it were text")
     if format != FORMAT_VERSION and format not in MIGRATIONS:
         raise UsageError(

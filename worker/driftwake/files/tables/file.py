@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from driftwake.errors import UsageError
+from driftwake.files.signatures import LFS_POINTER, MODEL_MAGIC, PICKLE, kind_of
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.view import NOT_UTF8, file_literal
 
@@ -15,6 +16,7 @@ _SIGNATURES = {b"PAR1\x15": "parquet", b"Obj\x01": "avro"}
 _EXTENSIONS = {".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".arff": "arff"}
 _ESSENTIAL_TEXT = {"tsv": b"\t", "jsonl": b"{", "arff": b"@"}
 """A file that lacks this is CSV under a wrong name."""
+_PACKED = re.compile(rb"\xfd7zXZ|\x28\xb5\x2f\xfd|BZh|PK\x03\x04|\xd0\xcf\x11\xe0|\x1f\x8b|.{257}ustar", re.DOTALL)
 _CONTROL_CHARACTER = re.compile(rb"[\0-\x08\x0e-\x1a]")
 
 
@@ -31,6 +33,7 @@ class TableFile:
             self.head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
         if not self.head.strip():
             raise UsageError(f"{path} is empty")
+        self._refuse_other_kinds()
         self.format = self._format()
         if self.format not in _SIGNATURES.values() and config.encoding != "utf-16":
             self._require_text()
@@ -42,6 +45,18 @@ class TableFile:
     def text_source(self) -> str:
         """The arguments with which DuckDB reads the file's text."""
         return f"{file_literal(self.path)}, compression='{'gzip' if self.gzipped else 'none'}'"
+
+    def _refuse_other_kinds(self) -> None:
+        if self.head.startswith(MODEL_MAGIC[:-1]):
+            unpack = " Unpack it with gunzip first" if self.gzipped else " It is no table"
+            raise UsageError(f"{self.path} is a {'gzipped ' * self.gzipped}model file, for --warm-start.{unpack}")
+        if (kind := kind_of(self.head)) == PICKLE:
+            raise UsageError(
+                f"{self.path} is {kind}, which is never loaded, since that can run code. Save a data frame as Parquet"
+                " or CSV. A model for --warm-start is one that `driftwake export` or `replay --export` wrote"
+            )
+        if kind == LFS_POINTER:
+            raise UsageError(f"{self.path} is {kind}, and not the file itself. Fetch that with `git lfs pull`")
 
     def _format(self) -> str:
         """That of a signature, else of the setting, else of the extension unless the text belies it."""
@@ -59,8 +74,15 @@ class TableFile:
         if self.head.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise UsageError(f"cannot read {self.path}: {NOT_UTF8}")
         # The first line, but all 16 bytes of a compressor's header, in which a size may happen to be a line feed.
-        if _CONTROL_CHARACTER.search(self.head[:16] + self.head.splitlines()[0]):
+        if not _CONTROL_CHARACTER.search(self.head[:16] + self.head.splitlines()[0]):
+            return
+        if _PACKED.match(self.head):
             raise UsageError(
                 f"{self.path} is binary: compressed (xz, zstd, bzip2), an archive (zip, tar) or a spreadsheet."
                 " Only gzip is unpacked here, so unpack it first, or save the table in it as CSV"
             )
+        raise UsageError(
+            f"{self.path} is binary, of no format that is read here. If it holds a topic's values in plain Avro, only"
+            " outcomes can be read so, as a warm start: dump each value and a line feed, with no key, header or"
+            " timestamp. Copy inputs with `driftwake record`. If it is compressed, unpack it first"
+        )

@@ -16,6 +16,7 @@ from driftwake.files.renaming import Renaming
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.file import TableFile
 from driftwake.files.tables.json_file import spool
+from driftwake.files.tables.outcome_values import holds_outcome_values, read_outcome_values
 from driftwake.files.tables.outcomes import DumpedOutcome, holds_outcomes, read_outcomes
 from driftwake.files.tables.reader import translate_errors
 from driftwake.files.tables.stream import BATCH_ROWS
@@ -67,11 +68,20 @@ def open_outcomes(
 
     with TemporaryDirectory(prefix="driftwake-") as scratch, connect(Path(scratch)) as database:
         with translate_errors(path):
-            file, notes = TableFile(path, config, Path(scratch, "dump")), None
-            if holds_outcomes(database, file):
+            notes = None
+            if outcomes := _outcomes(database, path, config, Path(scratch, "dump")):
                 rows = _Rows(renaming, Selection(formats), task.join)
-                notes = _load(database, file, rows, Path(scratch, "examples"), task.join)
+                notes = _load(database, path, outcomes, rows, Path(scratch, "examples"), task.join)
         yield None if notes is None else WarmSource.of_stream(batches, learn, notes)
+
+
+def _outcomes(
+    database: duckdb.DuckDBPyConnection, path: Path, config: TableConfig, scratch: Path
+) -> Iterator[DumpedOutcome | str] | None:
+    if holds_outcome_values(path):
+        return read_outcome_values(path)
+    file = TableFile(path, config, scratch)
+    return read_outcomes(database, file) if holds_outcomes(database, file) else None
 
 
 class _Rows:
@@ -107,12 +117,17 @@ class _Rows:
 
 
 def _load(
-    database: duckdb.DuckDBPyConnection, file: TableFile, rows: _Rows, scratch: Path, join: JoinConfig
+    database: duckdb.DuckDBPyConnection,
+    path: Path,
+    outcomes: Iterable[DumpedOutcome | str],
+    rows: _Rows,
+    scratch: Path,
+    join: JoinConfig,
 ) -> list[str]:
     """Fill the table `example`. Returns warnings about the outcomes that it leaves out."""
-    source = spool(scratch, rows.lines(read_outcomes(database, file)))
+    source = spool(scratch, rows.lines(outcomes))
     if not rows.statuses:
-        raise UsageError(f"{file.path} has no outcome that can be read; {rows.first_skipped}")
+        raise UsageError(f"{path} has no outcome that can be read; {rows.first_skipped}")
     notes = (
         [f"{rows.skipped:,} records are no outcomes, and were skipped; {rows.first_skipped}"] if rows.skipped else []
     )

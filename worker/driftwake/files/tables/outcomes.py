@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any
 
 import duckdb
@@ -16,6 +17,9 @@ from driftwake.files.tables.reader import parquet_literal
 from driftwake.files.tables.stream import BATCH_ROWS
 from driftwake.records import LAST_DATE, NO_TIME, OutcomeStatus
 
+FIRST_RECORDS = 100
+"""So many are tried for an outcome, since a dump may begin with other records."""
+_FIRST_BYTES = 4 << 20
 _MARKS = {"id", "status", "features", "timestamp"}
 _FURTHER_MARKS = {"probabilities", "delay"}
 """One of these as well tells an outcome from a row of the user's own."""
@@ -37,9 +41,13 @@ class DumpedOutcome(msgspec.Struct):
 
 
 def holds_outcomes(database: duckdb.DuckDBPyConnection, file: TableFile) -> bool:
-    """Whether the file's first record is an outcome."""
-    fields = _unwrapped(_first_record(database, file))
-    return isinstance(fields, dict) and fields.keys() >= _MARKS and not _FURTHER_MARKS.isdisjoint(fields)
+    """Whether one of the file's first records is an outcome. The reader of tables says what is wrong with a file."""
+    with suppress(Exception):  # fastavro and its codecs raise whatever the damage happens to cause
+        return any(
+            isinstance(fields, dict) and fields.keys() >= _MARKS and not _FURTHER_MARKS.isdisjoint(fields)
+            for fields in map(_unwrapped, islice(_first_records(database, file), FIRST_RECORDS))
+        )
+    return False
 
 
 def read_outcomes(database: duckdb.DuckDBPyConnection, file: TableFile) -> Iterator[DumpedOutcome | str]:
@@ -53,7 +61,7 @@ def read_outcomes(database: duckdb.DuckDBPyConnection, file: TableFile) -> Itera
         while rows := cursor.fetchmany(BATCH_ROWS):
             for (text,) in rows:
                 try:
-                    yield "it is not JSON" if text is None else _outcome(_unwrapped(json.loads(text)))
+                    yield "it is not JSON" if text is None else as_outcome(_unwrapped(json.loads(text)))
                 except (ValueError, RecursionError) as error:
                     yield str(error)
 
@@ -63,18 +71,24 @@ def _parquet_source(file: TableFile) -> str:
     return f"(SELECT to_json(driftwake_row) AS json FROM {rows} driftwake_row)"
 
 
-def _first_record(database: duckdb.DuckDBPyConnection, file: TableFile) -> object:
-    """None if there is none. The reader of tables says what is wrong with such a file."""
-    with suppress(Exception):  # fastavro and its codecs raise whatever the damage happens to cause
-        if file.format == "jsonl":
-            text = file.head.decode(errors="replace")
-            return json.JSONDecoder().raw_decode(text, text.index("{"))[0]
-        if file.format == "avro":
-            with file.open() as stream:
-                return next(iter(fastavro.reader(stream)))
-        if file.format == "parquet":
-            return json.loads(database.execute(f"FROM {_parquet_source(file)} LIMIT 1").fetchall()[0][0])
-    return None
+def _first_records(database: duckdb.DuckDBPyConnection, file: TableFile) -> Iterator[object]:
+    if file.format == "parquet":
+        rows = database.execute(f"FROM {_parquet_source(file)} LIMIT {FIRST_RECORDS}").fetchall()
+        yield from (json.loads(text) for (text,) in rows)
+    elif file.format in ("avro", "jsonl"):
+        with file.open() as stream:
+            yield from fastavro.reader(stream) if file.format == "avro" else _objects(stream.read(_FIRST_BYTES))
+
+
+def _objects(data: bytes) -> Iterator[object]:
+    """The JSON objects in a text, however they are laid out, with None for a broken one."""
+    text, end = data.decode(errors="replace"), 0
+    while (start := text.find("{", end)) >= 0:
+        try:
+            record, end = json.JSONDecoder().raw_decode(text, start)
+        except ValueError:
+            record, end = None, start + 1
+        yield record
 
 
 def _unwrapped(record: object) -> object:
@@ -89,11 +103,15 @@ def _unwrapped(record: object) -> object:
     return record
 
 
-def _outcome(fields: object) -> DumpedOutcome:
+def as_outcome(fields: object) -> DumpedOutcome | str:
+    """The outcome that has these fields, or what is wrong with them."""
     if isinstance(fields, dict):
         fields = fields | {name: _of_union(fields.get(name)) for name in ("label", "delay")}
     # Not strict, since a data frame writes a column of integers with gaps as floats.
-    outcome = msgspec.convert(fields, DumpedOutcome, strict=False)
+    try:
+        outcome = msgspec.convert(fields, DumpedOutcome, strict=False)
+    except msgspec.ValidationError as error:
+        return str(error)
     outcome.features = {name: _of_union(value) for name, value in outcome.features.items()}
     return outcome
 
