@@ -236,6 +236,13 @@ def test_with_json_standard_output_is_the_summary_alone(cli, tmp_path):
     assert json.loads(done.stdout)["rows"] == driftwake.load(tmp_path / "new/m").model_versions[0] == 2
 
 
+def test_the_file_keeps_a_columns_unit_and_decimal_mark(cli, tmp_path):
+    (table := tmp_path / "rows.csv").write_text("x;label\n1,5 kg;a\n2.000 kg;b\n")
+    assert cli("replay", table, "--learner", "diwe", "--export", tmp_path / "model").returncode == 0
+    model = driftwake.load(tmp_path / "model")
+    assert model.predict_proba_one({"x": "2.000 kg"}) == model.predict_proba_one({"x": 2000})
+
+
 def test_importing_the_package_loads_nothing_else():
     code = "import sys, driftwake; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()

@@ -10,6 +10,7 @@ from driftwake.commands.terminal import counted, say, show_table
 from driftwake.files.warm_start import WarmStart
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.runtime.warm_start import SAMPLE_RECORDS
 from driftwake.tools.check.diagnosis import diagnose
 from driftwake.tools.check.findings import Diagnosis
 
@@ -20,7 +21,7 @@ _SHOWN_FEATURES = 50
 @command(log_level="error")
 def check(
     *,
-    sample: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 10_000,
+    sample: Annotated[int, Parameter(validator=validators.Number(gte=1))] = SAMPLE_RECORDS,
     json: bool = False,
     connection: ConnectionConfig,
     settings: WorkerSettings,

@@ -19,7 +19,7 @@ def last_models(source: Source, config: TaskConfig, tasks: Sequence[StageRunner]
     ]
     settings = settings_of(config.learner, config.decision, source.formats)
     routing = _routing(source) if len(tasks) > 1 else Routing()
-    return ModelFile(source.path.name, source.topology, len(tasks), settings, models, routing, source.columns)
+    return ModelFile(source.path.name, source.topology, len(tasks), settings, models, routing, source.cell_kinds)
 
 
 def _routing(source: Source) -> Routing:

@@ -48,6 +48,8 @@ class Source:
     """Of a recording of the shared topology: `batches` in the file's order, with each record's `TaskOrder`."""
     starts: list[InputStart] = field(default_factory=list)
     """Where the inputs of each task begin, once `from_start` has set them."""
+    cell_kinds: dict[str, str] | None = None
+    """`columns`, as a model file keeps them."""
 
     @property
     def column_types(self) -> dict[str, str]:
@@ -81,6 +83,7 @@ def open_source(
             notes=opened.notes,
             label_column=opened.label_column,
             columns=opened.kinds,
+            cell_kinds=opened.cell_kinds,
             topology=topology or "partitioned",
         )
 
