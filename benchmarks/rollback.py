@@ -1,12 +1,13 @@
 """A day of false chargebacks on real Kafka, and what a rollback wins back. DATA holds business/cards.csv.gz.
 
-python -m benchmarks.rollback DATA [--topology shared] [--delay 168 --timeout 192]
+python -m benchmarks.rollback DATA [--topology shared] [--delay 168 --timeout 192] [--cost]
 """
 
 import argparse
 import csv
 import gzip
 import json
+import time as clock
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -44,6 +45,10 @@ def payments(data: Path, delay: int) -> tuple[list[Record], set[str]]:
     return records, {row["id"] for row in rows if row["label"] != "no"}
 
 
+def send(kafka: str, topic: str, records: list[Record]) -> None:
+    brokers.produce(kafka, topic, ({"timestamp": time, "value": json.dumps(value)} for time, _, value in records))
+
+
 def run(
     kafka: str, parts: list[list[Record]], settings: dict[str, Any], rollback: list[str] | None
 ) -> list[dict[str, Any]]:
@@ -54,11 +59,26 @@ def run(
         if rollback and part is parts[-1]:
             assert driftwake(["rollback", *rollback, "--yes", "--bootstrap-servers", kafka, "--name", name]) == 0
         for topic in "features", "labels":
-            sent = [{"timestamp": time, "value": json.dumps(value)} for time, kind, value in part if kind == topic]
-            brokers.produce(kafka, f"{name}.{topic}", sent)
+            send(kafka, f"{name}.{topic}", [one for one in part if one[1] == topic])
         with running_worker(kafka, name, **settings):
             pass
     return [json.loads(message.value()) for message in brokers.read_topic(kafka, f"{name}.predictions")]
+
+
+def cost(kafka: str, records: list[Record], settings: dict[str, Any]) -> None:
+    """Print the CPU time that a worker takes for a backlog, as a ratio to one that keeps no snapshots."""
+    inputs = {f"{kind}_topic": brokers.unique_name(kind) for kind in ("features", "labels")}
+    brokers.create_topics(kafka, *inputs.values())
+    for key, topic in inputs.items():
+        send(kafka, topic, [one for one in records if key.startswith(one[1])])
+
+    def seconds(snapshots: int) -> float:
+        started_at = clock.process_time()
+        with running_worker(kafka, brokers.unique_name("bench"), snapshots=snapshots, **inputs, **settings):
+            return clock.process_time() - started_at
+
+    seconds(0)  # which loads the kernels
+    print_table(["round", "with snapshots"], [[str(round), f"{seconds(12) / seconds(0):.2f}×"] for round in (1, 2, 3)])
 
 
 def main() -> None:
@@ -68,11 +88,15 @@ def main() -> None:
     parser.add_argument("--topology", default="partitioned")
     parser.add_argument("--delay", type=int, default=12, help="of a true chargeback, in hours")
     parser.add_argument("--timeout", type=int, default=24, help="label_timeout, in hours")
+    parser.add_argument("--cost", action="store_true", help="measure what keeping snapshots costs instead")
     options = parser.parse_args()
     settings = {"format": "json", "topology": options.topology, "label_timeout": f"{options.timeout}h"}
     settings |= {"default_label": "ok", "positive_class": "fraud", "threshold": 0.05}
 
     true, frauds = payments(options.data, options.delay * HOUR)
+    if options.cost:
+        with brokers.any_kafka() as kafka:
+            return cost(kafka, sorted(true, key=lambda one: one[0])[:50_000], settings)
     start = true[0][0] + BAD_DAY * DAY
     end, stop = start + DAY, start + (1 + NOTICED_AFTER) * DAY + options.timeout * HOUR
     good = [one for one in true if start <= one[0] < end and one[2]["id"] not in frauds]

@@ -23,6 +23,7 @@ class Deployment(TopicReader):
     """Read-only access to a deployment's topics and consumer group, which it never joins. Use it in a `with`."""
 
     def __init__(self, connection: ConnectionConfig, topics: TopicConfig) -> None:
+        self.group = topics.group  # A missing name is reported before any wait for the brokers.
         super().__init__(connection, topics, connect(connection))
 
     def __enter__(self) -> Self:
