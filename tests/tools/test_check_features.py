@@ -6,8 +6,8 @@ from driftwake.formats.config import FormatConfig
 from driftwake.formats.selection import Selection
 from driftwake.learning.config import LearnerConfig
 from driftwake.records import Feature
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.features import check_features, describe_features
-from driftwake.tools.check.sample import Sample
 
 
 def fields(n):

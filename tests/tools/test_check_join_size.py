@@ -7,11 +7,11 @@ import pytest
 
 from driftwake.pipeline.task import Task
 from driftwake.records import Feature, Label
+from driftwake.runtime.sample import Sample
 from driftwake.state.manifest import read_manifest
 from driftwake.state.memory_limit import RECORD_OVERHEAD_BYTES
 from driftwake.tools.check.join_size import DISK_FACTOR, DISK_OVERHEAD_BYTES, check_join_size
 from driftwake.tools.check.record_sizes import measure_records
-from driftwake.tools.check.sample import Sample
 from driftwake.tools.check.state_dir import DiskRoom, check_state_dir
 from tests.pipeline.streams import config, drain, feed, numbered, store
 

@@ -5,8 +5,8 @@ from math import pi, sin
 import pytest
 
 from driftwake.records import Feature
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.features import rising_features
-from driftwake.tools.check.sample import Sample
 
 MIDNIGHT, HOUR, DAY = 1_740_787_200_000, 3_600_000, 86_400_000
 COUNT = 2000

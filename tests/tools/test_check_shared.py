@@ -9,12 +9,12 @@ from driftwake.kafka.connection import ConnectionConfig
 from driftwake.kafka.internal_topics import INTERNAL_TOPICS
 from driftwake.pipeline.config import JoinConfig
 from driftwake.records import Feature, Label
+from driftwake.runtime.sample import Sample
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.settings import Settings
 from driftwake.tools.admin import Deployment
 from driftwake.tools.check.own_topics import check_own_topics
 from driftwake.tools.check.pairing import check_pairing
-from driftwake.tools.check.sample import Sample
 from driftwake.tools.check.times import check_times
 from tests.brokers import create_topics
 from tests.tools.checking import features, labels, problems

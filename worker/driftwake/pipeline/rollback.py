@@ -115,10 +115,8 @@ class TaskRollback:
             changes.delete(later.key, later.size)
 
         if manifest.topology == "shared":
-            # As after a reset, the gaps set the old model's replicas and predictions apart from the new one's.
             shared = manifest.sections[SHARED.name] = manifest.section(SHARED)
-            shared.updates, shared.position = shared.updates + 1, shared.position + 1
-            shared.model_since = shared.position
+            shared.begin_model()
 
     def release_archive(self) -> None:
         """Free the memory of the snapshot and the examples."""

@@ -13,6 +13,7 @@ from driftwake.pipeline.learn import LearnStage, Start
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.predict import PredictStage
 from driftwake.pipeline.probability_scores import PROBABILITY_SCORES, ProbabilityCounts
+from driftwake.pipeline.redrive.intake import RedriveIntake
 from driftwake.pipeline.scorer import Scorer
 from driftwake.pipeline.snapshots import SnapshotLadder
 from driftwake.pipeline.status import TaskStatus, task_status
@@ -36,6 +37,8 @@ class StageRunner:
         self._ladder = (
             SnapshotLadder(config.snapshots, stores, self._learn, self._join.state) if stores.logged else None
         )
+        self._redrive = RedriveIntake(config.join, self._join, stores)
+        self.redrive_position = self._redrive.ledger.position
 
     def advance_time(self, to: int) -> None:
         """Move stream time as if later records had come. For tests: no recording can show this."""

@@ -15,7 +15,6 @@ from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.merge import Merge
 from driftwake.pipeline.output import Output
-from driftwake.pipeline.redrive.intake import RedriveIntake
 from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.records import Feature, Label, Side
@@ -75,8 +74,6 @@ class Task(StageRunner):
 
     def _open(self, config: TaskConfig, stores: StoreRegistry, start: Start | None) -> None:
         self._open_stages(config, stores, start)
-        self._redrive = RedriveIntake(config.join, self._join, stores)
-        self.redrive_position = self._redrive.ledger.position
         self._merge = Merge(config.join.skew, ClockSkew(config.join, self._join))
         self._ordered = InputQueue()
         self._offered = [offset or 0 for offset in self._manifest.offsets]

@@ -9,14 +9,14 @@ from driftwake.errors import DriftwakeError, StateError, UsageError
 from driftwake.pipeline.join_state import JOIN
 from driftwake.pipeline.learn import LEARN
 from driftwake.pipeline.rollback import MODEL_STORES, TaskRollback, last_snapshot_before
-from driftwake.pipeline.shared.replica import in_checkpoint
+from driftwake.pipeline.shared.replica import split_changes
 from driftwake.pipeline.snapshots import SNAPSHOTS, PastSnapshot
 from driftwake.pipeline.stream_time import NEVER
 from driftwake.pipeline.withdrawal import TimeSpan
 from driftwake.replay.figures import format_time
 from driftwake.runtime.stored_settings import stored_settings
 from driftwake.state.changelog import EXAMPLE_STORE, ChangelogTable
-from driftwake.state.manifest import MANIFEST_KEY, Manifest, read_manifest
+from driftwake.state.manifest import Manifest, read_manifest
 from driftwake.tools.admin import Deployment, admin_error
 from driftwake.tools.changelog_reader import read_records
 from driftwake.tools.inspect import changelog_ranges
@@ -171,5 +171,5 @@ class Rollback:
         advance(1)
         if not state.shared:
             return [(own, records)]
-        rest = [one for one in records if one[0].startswith(MANIFEST_KEY) or not in_checkpoint(one[0])]
-        return [(own, rest), (model_partition, [one for one in records if in_checkpoint(one[0])])]
+        model, rest = split_changes(records)
+        return [(own, rest), (model_partition, model)]

@@ -14,7 +14,7 @@ from driftwake.pipeline.learn import HISTORY_STORE, MODEL_STORE, LearnStage
 from driftwake.pipeline.predict import PredictStage
 from driftwake.pipeline.shared.messages import ModelUpdate
 from driftwake.pipeline.shared.state import SHARED, Progress, SourceId
-from driftwake.state.changelog import Entries, store_of
+from driftwake.state.changelog import ChangelogRecord, Entries, store_of
 from driftwake.state.manifest import MANIFEST_KEY, Manifest
 from driftwake.state.registry import StoreRegistry
 
@@ -24,6 +24,14 @@ CHECKPOINT_STORES = MODEL_STORE, HISTORY_STORE
 def in_checkpoint(key: bytes) -> bool:
     """Whether a record of the shared task's changelog is one that a replica restores from."""
     return key.startswith(MANIFEST_KEY) or store_of(key) in CHECKPOINT_STORES
+
+
+def split_changes(changes: list[ChangelogRecord]) -> tuple[list[ChangelogRecord], list[ChangelogRecord]]:
+    """The records for the checkpoint topic, and those for the state topic. Both get the manifest."""
+    model, rest = list[ChangelogRecord](), list[ChangelogRecord]()
+    for change in changes:
+        (model if in_checkpoint(change[0]) else rest).append(change)
+    return model, rest + [change for change in model if change[0].startswith(MANIFEST_KEY)]
 
 
 class ModelReplica:

@@ -66,6 +66,11 @@ class SharedState(Struct):
     join_sample_until: int = 0
     """No feature from this order on was admitted under it, unless it is still the setting."""
 
+    def begin_model(self) -> None:
+        """Leave gaps that set the old model's replicas, and its predictions yet to be taken, apart from the new."""
+        self.updates, self.position = self.updates + 1, self.position + 1
+        self.model_since = self.position
+
     def add_unsampled(self, counts: JoinCounts) -> None:
         """Add the records that the sources have counted in the join's place."""
         for one in self.sources:

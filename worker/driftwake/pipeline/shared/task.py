@@ -14,7 +14,6 @@ from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.learn import LearnResult, Start
 from driftwake.pipeline.offsets import unpack_offsets
 from driftwake.pipeline.output import Output
-from driftwake.pipeline.redrive.intake import RedriveIntake
 from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.shared.merge import MergeStep, SourceMerge
 from driftwake.pipeline.shared.messages import Answer, ForwardedBatch, ModelUpdate, TakenOrder, answers_of, pending_of
@@ -54,13 +53,9 @@ class SharedTask(StageRunner):
 
     def _open(self, config: TaskConfig, stores: StoreRegistry, start: Start | None) -> None:
         self._open_stages(config, stores, start)
-        self._redrive = RedriveIntake(config.join, self._join, stores)
-        self.redrive_position = self._redrive.ledger.position
         self.state = state = stores.section(SHARED)
         if self._learn.is_new and state.updates:
-            # The gaps set the old model's replicas, and its predictions that are yet to be taken, apart from the new.
-            state.updates, state.position = state.updates + 1, state.position + 1
-            state.model_since = state.position
+            state.begin_model()
         state.learner = crc32(f"{version('driftwake')} {config.learner.model_dump_json()}".encode())
         self._join_sample = config.join.join_sample
         self._follow_join_sample()

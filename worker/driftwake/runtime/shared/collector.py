@@ -5,10 +5,9 @@ from driftwake.kafka.framing import frames
 from driftwake.kafka.internal_topics import MODEL_PARTITION, SOURCES_PARTITION
 from driftwake.kafka.transactions import TransactionalProducer
 from driftwake.pipeline.shared.messages import ModelUpdate, SourceBatch
-from driftwake.pipeline.shared.replica import in_checkpoint
+from driftwake.pipeline.shared.replica import split_changes
 from driftwake.pipeline.shared.source import source_key
 from driftwake.state.changelog import ChangelogRecord, pack
-from driftwake.state.manifest import MANIFEST_KEY
 
 
 class InternalCollector:
@@ -29,10 +28,7 @@ class InternalCollector:
 
     def store_task(self, changes: list[ChangelogRecord]) -> None:
         """The model goes to the checkpoint topic, so that a replica need not read the join. Both get the manifest."""
-        model, rest = list[ChangelogRecord](), list[ChangelogRecord]()
-        for change in changes:
-            (model if in_checkpoint(change[0]) else rest).append(change)
-        rest += [change for change in model if change[0].startswith(MANIFEST_KEY)]
+        model, rest = split_changes(changes)
         self._store(self._topic("checkpoint"), MODEL_PARTITION, model)
         self._store(self._topic("state"), 0, rest)
 

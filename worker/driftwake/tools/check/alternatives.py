@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from driftwake.formats.config import FormatConfig, alternatives
 from driftwake.formats.decoding import Decoder
 from driftwake.records import Side
+from driftwake.runtime.sample import Sample, take_sample
 from driftwake.tools.admin import Deployment
 from driftwake.tools.check.findings import Finding, warning
-from driftwake.tools.check.sample import Sample, take_sample
 from driftwake.tools.topic_schemas import topic_schemas
 
 _SIDES = {

@@ -7,9 +7,9 @@ from driftwake.formats.decoding import Decoder
 from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.pipeline.circuit_breaker import RUN, RejectionBreaker
 from driftwake.records import Feature, Label, Rejection, Side
+from driftwake.runtime.sample import Sample, add_records
 from driftwake.tools.admin import Deployment
 from driftwake.tools.check.findings import Finding, failure
-from driftwake.tools.check.sample import Sample, add_records
 
 
 def check_bad_stream(

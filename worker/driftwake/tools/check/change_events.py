@@ -9,8 +9,8 @@ from driftwake.formats.config import RecordConfig
 from driftwake.formats.connect_types import DECIMAL_ADVICE, could_be_decimal
 from driftwake.formats.selection import Selection
 from driftwake.records import Side
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.findings import Finding, ok, warning
-from driftwake.tools.check.sample import Sample
 
 _USUAL_LENGTH = 12
 """Of an amount in base64. A hash or a token is longer."""

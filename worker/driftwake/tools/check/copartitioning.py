@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from driftwake.formats.partitioners import fitting_partitioners
 from driftwake.records import Feature, Label, Side
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.findings import Finding, failure, ok, warning
-from driftwake.tools.check.sample import Sample
 
 _DESCRIPTIONS = {
     "murmur2": "murmur2, as Java clients do",

@@ -6,6 +6,7 @@ from driftwake.formats.decoding import Decoder
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.kafka.topics import input_counts
 from driftwake.records import Side
+from driftwake.runtime.sample import take_sample
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.tools.admin import Deployment
 from driftwake.tools.check.alternatives import check_alternatives
@@ -20,7 +21,7 @@ from driftwake.tools.check.labels import check_labels
 from driftwake.tools.check.own_topics import check_own_topics
 from driftwake.tools.check.pairing import check_pairing
 from driftwake.tools.check.passthrough import check_passthrough
-from driftwake.tools.check.sample import check_decoding, take_sample
+from driftwake.tools.check.sample import check_decoding
 from driftwake.tools.check.scores import check_scores
 from driftwake.tools.check.start import check_start, forget_skipped_rejections
 from driftwake.tools.check.state_dir import check_state_dir

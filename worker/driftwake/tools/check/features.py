@@ -10,8 +10,8 @@ from driftwake.files.cycles import Numbers, may_be_cyclic
 from driftwake.formats.selection import Selection
 from driftwake.learning.config import LearnerConfig
 from driftwake.records import Features, Value, as_text
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.findings import FeatureSummary, Finding, failure, warning
-from driftwake.tools.check.sample import Sample
 from driftwake.tools.check.strings import StringPreview
 
 _MIN_VALUES = 50

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from driftwake.pipeline.config import JoinConfig
 from driftwake.records import NO_TIME, Feature, Label
-from driftwake.tools.check.sample import Sample
+from driftwake.runtime.sample import Sample
 
 _MIN_RECORDS = 50
 

@@ -8,11 +8,11 @@ from rich.filesize import decimal
 
 from driftwake.config import format_duration
 from driftwake.pipeline.config import JoinConfig, TaskConfig
+from driftwake.runtime.sample import Sample
 from driftwake.state.memory_limit import join_memory_bound, memory_limit, memory_of
 from driftwake.tools.check.findings import Finding, ok, warning
 from driftwake.tools.check.join_load import JoinLoad, estimate_load
 from driftwake.tools.check.record_sizes import RecordSizes, measure_records
-from driftwake.tools.check.sample import Sample
 from driftwake.tools.check.state_dir import DiskRoom
 
 DISK_FACTOR = 1.3

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from driftwake.formats.config import KEY, FormatConfig
 from driftwake.formats.keys import SIZES, binary_id, is_binary, looks_framed
 from driftwake.records import Feature, Label, Side
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.findings import Finding, ok, warning
-from driftwake.tools.check.sample import Sample
 
 
 def check_keys(sample: Sample, formats: FormatConfig) -> Iterator[Finding]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from driftwake.pipeline.circuit_breaker import describe_distinct, labels_all_differ
 from driftwake.pipeline.config import JoinConfig, TaskConfig
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.findings import Finding, failure, ok, warning
-from driftwake.tools.check.sample import Sample
 
 _MIN_RECORDS = 50
 _FEW_LABELS = 200

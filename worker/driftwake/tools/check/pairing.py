@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.copartitioning import check_copartitioning
 from driftwake.tools.check.findings import Finding, failure, ok, warning
-from driftwake.tools.check.sample import Sample
 
 _ENOUGH_LABELS = 10
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from driftwake.formats.config import RecordConfig
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.findings import Finding, warning
-from driftwake.tools.check.sample import Sample
 
 
 def check_passthrough(sample: Sample, formats: RecordConfig) -> Iterator[Finding]:

@@ -16,9 +16,9 @@ from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureSerde
 from driftwake.probabilities import Probabilities
 from driftwake.records import MAX_CLASSES, Feature
+from driftwake.runtime.sample import Sample
 from driftwake.state.changelog import Digest, pack
 from driftwake.state.journal import LogStore
-from driftwake.tools.check.sample import Sample
 
 _MEASURED = 1000
 """About so many of the sampled features are serialized."""

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from driftwake.records import Side
-from driftwake.runtime.sample import Sample, add_records, take_sample
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.findings import Finding, failure, ok, warning
-
-__all__ = ["Sample", "add_records", "check_decoding", "take_sample"]
 
 
 def check_decoding(sample: Sample, inputs: tuple[str, str]) -> Iterator[Finding]:

@@ -6,8 +6,8 @@ from statistics import fmean, variance
 
 from driftwake.formats.score_reader import ScoreReader
 from driftwake.pipeline.config import TaskConfig
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.findings import Finding, ok, warning
-from driftwake.tools.check.sample import Sample
 
 _MIN_EXAMPLES = 20
 """Of the positive class, and of the others."""

@@ -8,8 +8,8 @@ from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.stream_time import FIRST_DATE, IN_SECONDS
 from driftwake.pipeline.time_diagnostics import describe_timestamp, unit_hint
 from driftwake.records import LAST_DATE, NO_TIME, Side
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.findings import Finding, ok, warning
-from driftwake.tools.check.sample import Sample
 
 _MIN_PAIRS = 10
 _LATE_SHARE = 0.1

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.records import NO_TIME
-from driftwake.tools.check.sample import Sample
+from driftwake.runtime.sample import Sample
 from driftwake.tools.init.topic_sample import TopicSample
 
 _MAX_WEIGHT = 20

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from driftwake.files.names import words
 from driftwake.formats.config import WHOLE_RECORD
 from driftwake.learning.config import LearnerConfig
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.change_events import are_decimals
 from driftwake.tools.check.features import (
     describe_features,
@@ -13,7 +14,6 @@ from driftwake.tools.check.features import (
     rising_features,
     values_by_name,
 )
-from driftwake.tools.check.sample import Sample
 from driftwake.tools.init.columns import Scalar, Table
 from driftwake.tools.init.proposal import Proposal, quoted
 from driftwake.tools.init.vocabulary import CODE_WORDS, ID_WORDS, PERSONAL_WORDS

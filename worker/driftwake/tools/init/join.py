@@ -5,8 +5,8 @@ from math import ceil, floor, log10
 from driftwake.config import format_duration, parse_duration
 from driftwake.pipeline.config import JoinConfig
 from driftwake.records import NO_TIME, Side
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.join_load import estimate_load
-from driftwake.tools.check.sample import Sample
 from driftwake.tools.check.times import about
 from driftwake.tools.init.delays import Delays
 from driftwake.tools.init.proposal import Proposal, quoted

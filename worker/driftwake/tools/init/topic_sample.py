@@ -7,8 +7,8 @@ from itertools import chain
 from driftwake.formats.decoding import Decoder
 from driftwake.kafka.protocols import Message
 from driftwake.records import Side
+from driftwake.runtime.sample import Sample
 from driftwake.tools.admin import Deployment, OffsetRanges
-from driftwake.tools.check.sample import Sample
 
 _WINDOWS = 8, 11
 """By side. With unlike numbers, some windows of the inputs meet whatever the labels' delay."""

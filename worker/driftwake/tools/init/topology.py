@@ -1,8 +1,8 @@
 """Chooses the topology: partitioned only if the sample shows the inputs to be co-partitioned."""
 
 from driftwake.records import Side
+from driftwake.runtime.sample import Sample
 from driftwake.tools.check.copartitioning import check_copartitioning
-from driftwake.tools.check.sample import Sample
 from driftwake.tools.init.proposal import Proposal
 
 _SETTING = "topology"
