@@ -8,6 +8,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from driftwake.errors import UsageError
 from driftwake.kafka.config import WorkerConfig
+from driftwake.kafka.coordinator import ask_coordinator
 from driftwake.settings import Settings
 from driftwake.testing import Driver
 from tests.brokers import delete_topics
@@ -60,9 +61,8 @@ def test_check_agrees_with_a_worker_on_committed_offsets(deployment):
     fill(deployment, labels_from=200)
     committed = *FLAGS, "--start-from", "committed"
     with closing(Consumer({"bootstrap.servers": deployment.kafka, "group.id": deployment.name})) as other:
-        other.commit(
-            offsets=[TopicPartition(deployment.topic("features"), one, 50) for one in (0, 1)], asynchronous=False
-        )
+        offsets = [TopicPartition(deployment.topic("features"), one, 50) for one in (0, 1)]
+        ask_coordinator(lambda: other.commit(offsets=offsets, asynchronous=False), 60)
     assert "set start_from = committed" in problems(deployment, *FLAGS, code=1)["start"]
     assert "go back only to 2025-03-01 12:03:20" in problems(deployment, *committed)["label_history"]
     deployment.catch_up(start_from="committed", format="json", **FRAUD)

@@ -3,15 +3,16 @@
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from typing import Self
+from typing import Self, cast
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AclOperation, OffsetSpec
+from confluent_kafka.admin import AclOperation, ConsumerGroupDescription, OffsetSpec
 
 from driftwake.errors import DriftwakeError
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.confluent import new_reader
 from driftwake.kafka.connection import ConnectionConfig, close_admin, connect
+from driftwake.kafka.coordinator import COORDINATOR_ERRORS, ask_coordinator
 from driftwake.kafka.protocols import OffsetKind, TopicPartitionKey
 from driftwake.kafka.topic_reader import TIMEOUT_SECONDS, OffsetRanges, TopicReader
 from driftwake.kafka.topics import EXPECTED_SECONDS
@@ -60,9 +61,18 @@ class Deployment(TopicReader):
 
     def group_offsets(self, topic_partitions: Iterable[TopicPartitionKey]) -> list[TopicPartition]:
         """`committed`, with each offset's metadata."""
+        wanted = list(topic_partitions)
+
+        def fetch() -> list[TopicPartition]:
+            answers = reader.committed([TopicPartition(*tp) for tp in wanted], TIMEOUT_SECONDS)
+            for error in (one.error for one in answers if one.error):
+                if error.code() in COORDINATOR_ERRORS:  # Such a partition would seem to have no offset.
+                    raise KafkaException(error)
+            return answers
+
         with closing(new_reader(self.connection, self.group)) as reader:
             try:
-                found = reader.committed([TopicPartition(*tp) for tp in topic_partitions], TIMEOUT_SECONDS)
+                found = ask_coordinator(fetch, TIMEOUT_SECONDS)
             except KafkaException as failure:
                 raise admin_error(f"read the offsets of the group {self.group}", failure) from None
         return [one for one in found if one.offset >= 0]
@@ -85,12 +95,21 @@ class Deployment(TopicReader):
         granted = self.rights([topic])[topic]
         return granted is None or AclOperation.READ in granted
 
+    def describe_group(self, *, with_rights: bool = False) -> ConsumerGroupDescription:
+        """The coordinator's description of the group. Raises `KafkaException`."""
+
+        def describe() -> ConsumerGroupDescription:
+            (answer,) = self.admin.describe_consumer_groups(
+                [self.group], include_authorized_operations=with_rights, request_timeout=TIMEOUT_SECONDS
+            ).values()
+            return cast(ConsumerGroupDescription, answer.result())
+
+        return ask_coordinator(describe, TIMEOUT_SECONDS)
+
     def workers(self) -> list[str]:
         """The members of the group. One that was killed is among them until its session ends."""
         try:
-            group = self.admin.describe_consumer_groups([self.group], request_timeout=TIMEOUT_SECONDS)[
-                self.group
-            ].result()
+            group = self.describe_group()
         except KafkaException as failure:
             if failure.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
                 return []
@@ -101,4 +120,7 @@ class Deployment(TopicReader):
 
 def admin_error(action: str, failure: KafkaException) -> DriftwakeError:
     """The user's message for a request that failed."""
-    return DriftwakeError(f"cannot {action}: {failure.args[0].str()}")
+    text = failure.args[0].str()
+    if text.endswith(": "):  # librdkafka gave the request's name, and no cause.
+        text += KafkaError(failure.args[0].code()).str()
+    return DriftwakeError(f"cannot {action}: {text}")

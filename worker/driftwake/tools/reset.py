@@ -8,6 +8,7 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.cimpl import NewPartitions
 
 from driftwake.errors import DriftwakeError
+from driftwake.kafka.coordinator import ask_coordinator
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
 from driftwake.pipeline.status import TaskStatus
 from driftwake.state.directory import remove_stores, stores_on_disk
@@ -88,9 +89,12 @@ class Reset:
         return bool(self.stored if self._model_only else self.state.partitions)
 
     def _delete_group(self) -> None:
-        group = self._deployment.group
+        admin, group = self._deployment.admin, self._deployment.group
         try:
-            self._deployment.admin.delete_consumer_groups([group], request_timeout=TIMEOUT_SECONDS)[group].result()
+            ask_coordinator(
+                lambda: admin.delete_consumer_groups([group], request_timeout=TIMEOUT_SECONDS)[group].result(),
+                TIMEOUT_SECONDS,
+            )
         except KafkaException as failure:
             if failure.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
                 raise admin_error(f"delete the group {group}, so nothing was dropped", failure) from None

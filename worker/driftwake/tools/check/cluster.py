@@ -11,7 +11,7 @@ from driftwake.kafka.config import INTERNAL_KINDS
 from driftwake.kafka.confluent import new_producer
 from driftwake.kafka.versions import require_fencing
 from driftwake.runtime.settings import WorkerSettings
-from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment
+from driftwake.tools.admin import Deployment
 from driftwake.tools.check.findings import Finding, failure, ok, warning
 
 _READ, _WRITE = AclOperation.READ, AclOperation.WRITE
@@ -75,13 +75,10 @@ def _missing_topic_acls(deployment: Deployment, settings: WorkerSettings) -> Ite
 
 
 def _missing_group_acls(deployment: Deployment) -> Iterator[str]:
-    group = deployment.group
-    answers = deployment.admin.describe_consumer_groups(
-        [group], include_authorized_operations=True, request_timeout=TIMEOUT_SECONDS
-    )
     try:
-        granted = answers[group].result().authorized_operations
+        granted = deployment.describe_group(with_rights=True).authorized_operations
+        denied = granted is not None and _READ not in granted
     except KafkaException as error:
-        granted = [] if error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED else None
-    if granted is not None and _READ not in granted:
-        yield f"Read on the group {group}"
+        denied = error.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED
+    if denied:
+        yield f"Read on the group {deployment.group}"
