@@ -16,6 +16,7 @@ import sys
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from typing import Any
 
 STARTS = {
     "uninterrupted": "one replay of the whole table",
@@ -59,17 +60,22 @@ def _warm_start_table(past: Rows, start: str, now: int) -> Rows:
 
 def replay_table(rows: Rows, past: Rows, learner: str) -> dict[str, dict[str, float]]:
     """The probabilities that `driftwake replay` gives, by id."""
+    return {record["id"]: record["probabilities"] for record in replay_predictions(rows, past, "--learner", learner)}
+
+
+def replay_predictions(rows: Rows, past: Rows, *flags: str) -> list[dict[str, Any]]:
+    """The predictions that `driftwake replay` writes."""
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         command = [sys.executable, "-m", "driftwake", "replay", _write(folder / "live.csv", rows), *_FLAGS.split()]
-        command += ["--learner", learner, "--out", str(folder / "out")]
+        command += [*flags, "--out", str(folder / "out")]
         if past:
             command += ["--warm-start", _write(folder / "past.csv", past)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             sys.exit(done.stderr)
         with (folder / "out" / "predictions.jsonl").open(encoding="utf-8") as lines:
-            return {record["id"]: record["probabilities"] for record in map(json.loads, lines)}
+            return list(map(json.loads, lines))
 
 
 def _write(path: Path, rows: Rows) -> str:

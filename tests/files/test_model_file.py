@@ -21,7 +21,7 @@ from tests.pipeline.streams import config, drifting, run
 def contents():
     task, _ = run(drifting(40))
     settings = settings_of(config().learner, config().decision, FormatConfig())
-    return ModelFile("test", "partitioned", 1, settings, [PartitionModel.of(0, task.learn_stage, 49)])
+    return ModelFile("test", "partitioned", 1, settings, [PartitionModel.of(0, task.learn_stage, 49, task.cutoff)])
 
 
 @pytest.fixture

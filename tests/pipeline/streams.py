@@ -16,8 +16,8 @@ DAY = 24 * HOUR
 FAR = 10**17
 
 
-def config(learner="diwe", positive_class=None, threshold=None, **join):
-    decision = DecisionConfig(positive_class=positive_class, threshold=threshold)
+def config(learner="diwe", positive_class=None, threshold=None, alert_rate=None, **join):
+    decision = DecisionConfig(positive_class=positive_class, threshold=threshold, alert_rate=alert_rate)
     return TaskConfig(LearnerConfig(learner=learner), join=JoinConfig(**join), decision=decision)
 
 

@@ -31,6 +31,7 @@ def test_each_feature_gets_one_prediction_under_its_key():
 @pytest.mark.parametrize(("threshold", "decided"), [(0.2, "fraud"), (0.21, "ok")])
 def test_what_waits_for_the_label_is_what_was_published(threshold, decided):
     predictions, pending = predict(positive_class="fraud", threshold=threshold)
+    assert predictions.thresholds == [threshold] * 2
     assert pending.predicted == predictions.labels == [None, decided]
     assert (pending.contexts, pending.last_labels, pending.majorities) == (ESTIMATES.contexts, *BASELINES)
 

@@ -7,7 +7,7 @@ from confluent_kafka import murmur2
 
 from driftwake.drift.config import FlagConfig
 from driftwake.learning.config import LearnerConfig
-from driftwake.pipeline.config import JoinConfig, TaskConfig, TopologyConfig
+from driftwake.pipeline.config import DecisionConfig, JoinConfig, TaskConfig, TopologyConfig
 from driftwake.records import Side
 
 START = 1_700_000_000_000
@@ -15,12 +15,13 @@ GAP = 10
 """Milliseconds between examples."""
 
 _SHORT = {"label_timeout": 400, "early_label_timeout": 200, "outcomes": True}
+_ALERTS = {"positive_class": "yes", "alert_rate": 0.2}
 MODES = {
     "plain": {},
-    "expiring": _SHORT,
-    "default_label": _SHORT | {"default_label": "no"},
+    "expiring": _SHORT | _ALERTS,
+    "default_label": _SHORT | _ALERTS | {"default_label": "no"},
     "learn_at_timeout": _SHORT | {"learn_at": "timeout"},
-    "join_sample": _SHORT | {"join_sample": 0.6},
+    "join_sample": _SHORT | _ALERTS | {"join_sample": 0.6},
     "full_store": _SHORT | {"max_pending": 4},
     "full_store_held": _SHORT | {"max_pending": 8, "default_label": "no", "join_sample": 0.8},
 }
@@ -32,6 +33,7 @@ def task_config(**settings):
     """A `TaskConfig` from flat settings, as the command line takes them."""
     settings = {"learner": "diwe"} | SMALL_MODEL | settings
     sections = {"learner": LearnerConfig, "flags": FlagConfig, "join": JoinConfig, "topology": TopologyConfig}
+    sections["decision"] = DecisionConfig
     return TaskConfig(
         **{
             name: section(**{key: value for key, value in settings.items() if key in section.model_fields})

@@ -22,6 +22,7 @@ from driftwake.records import (
     Outcome,
     OutcomeStatus,
     Prediction,
+    Reason,
     Rejection,
     SkippedChange,
     Tombstone,
@@ -289,6 +290,8 @@ class PredictionBatch(KeyedBatch[Prediction]):
     model_versions: list[int]
     passthrough: list[Features | None]
     episodes: list[int | None]
+    thresholds: list[float | None]
+    reasons: list[list[Reason] | None]
 
 
 class OutcomeBatch(KeyedBatch[Outcome]):

@@ -26,6 +26,8 @@ from driftwake.records import Features
 __all__ = ["LoadedModel"]
 
 Key: TypeAlias = bytes | str | int
+_Keyed: TypeAlias = tuple[Sequence[object], Sequence[Key | None]]
+"""Rows, and the key of each."""
 _BY_NUMBER = "take one partition's model with partition(number)"
 
 
@@ -67,6 +69,13 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def stream_times(self) -> dict[int, int | None]:
         """The event time that each of those had reached, in milliseconds since 1970."""
         return {one.partition: one.timestamp for one in self._contents.models}
+
+    @property
+    def thresholds(self) -> dict[int, float]:
+        """For each of those, `threshold`, or the one that `alert_rate` had reached. Empty with neither setting."""
+        if not self._decision.raises_alerts:
+            return {}
+        return {one.partition: self._decision.threshold or one.cutoff.threshold for one in self._contents.models}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -117,41 +126,42 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         `features` is the object at `features_field`, nested or flat, or the whole record. `timestamp` is the record's
         event time, by default the model's stream time. No learner depends on it: history ages by counts of records.
         """
-        return as_dicts(self._one(features, key, timestamp))[0]
+        return as_dicts(self._predict(*self._one(features, key, timestamp)))[0]
 
     def predict_one(
         self, features: Mapping[str, Any], *, key: Key | None = None, timestamp: float | datetime | None = None
     ) -> str | None:
-        """The label of the worker's prediction, with `threshold` applied. The arguments are `predict_proba_one`'s."""
-        return self._labels(self._one(features, key, timestamp))[0]
+        """The label of the worker's prediction, with the threshold applied. The arguments are `predict_proba_one`'s."""
+        return self._labels(self._predict(*self._one(features, key, timestamp)), [key])[0]
 
     def predict_proba(self, X: Any, *, keys: Iterable[Key] | None = None) -> NDArray[np.float64]:
         """Rows × `classes_`. `X` is a data frame or a list of dicts. A model that has learned nothing gives NaN."""
-        names, rows = self.classes_.tolist(), as_dicts(self._many(X, keys))
+        names, rows = self.classes_.tolist(), as_dicts(self._predict(*self._many(X, keys)))
         shares = [[row.get(name, 0.0 if row else np.nan) for name in names] for row in rows]
         return np.array(shares, np.float64).reshape(len(rows), len(names))
 
     def predict(self, X: Any, *, keys: Iterable[Key] | None = None) -> NDArray[Any]:
         """`predict_one`, for each row of `X`."""
-        return np.array(self._labels(self._many(X, keys)), object)
+        rows, listed = self._many(X, keys)
+        return np.array(self._labels(self._predict(rows, listed), listed), object)
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
         """Refuses. scikit-learn's tools for inspection take only what has this method."""
         raise TypeError("a loaded model does not learn. To go on from it, give its file to --warm-start")
 
-    def _one(self, features: object, key: Key | None, timestamp: object) -> list[Probabilities]:
+    def _one(self, features: object, key: Key | None, timestamp: object) -> _Keyed:
         if not isinstance(timestamp, Real | datetime | np.datetime64 | None):
             raise TypeError(f"a timestamp is a datetime or milliseconds since 1970, and not {timestamp!r}")
-        return self._predict([features], [key])
+        return [features], [key]
 
-    def _many(self, X: Any, keys: Iterable[Key] | None) -> list[Probabilities]:
+    def _many(self, X: Any, keys: Iterable[Key] | None) -> _Keyed:
         rows = self._rows(X)
         if isinstance(keys, str | bytes):
             raise TypeError("keys is a list, with a key for each row")
         listed: Sequence[Key | None] = [None] * len(rows) if keys is None else list(keys)
         if len(listed) != len(rows):
             raise ValueError(f"X has {len(rows):,} rows, and keys has {len(listed):,}")
-        return self._predict(rows, listed)
+        return rows, listed
 
     def _rows(self, X: Any) -> list[Any]:
         if hasattr(X, "iloc") and X.ndim == 2:
@@ -197,12 +207,13 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             warnings.warn(
                 f"a record has none of the model's features, such as {sorted(self._known)[:5]}, "
                 "so it is predicted as an empty one is",
-                stacklevel=5,  # The caller of a public method.
+                stacklevel=4,  # The caller of a public method.
             )
 
-    def _labels(self, probabilities: list[Probabilities]) -> list[str | None]:
-        if self._decision.threshold is not None:
-            return decide(probabilities, self._decision.positive_class, self._decision.threshold)
+    def _labels(self, probabilities: list[Probabilities], keys: Sequence[Key | None]) -> list[str | None]:
+        if thresholds := self.thresholds:
+            own = [thresholds.get(self.partition_of(key), 1.0) for key in keys]
+            return decide(probabilities, self._decision.positive_class, own)
         return [max(row, key=row.__getitem__, default=None) for row in as_dicts(probabilities)]
 
     def __sklearn_is_fitted__(self) -> bool:

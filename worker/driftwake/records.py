@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from msgspec import Struct, field, json
 
-__all__ = ["DriftEvent", "DriftFlag", "Outcome", "Prediction", "RegionFeature", "Rejection", "Side"]
+__all__ = ["DriftEvent", "DriftFlag", "Outcome", "Prediction", "Reason", "RegionFeature", "Rejection", "Side"]
 
 Value: TypeAlias = float | int | bool | str | None
 """An int fits in 64 signed bits, and text is valid Unicode."""
@@ -136,6 +136,13 @@ class Rejection(Struct, gc=False):
 Input: TypeAlias = Feature | Label | Tombstone | Rejection
 
 
+class Reason(Struct, gc=False):
+    """A feature that raised an alert's score, in the user's own name."""
+
+    name: str
+    contribution: float
+
+
 class Prediction(Struct, gc=False, omit_defaults=True):
     id: str
     label: str | None
@@ -148,6 +155,10 @@ class Prediction(Struct, gc=False, omit_defaults=True):
     passthrough: Features | None = None
     episode: int | None = field(default_factory=lambda: None)  # a factory, so that JSON has the null too
     """The open episode of this partition whose segment holds the record."""
+    threshold: float | None = field(default_factory=lambda: None)
+    """With `threshold` or `alert_rate`: the probability of `positive_class` from which this record is an alert."""
+    reasons: list[Reason] | None = field(default_factory=lambda: None)
+    """For such an alert: up to three features that raised its score most, the strongest first."""
 
 
 class DriftFlag(Struct, gc=False):

@@ -24,6 +24,7 @@ from driftwake.formats.keys import TEXT_STARTS, is_binary
 from driftwake.formats.partitioners import Partitioner, fitting_partitioners
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
+from driftwake.pipeline.alert_rate import Cutoff
 from driftwake.pipeline.baselines import Baselines
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.learn import LearnStage, WarmState
@@ -61,14 +62,16 @@ class PartitionModel(Struct):
     label_counts: dict[str, int]
     last_label: str | None
     majority: str | None
+    cutoff: Cutoff = Cutoff()
+    """Where `alert_rate` had put the threshold."""
 
     @classmethod
-    def of(cls, partition: int, learn: LearnStage, timestamp: int | None) -> Self:
+    def of(cls, partition: int, learn: LearnStage, timestamp: int | None, cutoff: Cutoff) -> Self:
         """A copy of a stage's model, at this stream time."""
         model, baselines = learn.model, learn.state.baselines
         counts = dict(Counter(baselines.warm_start) + Counter(baselines.seen))
         labels = counts, baselines.last_label, baselines.majority
-        return cls(partition, model.version, list(model.classes), timestamp, model.snapshot(), *labels)
+        return cls(partition, model.version, list(model.classes), timestamp, model.snapshot(), *labels, cutoff)
 
     def warm_state(self) -> WarmState:
         """The model and its baselines, for a partition to start from."""

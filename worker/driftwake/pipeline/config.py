@@ -88,12 +88,22 @@ class DecisionConfig(Config):
     """The class of interest. Scores then include its precision and recall. It is the class of score_field."""
     threshold: float | None = Field(default=None, gt=0, le=1)
     """Predict positive_class when its probability is at least this. Unset, the likeliest class is predicted."""
+    alert_rate: float | None = Field(default=None, gt=0, lt=1)
+    """In place of threshold: the share of predictions that are to be positive_class, such as 0.01 for 1%."""
 
     @model_validator(mode="after")
     def _threshold_needs_a_class(self) -> Self:
-        if self.threshold is not None and self.positive_class is None:
-            raise ValueError("threshold needs positive_class, the class that it applies to")
+        if self.threshold is not None and self.alert_rate is not None:
+            raise ValueError("threshold and alert_rate are both set. Keep one: a fixed threshold, or a fixed share")
+        if self.raises_alerts and self.positive_class is None:
+            name = "alert_rate" if self.threshold is None else "threshold"
+            raise ValueError(f"{name} needs positive_class, the class that it applies to")
         return self
+
+    @property
+    def raises_alerts(self) -> bool:
+        """Whether positive_class is predicted by a threshold, fixed or not."""
+        return self.threshold is not None or self.alert_rate is not None
 
 
 class SnapshotConfig(Config):

@@ -9,6 +9,7 @@ from driftwake.learning.batches import TrainingBatch
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.derived import without_votes
 from driftwake.learning.model import Model, snapshot_settings
+from driftwake.pipeline.alert_rate import ALERT_BUDGET
 from driftwake.pipeline.example_log import LoggedExamples, read_examples
 from driftwake.pipeline.join_state import JOIN
 from driftwake.pipeline.learn import HISTORY_STORE, LEARN, MODEL_STORE, Undone
@@ -105,6 +106,7 @@ class TaskRollback:
         changes.put(store_key(MODEL_STORE, 0), saved.model)
         manifest.stores[MODEL_STORE] = Digest.of([saved.model])
         manifest.stores.pop(HISTORY_STORE, None)
+        manifest.sections.pop(ALERT_BUDGET.name, None)  # It holds the scores of the model that is gone.
 
         learn.version = snapshot.version + (len(relearning.examples) if relearning else 0)
         learn.classes, learn.baselines = saved.classes, saved.baselines

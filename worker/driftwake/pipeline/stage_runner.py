@@ -1,6 +1,7 @@
 """What the tasks of both topologies share: the four stages, the scores and the warnings, over one set of stores."""
 
 from driftwake.batches import PredictionBatch
+from driftwake.pipeline.alert_rate import ALERT_BUDGET, Cutoff
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.detect import DetectStage
@@ -29,6 +30,8 @@ class StageRunner:
         self._join = JoinStage(config.join, partition, stores, config.named_classes)
         self._learn = LearnStage(config.learner, partition, stores, start, self._join.state.counts.predicted)
         self._predict = PredictStage(config.decision, partition)
+        self._budget = stores.section(ALERT_BUDGET)
+        self._budget.configure(config.decision)
         self._detect = DetectStage(config, partition, stores, self._learn.model.encoder)
         if self._learn.is_new:
             self._join.start_model(self._learn.model.classes)
@@ -67,6 +70,11 @@ class StageRunner:
     def learn_stage(self) -> LearnStage:
         """The model and its baselines as they stand, for an export."""
         return self._learn
+
+    @property
+    def cutoff(self) -> Cutoff:
+        """Where `alert_rate` puts the threshold of the next prediction."""
+        return self._budget.cutoff
 
     def status(self) -> TaskStatus:
         """The counts and scores as they stand, committed or not."""

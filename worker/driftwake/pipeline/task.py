@@ -136,8 +136,9 @@ class Task(StageRunner):
         if not joined.work:
             return self._no_output()
         learned = self._learn.run(joined.examples, joined.features.features, joined.order)
+        thresholds = self._budget.take(joined.features.ids, learned.estimates.probabilities)
         predictions, pending = self._predict.run(
-            joined.features, learned.estimates, learned.baselines, joined.label_offsets
+            joined.features, learned.estimates, learned.baselines, joined.label_offsets, thresholds
         )
         output, predictions.episodes = self._complete(joined, learned.likeliest, pending)
         output.predictions = predictions

@@ -15,7 +15,8 @@ from driftwake.replay.sources import Source
 def last_models(source: Source, config: TaskConfig, tasks: Sequence[StageRunner]) -> ModelFile:
     """The tasks' models as they stand."""
     models = [
-        PartitionModel.of(number, task.learn_stage, task.status().stream_time) for number, task in enumerate(tasks)
+        PartitionModel.of(number, task.learn_stage, task.status().stream_time, task.cutoff)
+        for number, task in enumerate(tasks)
     ]
     settings = settings_of(config.learner, config.decision, source.formats)
     routing = _routing(source) if len(tasks) > 1 else Routing()

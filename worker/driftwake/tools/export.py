@@ -13,6 +13,7 @@ from driftwake.kafka.internal_topics import MODEL_PARTITION
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import snapshot_settings
+from driftwake.pipeline.alert_rate import ALERT_BUDGET
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.learn import MODEL_STORE, LearnStage
 from driftwake.pipeline.shared.replica import in_checkpoint
@@ -115,7 +116,8 @@ def _open(topology: Topology, given: dict[str, Any], entries: Entries) -> _Commi
         settings |= snapshot_settings(snapshot)
     stores = StoreRegistry.restore(dict(entries), logged=False)
     learn = LearnStage(config_of(LearnerConfig, settings), manifest.partition, stores)
-    model = PartitionModel.of(manifest.partition, learn, describe(entries).stream_time)
+    cutoff = manifest.section(ALERT_BUDGET).cutoff
+    model = PartitionModel.of(manifest.partition, learn, describe(entries).stream_time, cutoff)
     return _Committed(manifest, model, settings, stored is not None)
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from driftwake.batches import FEATURE, FeatureBatch, InputBatch, LabelBatch, RoutedBatch, column_of
 from driftwake.errors import RESET
 from driftwake.learning.batches import TrainingBatch
+from driftwake.pipeline.alert_rate import Cutoff
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.detect import EpisodeSegments
 from driftwake.pipeline.offsets import unpack_offsets, with_packed_offsets
@@ -180,3 +181,5 @@ class ModelUpdate(Struct, array_like=True):
     order: TakenOrder
     learner: int
     """As in `SharedState`."""
+    cutoff: Cutoff = Cutoff()
+    """That of `alert_rate`, after the step."""

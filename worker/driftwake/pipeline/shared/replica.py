@@ -6,6 +6,7 @@ from typing import Self
 from msgspec import structs
 
 from driftwake.batches import FeatureBatch, PredictionBatch
+from driftwake.pipeline.alert_rate import ALERT_BUDGET
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.detect import EPISODES, EpisodeSegments, episodes_of
@@ -46,6 +47,7 @@ class ModelReplica:
         self.number, self.position, self.join_sample = state.updates, state.position, state.join_sample
         self.learner, self.overdue = state.learner, manifest.section(JOIN).overdue
         self._segments: EpisodeSegments = manifest.section(EPISODES).segments()
+        self._decision, self._cutoff = config.decision, manifest.section(ALERT_BUDGET).cutoff
         self.progress = {one.source: one.taken for one in state.sources}
         self.metadata = manifest.metadata
         """That of the shared task, as of the checkpoint from which a replica was restored."""
@@ -77,12 +79,15 @@ class ModelReplica:
     def note(self, update: ModelUpdate) -> None:
         """`apply`, for a model that has learned it already."""
         self.number, self.position, self.overdue = update.number, update.position, update.overdue
-        self.join_sample, self._segments = update.join_sample, update.segments
+        self.join_sample, self._segments, self._cutoff = update.join_sample, update.segments, update.cutoff
         self.progress.update(update.progress)
 
     def predict(self, features: FeatureBatch, partitions: list[int]) -> tuple[PredictionBatch, PendingBatch]:
         """The predictions to publish, and what is to wait with each feature. `partitions` has each one's."""
         estimates, baselines = self._learn.read(features.features)
-        predictions, pending = self._predict.run(features, estimates, baselines, [self.position] * len(features))
+        thresholds, positions = None, [self.position] * len(features)
+        if self._decision.alert_rate is not None and (positive := self._decision.positive_class) is not None:
+            thresholds = self._cutoff.thresholds(features.ids, estimates.probabilities, positive)
+        predictions, pending = self._predict.run(features, estimates, baselines, positions, thresholds)
         episodes = episodes_of(self._segments, features.features)
         return structs.replace(predictions, partitions=partitions, episodes=episodes), pending

@@ -132,6 +132,7 @@ class SharedTask(StageRunner):
             overdue=self.overdue,
             order=merged.order,
             learner=state.learner,
+            cutoff=self.cutoff,
         )
         self.replica.note(update)
         return output, update
@@ -140,9 +141,13 @@ class SharedTask(StageRunner):
         answers = batch.answers[: len(joined.features)]
         unanswered = [answer is None for answer in answers]
         learned = self._run_model(joined, answers)
+        estimated = learned.estimates.probabilities
+        published = [answer.probabilities if answer else estimated[row] for row, answer in enumerate(answers)]
+        thresholds = self._budget.take(joined.features.ids, published)
         if any(unanswered):
-            positions = self._positions(batch, joined)
-            predictions, pending = self._predict.run(joined.features, learned.estimates, learned.baselines, positions)
+            predictions, pending = self._predict.run(
+                joined.features, learned.estimates, learned.baselines, self._positions(batch, joined), thresholds
+            )
             if not all(unanswered):
                 pending = pending_of([given or own for given, own in zip(answers, answers_of(pending), strict=True)])
         else:

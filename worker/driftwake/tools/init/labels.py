@@ -189,3 +189,4 @@ def _positives_only(proposal: Proposal, labels: Table, positive: str) -> None:
 def _hint_threshold(proposal: Proposal) -> None:
     reason = "Predict positive_class from this probability on. Unset, a rare class is hardly ever predicted."
     proposal.hint("threshold", 0.1, reason)
+    proposal.hint("alert_rate", 0.01, "In place of threshold: the share of predictions that your team can review.")

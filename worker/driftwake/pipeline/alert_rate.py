@@ -1,0 +1,142 @@
+"""`alert_rate`: a threshold that follows the recent scores, so that a fixed share of the predictions are alerts.
+
+It is a quantile of a histogram of the scores, with exponential decay. A quantile lags a trend, so the share that it
+aims at is corrected by how far the alerts have been over or under their budget.
+"""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from math import exp
+
+import numpy as np
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from driftwake.pipeline.config import DecisionConfig
+from driftwake.probabilities import Probabilities, blocks
+from driftwake.state.manifest import Section
+
+STEP = 32
+"""The threshold moves after so many scores, counted from the first, so batching changes nothing."""
+MEMORY_ALERTS = 30
+"""The time constant of the histogram's decay, and of making up for an excess, in alerts that the budget allows."""
+_MOST_EXCESS = MEMORY_ALERTS
+"""No more than this is made up for, either way. So the share that is aimed at is within a factor of e of the rate."""
+_CHANCE_EXCESS = 8
+"""Steady scores seldom give more. Beyond it, either way, the histogram is stale and so decays faster."""
+
+_EDGES = np.array([0, *(1 / (1 + np.exp(-np.arange(-320, 321) / 16))), 1, np.nextafter(1, 2)])
+"""The edges of the bins, a 16th apart in log-odds. No probability reaches the last."""
+_BINS = len(_EDGES) - 1
+_NO_SCORE = -1
+_WEIGHT = np.dtype("<f4")
+
+
+class Cutoff(Struct, array_like=True, frozen=True):
+    """Where the budget runs out: every score above one bin is an alert, and a share of those in it.
+
+    Many scores can be equal, as those of a vote are. So within the bin a hash of the id decides.
+    """
+
+    bin: int = _BINS - 1
+    share: float = 0.0
+
+    @property
+    def threshold(self) -> float:
+        """The edge of the bin that is nearer to the cutoff."""
+        return float(_EDGES[self.bin + (self.share < 0.5)])
+
+    def thresholds(self, ids: Sequence[str], probabilities: Sequence[Probabilities], positive: str) -> list[float]:
+        """The threshold of each prediction, which is an alert if its probability of `positive` reaches that."""
+        return self.of_bins(ids, _bins(scores_of(probabilities, positive)))
+
+    def of_bins(self, ids: Sequence[str], bins: NDArray[np.intp]) -> list[float]:
+        low, high = _EDGES[self.bin : self.bin + 2].tolist()
+        thresholds = [low] * len(ids)
+        for row in np.flatnonzero(bins == self.bin).tolist():
+            if _draw(ids[row]) >= self.share:
+                thresholds[row] = high
+        return thresholds
+
+
+class AlertBudget(Struct):
+    """The recent scores of a model, and the cutoff that follows from them."""
+
+    positive_class: str | None = None
+    rate: float | None = None
+    """None without `alert_rate`."""
+    histogram: bytes = b""
+    """The decayed count of each bin."""
+    latest: list[int] = field(default_factory=list)
+    """The bins of the scores since the last step."""
+    latest_alerts: int = 0
+    excess: float = 0.0
+    """The alerts beyond the budget that are yet to be made up for. Negative if there were too few."""
+    cutoff: Cutoff = Cutoff()
+
+    def configure(self, config: DecisionConfig) -> None:
+        """Follow the settings. The scores stay through a change of the rate."""
+        if config.alert_rate is None or config.positive_class != self.positive_class:
+            self.histogram, self.latest, self.latest_alerts, self.cutoff = b"", [], 0, Cutoff()
+        if (config.alert_rate, config.positive_class) != (self.rate, self.positive_class):
+            self.rate, self.positive_class, self.excess = config.alert_rate, config.positive_class, 0.0
+            if self.histogram and self.rate is not None:
+                self.cutoff = _cutoff(np.frombuffer(self.histogram, _WEIGHT), self.rate)
+
+    def take(self, ids: Sequence[str], probabilities: Sequence[Probabilities]) -> list[float] | None:
+        """Count the next predictions, and give the threshold of each. None without `alert_rate`."""
+        if self.rate is None or self.positive_class is None:
+            return None
+        return self.take_scores(ids, scores_of(probabilities, self.positive_class), self.rate)
+
+    def take_scores(self, ids: Sequence[str], scores: NDArray[np.float64], rate: float) -> list[float]:
+        """`take`, for the probabilities of the positive class. NaN is no score, and is not counted."""
+        bins, thresholds = _bins(scores), list[float]()
+        ends = (np.flatnonzero(bins != _NO_SCORE)[STEP - len(self.latest) - 1 :: STEP] + 1).tolist()
+        for start, stop in zip([0, *ends], [*ends, len(ids)], strict=True):
+            part = bins[start:stop]
+            thresholds += (own := self.cutoff.of_bins(ids[start:stop], part))
+            self.latest_alerts += int(np.count_nonzero(scores[start:stop] >= own))
+            self.latest += part[part != _NO_SCORE].tolist()
+            if len(self.latest) == STEP:
+                self._step(rate)
+        return thresholds
+
+    def _step(self, rate: float) -> None:
+        weights = np.bincount(self.latest, minlength=_BINS).astype(_WEIGHT)
+        if self.histogram:
+            decay = STEP * rate / MEMORY_ALERTS * (1 + (self.excess / _CHANCE_EXCESS) ** 2)
+            weights += np.frombuffer(self.histogram, _WEIGHT) * np.float32(exp(-decay))
+        self.excess = min(max(self.excess + self.latest_alerts - STEP * rate, -_MOST_EXCESS), _MOST_EXCESS)
+        self.histogram, self.latest, self.latest_alerts = weights.tobytes(), [], 0
+        self.cutoff = _cutoff(weights, rate * exp(-self.excess / MEMORY_ALERTS))
+
+
+ALERT_BUDGET = Section("alert_budget", AlertBudget, of_model=True)
+
+
+def scores_of(probabilities: Sequence[Probabilities], positive: str) -> NDArray[np.float64]:
+    """Each prediction's probability of a class. NaN where the model did not have that class."""
+    scores = np.full(len(probabilities), np.nan)
+    for rows, classes, matrix in blocks(probabilities):
+        if (column := classes.columns.get(positive)) is not None:
+            scores[rows] = matrix[:, column]
+    return scores
+
+
+def _bins(scores: NDArray[np.float64]) -> NDArray[np.intp]:
+    return np.where(np.isnan(scores), _NO_SCORE, _EDGES.searchsorted(scores, side="right") - 1)
+
+
+def _cutoff(weights: NDArray[np.float32], share: float) -> Cutoff:
+    """The cutoff above which this share of a histogram lies."""
+    from_top = np.cumsum(weights[::-1], dtype=np.float64)
+    wanted = min(share, 1) * from_top[-1]
+    above = int(from_top.searchsorted(wanted))
+    weight = float(weights[-1 - above])
+    return Cutoff(_BINS - 1 - above, 1 - float(from_top[above] - wanted) / weight if weight else 0.0)
+
+
+def _draw(id: str) -> float:
+    """A number from 0 up to 1 that is independent of the one by which `join_sample` chooses."""
+    return int.from_bytes(blake2b(id.encode(), digest_size=6, person=b"alert_rate").digest()) / 2**48
