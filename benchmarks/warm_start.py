@@ -67,10 +67,10 @@ def replay_predictions(rows: Rows, past: Rows, *flags: str) -> list[dict[str, An
     """The predictions that `driftwake replay` writes."""
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        command = [sys.executable, "-m", "driftwake", "replay", _write(folder / "live.csv", rows), *_FLAGS.split()]
+        command = [sys.executable, "-m", "driftwake", "replay", write_rows(folder / "live.csv", rows), *_FLAGS.split()]
         command += [*flags, "--out", str(folder / "out")]
         if past:
-            command += ["--warm-start", _write(folder / "past.csv", past)]
+            command += ["--warm-start", write_rows(folder / "past.csv", past)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             sys.exit(done.stderr)
@@ -78,7 +78,7 @@ def replay_predictions(rows: Rows, past: Rows, *flags: str) -> list[dict[str, An
             return list(map(json.loads, lines))
 
 
-def _write(path: Path, rows: Rows) -> str:
+def write_rows(path: Path, rows: Rows) -> str:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()

@@ -15,11 +15,15 @@ Value: TypeAlias = float | int | bool | str | None
 Features: TypeAlias = dict[str, Value]
 Headers: TypeAlias = list[tuple[str, bytes | None]]
 OutcomeStatus: TypeAlias = Literal["learned", "defaulted", "expired", "evicted", "replaced"]
-Cause: TypeAlias = Literal["label_changed", "stopped_arriving", "input_changed"]
+Cause: TypeAlias = Literal["label_changed", "stopped_arriving", "input_changed", "label_flood", "label_silence"]
 
 Topology: TypeAlias = Literal["partitioned", "shared"]
 
 CAUSES: tuple[Cause, ...] = "label_changed", "stopped_arriving", "input_changed"
+"""The causes of drift."""
+GUARD_CAUSES: tuple[Cause, ...] = "label_flood", "label_silence"
+"""The causes of the label guard's episodes."""
+ALL_CAUSES = *CAUSES, *GUARD_CAUSES
 NO_TIME = -1
 """The timestamp of a record that has none, as in Kafka."""
 LAST_DATE = 253_402_300_800_000

@@ -8,7 +8,7 @@ from msgspec import Struct, field, structs
 from driftwake.drift.findings import LABELS, REGIONS, Finding
 from driftwake.drift.inputs.summary import PREDICTIONS
 from driftwake.drift.segments import Segment
-from driftwake.records import CAUSES, Cause, DriftEvent
+from driftwake.records import ALL_CAUSES, Cause, DriftEvent
 
 _ONSET_SLACK = 250
 """Two estimates of one change's onset may lie so many records apart."""
@@ -131,7 +131,7 @@ class EpisodeLog(Struct):
 
     def segments(self) -> list[tuple[int, Segment]]:
         """The open episodes' numbers and segments. A record in several belongs to the first."""
-        ranked = sorted(self.open, key=lambda entry: (CAUSES.index(entry.cause), -entry.episode))
+        ranked = sorted(self.open, key=lambda entry: (ALL_CAUSES.index(entry.cause), -entry.episode))
         return [(entry.episode, segment) for entry in ranked for segment in entry.segments]
 
 

@@ -14,7 +14,7 @@ from driftwake.pipeline.expected_accuracy import CAVEATS
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.probability_scores import TARGETS
 from driftwake.pipeline.status import Counts, TaskStatus
-from driftwake.records import CAUSES, NO_TIME, Side
+from driftwake.records import ALL_CAUSES, NO_TIME, Side
 from driftwake.state.memory_limit import join_memory_bound
 
 RebuildReason: TypeAlias = Literal["missing", "damaged", "too_old", "ahead", "foreign"]
@@ -55,7 +55,7 @@ class Monitor:
             kind: metrics.records_out.labels(kind) for kind in ("prediction", "flag", "event", "outcome", "dead_letter")
         }
         self._episodes = {kind: metrics.episodes.labels(kind) for kind in ("started", "ended")}
-        self._started = {cause: metrics.started.labels(cause) for cause in CAUSES}
+        self._started = {cause: metrics.started.labels(cause) for cause in ALL_CAUSES}
         self._confirmed = {code: metrics.confirmed.labels(cause) for code, cause in _FLAG_CAUSES.items()}
         self._rebuilds = {reason: metrics.rebuilds.labels(reason) for reason in get_args(RebuildReason)}
         self._on_disk: set[int] = set()
@@ -161,7 +161,7 @@ class Monitor:
         self._set(metrics.accuracy, scores.recent_accuracy, partition)
         self._set(metrics.baseline, scores.recent_majority_accuracy, partition, "majority")
         self._set(metrics.baseline, scores.recent_last_label_accuracy, partition, "last_label")
-        for cause in CAUSES:
+        for cause in ALL_CAUSES:
             self._set(metrics.open_episodes, sum(one.cause == cause for one in status.open_episodes), partition, cause)
         self._report_probability_scores(status)
         self._report_expected_accuracy(status)

@@ -48,6 +48,8 @@ class JoinConfig(Config):
     """The share of features, chosen by a hash of the id, that wait for a label. All are predicted."""
     outcomes: bool = False
     """Publish every example that leaves the join, with its prediction and label."""
+    skip_suspect_labels: bool = False
+    """Let the examples of a flood or a silence of the labels pass unlearned. Either is reported whatever this says."""
     stop_on_bad_stream: bool = True
     """Stop when nearly all of an input is rejected or its labels are all different. Switch off to get past that."""
 

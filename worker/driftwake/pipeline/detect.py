@@ -39,9 +39,11 @@ class UnsentEvents(Struct):
 UNSENT = Section("unsent_events", UnsentEvents)
 DETECT = Section("detect", DetectCounts)
 EPISODES = Section("episodes", EpisodeLog, of_model=True)
-_EXAMPLES, _INPUTS = "examples", "inputs"
+_EXAMPLES, _INPUTS, _GUARD = "examples", "inputs", "guard"
 """The sources of findings in the episode log."""
 
+_Placed: TypeAlias = tuple[int, int, str, Finding]
+"""A finding with its source, after so many of a batch's features and examples."""
 
 EpisodeSegments: TypeAlias = list[tuple[int, Segment]]
 """The number and the segment of each open episode. A record in several belongs to the first."""
@@ -101,12 +103,15 @@ class DetectStage:
         )
         self._store.append(observed)
         flags, findings = self._detector.update(observed)
-        placed = []
+        placed: list[_Placed] = [
+            (features, earlier, _GUARD, Finding(0, event.episode, event, [], -1, -1, is_fault=True))
+            for features, earlier, event in joined.alarms
+        ]
         if self._has_episodes and not joined.redriven:
             changes = self._inputs.run(joined.features, probabilities, joined.first_order)
-            placed += [(finding.row + 1, _INPUTS, finding) for finding in changes]
-        placed += [(joined.order.positions[finding.row], _EXAMPLES, finding) for finding in findings]
-        events, episodes = self._apply(sorted(placed, key=itemgetter(0)), joined.features)
+            placed += [(finding.row + 1, -1, _INPUTS, finding) for finding in changes]
+        placed += [(joined.order.positions[finding.row], finding.row, _EXAMPLES, finding) for finding in findings]
+        events, episodes = self._apply(sorted(placed, key=itemgetter(0, 1)), joined.features)
         if self._unsent.events and (times := joined.features.timestamps or examples.timestamps):
             events[:0] = [structs.replace(event, timestamp=times[0]) for event in self._unsent.events]
             self._unsent.events = []
@@ -119,13 +124,11 @@ class DetectStage:
     def segments(self) -> EpisodeSegments:
         return self._log.segments()
 
-    def _apply(
-        self, placed: list[tuple[int, str, Finding]], features: FeatureBatch
-    ) -> tuple[list[DriftEvent], list[int | None]]:
+    def _apply(self, placed: list[_Placed], features: FeatureBatch) -> tuple[list[DriftEvent], list[int | None]]:
         """Enter findings in the log, each after the number of features that came before it."""
         events: list[DriftEvent] = []
         episodes: list[int | None] = []
-        for position, source, finding in placed:
+        for position, _, source, finding in placed:
             episodes += episodes_of(self.segments(), features.features[len(episodes) : position])
             admitted = self._log.admit(source, finding)
             if admitted and admitted.event:

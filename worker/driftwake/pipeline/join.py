@@ -1,6 +1,5 @@
 """The join stage: pairs delayed labels with their features by id, and times out those that stay alone."""
 
-from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import chain
 from typing import Any
@@ -8,67 +7,35 @@ from typing import Any
 from msgspec import structs
 
 from driftwake.batches import FEATURE, LABEL, UNUSABLE, InputBatch, OutcomeBatch
-from driftwake.config import format_duration
 from driftwake.pipeline.batches import PendingBatch, ScoredBatch
-from driftwake.pipeline.circuit_breaker import check_classes
-from driftwake.pipeline.config import JoinConfig
+from driftwake.pipeline.join_exits import JoinExits
 from driftwake.pipeline.join_result import JoinOutput, JoinResult
-from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
-from driftwake.pipeline.join_stores import add_closed, count_due, is_due
-from driftwake.pipeline.label_rejections import label_rejection, orphan_detail
-from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureSerde, PendingLabel, pending_labels
-from driftwake.pipeline.redrive.messages import ORPHAN_LABEL, TOO_MANY_CLASSES, letter_id
-from driftwake.pipeline.redrive.orphans import RecentOrphans
+from driftwake.pipeline.label_rejections import label_rejection
+from driftwake.pipeline.pending import PendingFeature, PendingLabel, pending_labels
+from driftwake.pipeline.redrive.messages import TOO_MANY_CLASSES
 from driftwake.pipeline.withdrawal import is_withdrawn
 from driftwake.records import (
     MAX_CLASSES,
     NO_TIME,
-    OutcomeStatus,
     Rejection,
     Side,
     Tombstone,
     class_spelling,
     other_id,
 )
-from driftwake.state.registry import StoreRegistry
-from driftwake.state.store import Keyed, Serde
+from driftwake.state.store import Keyed
 
-_CLASSES_PER_COST = 8
-"""Predicting and learning take time in proportion to the classes: so many cost as much again as a record with two."""
 _MOST_READ_BYTES = 4 * 1024 * 1024
 """A `match` ends early once it has taken so much out of the stores, since all later stages hold and copy that."""
 _LONGEST_DELAY = 2**62
 
 
-class JoinStage:
-    """A stream-stream join in stream time. It owns the stores of waiting features, early labels and closed ids.
+class JoinStage(JoinExits):
+    """A stream-stream join in stream time. Features and early labels wait in its stores.
 
     A batch takes two calls. `match` reads no prediction, so it can run over the whole batch before the model does,
     and fix the order in which the model predicts and learns. `complete` then takes the predictions.
     """
-
-    def __init__(self, config: JoinConfig, partition: int, stores: StoreRegistry, named: Sequence[str] = ()) -> None:
-        """`named` are the classes that the settings name, whose spelling holds."""
-        self._named_classes = named
-        self.state = stores.section(JOIN)
-        self.state.class_arrivals.adopt(self.state.classes)
-        self.features = stores.keyed(FEATURE_STORE, PendingFeatureSerde(*stores.log("names")))
-        self.early_labels = stores.keyed(LABEL_STORE, Serde(PendingLabel))
-        self._closed = stores.keyed("departed", Serde(ClosedId))
-        self.orphans = RecentOrphans(stores)
-        self._undefaulted = stores.keyed("undefaulted", Serde(Keyed))
-        """The waiting features that were re-driven, and whose label may be lost."""
-        self._config, self._partition = config, partition
-        # Read for every record, and a setting is slower to read than an attribute.
-        self._holds, self._outcomes = config.holds, config.outcomes
-        self._max_pending, self._label_timeout = config.max_pending, config.label_timeout
-        self._sampling = config.join_sample < 1
-        self._time, self._counts = self.state.stream_time, self.state.counts
-        self._near_full = False
-        """Whether this batch could take the waiting features to `max_pending`."""
-        self._jump, self._early_margin = config.jump, config.early_margin
-        self._output, self._limit, self._cost, self._by_cost = JoinOutput(0), 0, 1, False
-        self._read_limit, self._redriving = 0, False
 
     def match(self, batch: InputBatch, limit: int) -> JoinResult:
         """Take records from the start of the batch, until about `limit` have been taken or timed out."""
@@ -97,7 +64,7 @@ class JoinStage:
         state, time, waiting, early, output = self.state, self._time, self.features, self.early_labels, self._output
         self._near_full = len(waiting) + len(batch.features) > self._max_pending
         features, labels = iter(output.add_features(batch.features)), pending_labels(batch.labels)
-        unusable = iter(batch.unusable)
+        unusable, guard = iter(batch.unusable), self._guard.state
         for store in waiting, early, self._closed:
             store.prefetch(chain(batch.features.ids, batch.labels.ids if store is waiting else ()))
         jump, timeout, limit, taken = self._jump, self._label_timeout, self._limit, 0
@@ -112,6 +79,8 @@ class JoinStage:
                 if state.observed != kind:
                     time.observe(record.timestamp, kind, jump, timeout, len(waiting))
                 oldest, now = waiting.oldest, time.now
+                if now >= guard.next_check and (events := self._guard.check(record.id)):
+                    output.add_alarms(events)
                 if early.oldest is not None or not (oldest is None or now - timeout <= oldest.since <= now):
                     self._time_out()
                     if state.overdue:
@@ -160,10 +129,6 @@ class JoinStage:
         """Whether it is known that no feature will wait for a label of this id."""
         return id in self._closed or (self._sampling and not self._sampled(id))
 
-    def count_due(self) -> int:
-        """How many of the waiting features have waited for longer than `label_timeout`."""
-        return count_due(self.features, self._label_timeout, self._time)
-
     def advance_time(self, timestamp: int) -> None:
         """Move stream time as if later records had come."""
         self._time.advance(timestamp)
@@ -191,11 +156,6 @@ class JoinStage:
         """Let a waiting feature expire if it gets no label."""
         if self._config.default_label is not None:
             self._undefaulted.add(Keyed(feature.id, feature.order, feature.since))
-
-    def time_out_now(self, feature: PendingFeature) -> None:
-        """End a feature's wait ahead of those that came before it."""
-        self.features.pop(feature.id)
-        self._leave(feature, timed_out=True)
 
     def _take_feature(self, feature: PendingFeature) -> None:
         offsets = self.state.offsets
@@ -307,6 +267,8 @@ class JoinStage:
         if known:
             classes[label.label] += 1
             self.state.class_arrivals.add(label.label, classes)
+        if example.label != label.label and not self._redriving and (events := self._guard.count(label, example)):
+            self._output.add_alarms(events)
         if example.label is not None:
             counts.labels_superseded += 1
             self.state.held_labels -= 1
@@ -324,6 +286,10 @@ class JoinStage:
             self.state.paired_at = counts.predicted
         if self._holds:
             self.state.held_labels += 1
+        elif self._guard.skipping and self._guard.doubts(example):
+            self._withdraw(example)
+            counts.expired += 1
+            self._emit_unlabelled(example, "expired")
         else:
             counts.learned += 1
             self._emit_labelled(example, "learned", now)
@@ -335,29 +301,6 @@ class JoinStage:
             return False
         return not self._holds or feature.label is not None
 
-    def _admit_class(self, label: str) -> bool:
-        classes, arrivals = self.state.classes, self.state.class_arrivals
-        seen = classes.get(label, 0)
-        if not seen and len(classes) >= MAX_CLASSES:
-            arrivals.add(None, classes)  # It counts, or room would never come free while every label is refused.
-            return False
-        classes[label] = seen + 1
-        arrivals.add(label, classes)
-        self._cost = self._record_cost()
-        if not seen and self._config.stop_on_bad_stream and not self._redriving:
-            check_classes(classes)
-        return True
-
-    def _emit_labelled(self, example: PendingFeature, status: OutcomeStatus, now: int) -> None:
-        output, oldest = self._output, self.features.oldest
-        output.labelled.append((example, now, None if oldest is None else oldest.order, len(output.label_offsets)))
-        if self._outcomes:
-            output.completed.append((example, status))
-
-    def _emit_unlabelled(self, example: PendingFeature, status: OutcomeStatus) -> None:
-        if self._outcomes:
-            self._output.completed.append((example, status))
-
     def _replace(self, old: PendingFeature, new: PendingFeature) -> None:
         """Count a feature that another of its id has replaced. A held label belongs to the id, so it passes on."""
         if self._time.run and old.timestamp != NO_TIME and new.timestamp - old.timestamp > self._label_timeout:
@@ -367,97 +310,6 @@ class JoinStage:
         new.label, new.delay, old.label, old.delay = old.label, old.delay, None, None
         self._counts.replaced += 1
         self._emit_unlabelled(old, "replaced")
-
-    def _close(self, id: str, defaulted: bool) -> None:
-        order = self._counts.defaulted + self._counts.not_admitted
-        add_closed(self._closed, ClosedId(id, order, self._time.now, defaulted), self._config)
-
-    def _record_cost(self) -> int:
-        """What one record costs the later stages, where one of a stream with a few classes costs 1."""
-        return 1 + len(self.state.classes) // _CLASSES_PER_COST if self._by_cost else 1
-
-    def _time_out(self) -> None:
-        """Let all that is due leave, or as much as this `match` has room for."""
-        output = self._output
-        self.state.overdue = True
-        while output.work < self._limit:
-            if not (self._time_out_feature() or self._time_out_label()):
-                self.state.overdue = False
-                return
-            output.timed_out += 1
-            output.work += self._cost
-            if self.features.read_bytes + self.early_labels.read_bytes > self._read_limit:
-                output.work = max(output.work, self._limit)
-
-    def _time_out_feature(self) -> bool:
-        time, example = self._time, self.features.oldest
-        if example is None:
-            return False
-        timed_out = is_due(self.features, self._label_timeout, time)
-        if not timed_out and (self._holds or len(self.features) <= self._max_pending):
-            return False
-        self.features.pop(example.id)
-        self._leave(example, timed_out)
-        return True
-
-    def _leave(self, example: PendingFeature, timed_out: bool) -> None:
-        """End the wait of a feature that was taken out of the store."""
-        counts, time, default = self._counts, self._time, self._config.default_label
-        if self._undefaulted.oldest is not None and self._undefaulted.pop(example.id):
-            default = None
-        if self.state.start.precedes_labels(example, self._config):
-            if example.label is not None:
-                self.state.held_labels -= 1
-                counts.labels_before_start += 1
-            example.label = example.delay = example.inherited_at = default = None
-        if self.state.withdrawn and is_withdrawn(example.label_time, self.state.withdrawn):
-            # Some labels of the span may have been right, so the default would be a guess too.
-            self.state.held_labels -= 1
-            counts.labels_withdrawn += 1
-            example.label = example.delay = default = None
-        if example.label is not None:
-            self.state.held_labels -= 1
-            counts.learned += 1
-            self._emit_labelled(example, "learned", time.timestamp)
-        elif not timed_out:
-            counts.evicted += 1
-            self._emit_unlabelled(example, "evicted")
-        elif default is not None and self._admit_class(default):
-            counts.defaulted += 1
-            example.label = default
-            self._emit_labelled(example, "defaulted", time.timestamp)
-            self._close(example.id, defaulted=True)
-        else:
-            counts.expired += 1
-            self._emit_unlabelled(example, "expired")
-
-    def _time_out_label(self) -> bool:
-        time, oldest = self._time, self.early_labels.oldest
-        if oldest is None:
-            return False
-        timeout = self._config.early_label_timeout
-        if is_due(self.early_labels, timeout, time):
-            when = f"within {format_duration(timeout)} of it"
-        elif len(self.early_labels) > self._max_pending:
-            when = f"before {self._max_pending} other labels were waiting"
-        else:
-            return False
-        self.early_labels.pop(oldest.id)
-        if oldest.from_snapshot:  # A table's whole history would otherwise become dead letters.
-            self._counts.labels_not_admitted += 1
-        elif self.state.start.may_precede_features(oldest, self._config, time.start):
-            self._counts.labels_before_start += 1
-        else:
-            self._orphan(oldest, f"{orphan_detail(oldest.id)}, and none came {when}")
-            return True
-        self.state.last_dropped_label = max(oldest.timestamp, self.state.last_dropped_label or NO_TIME)
-        return True
-
-    def _orphan(self, label: PendingLabel, detail: str) -> None:
-        self._counts.labels_orphaned += 1
-        self._output.rejections.append(rejection := label_rejection(label, ORPHAN_LABEL, detail))
-        partition = self._partition if rejection.partition is None else rejection.partition
-        self.orphans.add(label, letter_id(rejection, partition), self._counts.labels_orphaned)
 
 
 def is_sampled(id: str, share: float) -> bool:

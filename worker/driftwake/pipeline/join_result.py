@@ -1,6 +1,7 @@
 """What the join makes of one batch of input."""
 
 from operator import itemgetter
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -9,7 +10,15 @@ from driftwake.learning.batches import NOT_IN_BATCH, Interleaving
 from driftwake.pipeline.batches import ExampleBatch, PendingBatch, ScoredBatch
 from driftwake.pipeline.pending import PendingFeature, pending_features
 from driftwake.probabilities import Probabilities
-from driftwake.records import OutcomeStatus, Rejection
+from driftwake.records import DriftEvent, OutcomeStatus, Rejection
+
+
+class PlacedAlarm(NamedTuple):
+    """An event of the label guard, after so many of the batch's features and examples."""
+
+    features: int
+    examples: int
+    event: DriftEvent
 
 
 class JoinResult(Struct):
@@ -38,6 +47,7 @@ class JoinResult(Struct):
     """For each example, the time of its label. None for a default."""
     redriven: bool = False
     """Whether the records are re-driven dead letters, and so no sample of the present traffic."""
+    alarms: list[PlacedAlarm] = []
 
 
 class JoinOutput:
@@ -53,6 +63,7 @@ class JoinOutput:
         self.completed: list[tuple[PendingFeature, OutcomeStatus]] = []
         """Every example that left the join, if outcomes are published."""
         self.rejections: list[Rejection] = []
+        self._alarms: list[PlacedAlarm] = []
         self.taken = self.timed_out = self.work = 0
         self._features: list[FeatureBatch] = []
         self._first_order = first_order
@@ -63,6 +74,9 @@ class JoinOutput:
         self._features.append(features)
         self.arrived += records
         return records
+
+    def add_alarms(self, events: list[DriftEvent]) -> None:
+        self._alarms += [PlacedAlarm(len(self.label_offsets), len(self.labelled), event) for event in events]
 
     def result(self) -> JoinResult:
         del self.arrived[len(self.label_offsets) :]
@@ -87,7 +101,9 @@ class JoinOutput:
         stored = column_of(records, "predicted"), column_of(records, "probabilities")
         matched = features, self.label_offsets, examples, order, self.rejections
         before, times = self.timed_out_before, column_of(records, "label_time")
-        return JoinResult(self.work, self.taken, *matched, *stored, first_order, self.timed_out, before, times)
+        return JoinResult(
+            self.work, self.taken, *matched, *stored, first_order, self.timed_out, before, times, alarms=self._alarms
+        )
 
     def attach(self, pending: PendingBatch, expected: list[int]) -> None:
         """Keep each prediction, and its expected accuracy, with its feature."""

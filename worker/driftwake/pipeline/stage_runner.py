@@ -27,7 +27,7 @@ class StageRunner:
     def _open_stages(self, config: TaskConfig, stores: StoreRegistry, start: Start | None) -> None:
         self._stores, self._manifest = stores, stores.manifest
         partition = stores.manifest.partition
-        self._join = JoinStage(config.join, partition, stores, config.named_classes)
+        self._join = JoinStage(config.join, partition, stores, config.named_classes, config.decision.positive_class)
         self._learn = LearnStage(config.learner, partition, stores, start, self._join.state.counts.predicted)
         self._predict = PredictStage(config.decision, partition)
         self._budget = stores.section(ALERT_BUDGET)

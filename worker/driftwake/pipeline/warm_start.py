@@ -52,7 +52,8 @@ def learn_stream(
 def _learn_stream(
     name: str, batches: Iterable[InputBatch], config: TaskConfig, stores: StoreRegistry
 ) -> WarmStartResult:
-    join = JoinStage(config.join.model_copy(update={"join_sample": 1.0}), 0, stores, config.named_classes)
+    whole = config.join.model_copy(update={"join_sample": 1.0})
+    join = JoinStage(whole, 0, stores, config.named_classes, config.decision.positive_class)
     learn, predict = LearnStage(config.learner, 0, stores), PredictStage(config.decision, 0)
     results = _with_spills(_join_all(name, join, batches, config.join.label_timeout), stores)
     warnings = []
@@ -131,11 +132,13 @@ def _examples(results: Iterable[JoinResult], learn: LearnStage) -> Iterator[tupl
 def _losses(counts: JoinCounts, config: TaskConfig) -> list[str]:
     """A warning for each way in which records went unlearned."""
     explained = counts.labels_rejected + counts.labels_superseded + counts.labels_not_admitted
+    explained += counts.labels_withdrawn
     timeout = format_duration(config.join.label_timeout)
     losses = {
         "records could not be read": counts.features_rejected + counts.labels_rejected,
         f"labels came after label_timeout ({timeout}), or found no row": counts.labels - counts.learned - explained,
         f"rows did not fit max_pending ({config.join.max_pending:,})": counts.evicted + counts.not_admitted,
+        "labels came in a flood or around a silence": counts.labels_withdrawn,
         "rows were replaced by a later one with their id": counts.replaced,
     }
     return [f"{count:,} {cause}, and were not learned" for cause, count in losses.items() if count]

@@ -13,7 +13,7 @@ from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.shared.local import Step
-from driftwake.records import CAUSES, Cause, DriftEvent
+from driftwake.records import ALL_CAUSES, CAUSES, Cause, DriftEvent
 from driftwake.replay.evaluation import Evaluation, Tally
 from driftwake.replay.prediction_windows import PredictionWindows
 
@@ -109,7 +109,7 @@ class History:
         self.windows: list[Window] = []
         self.predictions = PredictionWindows(_window_size(rows), rows)
         self.total = Tally(config.decision)
-        self.causes = {cause: CauseCounts() for cause in CAUSES}
+        self.causes = {cause: CauseCounts() for cause in ALL_CAUSES}
         self.rejections: dict[str, Rejected] = {}
         self.notices: dict[str, str] = {}
         """The latest message of each code."""

@@ -1,0 +1,1 @@
+"""The label guard: floods and silences of the labels, judged against their own past."""

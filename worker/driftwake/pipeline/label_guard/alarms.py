@@ -1,0 +1,92 @@
+"""The label guard's alarms: the spans that they make suspect, and the drift events that tell of them."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from driftwake.pipeline.label_guard.flood import Burst
+from driftwake.pipeline.withdrawal import TimeSpan
+from driftwake.records import Cause, DriftEvent
+
+OPEN = 2**62
+"""The end of the span of an alarm that has not ended."""
+_UNITS = ("days", 86_400_000), ("hours", 3_600_000), ("minutes", 60_000), ("seconds", 1000)
+
+
+class Alarm(Struct, array_like=True):
+    """A flood or a silence. It is kept until all that waited during it has left the join."""
+
+    number: int
+    cause: Cause
+    label: str | None
+    """None for a silence of all labels."""
+    span: TimeSpan
+    """Of a flood, the times of the labels. Of a silence, the stream times of the features that it leaves in doubt."""
+    ended_at: int | None = None
+
+
+class Report(NamedTuple):
+    """What an event says of an alarm."""
+
+    summary: str
+    first_timestamp: int
+    last_timestamp: int
+    count: int
+
+
+def flood_report(label: str, flood: Burst, kind: Literal["started", "ended", "accepted"]) -> Report:
+    """`accepted` is the end of a flood that has become the usual rate."""
+    labels = f"{flood.labels:,} labels {label!r} came in {_length(flood.until - flood.onset)}"
+    told = f"{labels}, where about {max(round(flood.expected), 1):,} would be usual"
+    summaries = {
+        "started": f"a flood of labels: {told}",
+        "ended": f"the flood of labels is over: {told}",
+        "accepted": f"the flood of labels has lasted so long that it is now the usual rate: {told}",
+    }
+    return Report(summaries[kind], flood.first_timestamp, flood.last_timestamp, flood.labels)
+
+
+def silence_report(
+    label: str | None, gap: TimeSpan, missing: float, kind: Literal["started", "ended", "accepted"]
+) -> Report:
+    """`accepted` is the end of a class's silence that has become usual."""
+    labels, length = "labels" if label is None else f"labels {label!r}", _length(gap.end - gap.start)
+    due = f"about {round(missing):,} were due"
+    summaries = {
+        "started": f"a silence of the labels: no {labels} have come for {length}, in which {due}",
+        "ended": f"the silence is over: {labels} come again after {length}, in which {due}",
+        "accepted": f"the silence has lasted so long that it is now usual: no {labels} have come for {length}",
+    }
+    return Report(summaries[kind], gap.start, gap.end, round(missing))
+
+
+def event_of(alarm: Alarm, report: Report, partition: int, trigger_id: str, timestamp: int) -> DriftEvent:
+    """The start or the end of an alarm, under the guard's own number."""
+    return DriftEvent(
+        kind="started" if alarm.ended_at is None else "ended",
+        partition=partition,
+        episode=alarm.number,
+        summary=report.summary,
+        first_timestamp=report.first_timestamp,
+        last_timestamp=report.last_timestamp,
+        count=report.count,
+        classes={} if alarm.label is None else {alarm.label: report.count},
+        example_ids=[],
+        accuracy_before=None,
+        accuracy_since=None,
+        features=[],
+        trigger_id=trigger_id,
+        timestamp=timestamp,
+        cause=alarm.cause,
+        label=alarm.label,
+    )
+
+
+def _length(milliseconds: int) -> str:
+    """A length of time in the largest unit of which it has two.
+
+    >>> _length(5_400_000), _length(250)
+    ('90 minutes', '250 ms')
+    """
+    unit, size = next((one for one in _UNITS if milliseconds >= 2 * one[1]), ("ms", 1))
+    return f"{round(milliseconds / size):,} {unit}"
