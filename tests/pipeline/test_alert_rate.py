@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from driftwake.pipeline.alert_rate import MEMORY_ALERTS, STEP, AlertBudget
+from driftwake.pipeline.alert_rate import MEMORY_ALERTS, STEP, AlertBudget, scores_of
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.task import Task
 from driftwake.probabilities import NO_PROBABILITIES, Probabilities
@@ -28,7 +28,7 @@ LOG_ODDS = {
 
 def alerts_of(log_odds, rate):
     scores = 1 / (1 + np.exp(-log_odds))
-    return scores >= np.array(AlertBudget().take_scores(list(map(str, range(len(scores)))), scores, rate))
+    return scores >= np.array(AlertBudget(rate=rate).take(list(map(str, range(len(scores)))), scores))
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.05, 0.6])
@@ -54,14 +54,14 @@ def budget(rate=0.1, positive_class="fraud", of=None):
 
 
 def take_uniform(budget):
-    scores = np.random.default_rng(0).random(50 * STEP).tolist()
-    budget.take(list(map(str, scores)), [Probabilities.of({"fraud": one, "ok": 1 - one}) for one in scores])
+    scores = np.random.default_rng(0).random(50 * STEP)
+    budget.take(list(map(str, scores)), scores)
     return budget
 
 
 def test_predictions_without_the_class_are_not_counted():
     counted = budget()
-    counted.take(["a"] * 100, [NO_PROBABILITIES, Probabilities.of({"ok": 1.0})] * 50)
+    counted.take(["a"] * 100, scores_of([NO_PROBABILITIES, Probabilities.of({"ok": 1.0})] * 50, "fraud"))
     assert counted == budget()
 
 

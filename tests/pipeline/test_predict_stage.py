@@ -12,13 +12,14 @@ from driftwake.records import Feature, Prediction
 
 FEATURES = FeatureBatch.of([Feature("a", {}, b"key", 10, 500, {"shop": "A"}), Feature("b", {}, None, 11, 501)])
 ESTIMATES = Estimates(
-    [None, "ok"], [NO_PROBABILITIES, Probabilities.of({"ok": 0.8, "fraud": 0.2})], [b"", b"context"], [0, 3]
+    [None, "ok"], [NO_PROBABILITIES, Probabilities.of({"ok": 0.8, "fraud": 0.2})], [b"", b"context"], [0, 3], [None] * 2
 )
 BASELINES = BaselinePredictions([None, "fraud"], [None, "ok"])
 
 
 def predict(**decision):
-    return PredictStage(DecisionConfig(**decision), 4).run(FEATURES, ESTIMATES, BASELINES, [0, 6])
+    thresholds = [decision["threshold"]] * 2 if decision else []
+    return PredictStage(DecisionConfig(**decision), 4).run(FEATURES, ESTIMATES, BASELINES, [0, 6], thresholds)
 
 
 def test_each_feature_gets_one_prediction_under_its_key():
@@ -44,6 +45,6 @@ def test_a_threshold_is_applied_whatever_classes_the_model_had():
         {"fraud": 0.6, "ok": 0.4},
     ]
     features = FeatureBatch.of([Feature("a", {}, None, 0, 0)] * 4)
-    estimates = Estimates([None] * 4, list(map(Probabilities.of, by_class)), [b""] * 4, [0] * 4)
+    estimates = Estimates([None] * 4, list(map(Probabilities.of, by_class)), [b""] * 4, [0] * 4, [None] * 4)
     stage = PredictStage(DecisionConfig(positive_class="fraud", threshold=0.6), 0)
-    assert stage.run(features, estimates, BASELINES, [0] * 4)[0].labels == ["fraud", "odd", "ok", "fraud"]
+    assert stage.run(features, estimates, BASELINES, [0] * 4, [0.6] * 4)[0].labels == ["fraud", "odd", "ok", "fraud"]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from datetime import datetime
+from itertools import chain
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -19,9 +20,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from driftwake.files.model_file import ModelFile, read_model_file, restore_model
 from driftwake.formats.given_features import GivenFeatures
 from driftwake.formats.partitioners import PARTITIONERS
+from driftwake.learning.batches import Estimates
+from driftwake.learning.model import Model
 from driftwake.pipeline.predict import decide
-from driftwake.probabilities import NO_PROBABILITIES, Probabilities, as_dicts
-from driftwake.records import Features
+from driftwake.probabilities import Probabilities, as_dicts
+from driftwake.records import Features, Reason
 
 __all__ = ["LoadedModel"]
 
@@ -43,7 +46,10 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _open(self, contents: ModelFile, chosen: int | None) -> None:
         self._contents, self._chosen, self._decision = contents, chosen, contents.decision
-        self._models = {one.partition: restore_model(Path(self.file), one, contents.learner) for one in contents.models}
+        self._models = {
+            one.partition: restore_model(Path(self.file), one, contents.learner, self._decision.alert_class)
+            for one in contents.models
+        }
         encoders = [model.encoder.features.state() for model in self._models.values()]
         known = {column.name for encoder in encoders for column in encoder.columns}
         # Ids and free text have no column.
@@ -126,24 +132,37 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         `features` is the object at `features_field`, nested or flat, or the whole record. `timestamp` is the record's
         event time, by default the model's stream time. No learner depends on it: history ages by counts of records.
         """
-        return as_dicts(self._predict(*self._one(features, key, timestamp)))[0]
+        return as_dicts(self._estimate(*self._one(features, key, timestamp)).probabilities)[0]
 
     def predict_one(
         self, features: Mapping[str, Any], *, key: Key | None = None, timestamp: float | datetime | None = None
     ) -> str | None:
         """The label of the worker's prediction, with the threshold applied. The arguments are `predict_proba_one`'s."""
-        return self._labels(self._predict(*self._one(features, key, timestamp)), [key])[0]
+        return self._labels(self._estimate(*self._one(features, key, timestamp)).probabilities, [key])[0]
+
+    def reasons_one(
+        self, features: Mapping[str, Any], *, key: Key | None = None, timestamp: float | datetime | None = None
+    ) -> list[Reason]:
+        """Up to three features that raise the log-odds of `positive_class` most, whether or not it is an alert.
+
+        They are those of the worker's prediction if it is one. The arguments are `predict_proba_one`'s.
+        """
+        return self._estimate(*self._one(features, key, timestamp), explain=True).reasons[0] or []
+
+    def reasons(self, X: Any, *, keys: Iterable[Key] | None = None) -> list[list[Reason]]:
+        """`reasons_one`, for each row of `X`."""
+        return [own or [] for own in self._estimate(*self._many(X, keys), explain=True).reasons]
 
     def predict_proba(self, X: Any, *, keys: Iterable[Key] | None = None) -> NDArray[np.float64]:
         """Rows × `classes_`. `X` is a data frame or a list of dicts. A model that has learned nothing gives NaN."""
-        names, rows = self.classes_.tolist(), as_dicts(self._predict(*self._many(X, keys)))
+        names, rows = self.classes_.tolist(), as_dicts(self._estimate(*self._many(X, keys)).probabilities)
         shares = [[row.get(name, 0.0 if row else np.nan) for name in names] for row in rows]
         return np.array(shares, np.float64).reshape(len(rows), len(names))
 
     def predict(self, X: Any, *, keys: Iterable[Key] | None = None) -> NDArray[Any]:
         """`predict_one`, for each row of `X`."""
         rows, listed = self._many(X, keys)
-        return np.array(self._labels(self._predict(rows, listed), listed), object)
+        return np.array(self._labels(self._estimate(rows, listed).probabilities, listed), object)
 
     def fit(self, X: Any, y: Any = None) -> NoReturn:
         """Refuses. scikit-learn's tools for inspection take only what has this method."""
@@ -184,7 +203,12 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"a row has {len(row):,} values, and the model has {len(self._positions):,} features")
         return dict(zip(self._positions, row, strict=True))
 
-    def _predict(self, rows: Sequence[object], keys: Sequence[Key | None]) -> list[Probabilities]:
+    def _estimate(self, rows: Sequence[object], keys: Sequence[Key | None], explain: bool = False) -> Estimates:
+        if explain and not self._decision.raises_alerts:
+            raise ValueError(
+                f"{self.file} was written without threshold or alert_rate, so it lacks the reference model from which "
+                "reasons come. Export from a worker or a replay that has one of them"
+            )
         named = [self._named(row) for row in rows]
         records = [self._features(row) for row in named]
         if self._known and self._contents.columns is None:
@@ -192,14 +216,12 @@ class LoadedModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         by_partition: dict[int, list[int]] = defaultdict(list)
         for number, key in enumerate(keys):
             by_partition[self.partition_of(key)].append(number)
-        results = [NO_PROBABILITIES] * len(records)
-        for partition in by_partition.keys() & self._models.keys():
-            numbers = by_partition[partition]
+        parts, alerts = [], (lambda made: [True] * len(made)) if explain else None
+        for partition, numbers in by_partition.items():
+            model = self._models.get(partition) or Model(self._contents.learner)
             with self._lock:
-                estimates = self._models[partition].predict([records[number] for number in numbers])
-            for number, probabilities in zip(numbers, estimates.probabilities, strict=True):
-                results[number] = probabilities
-        return results
+                parts.append(model.predict([records[number] for number in numbers], alerts))
+        return Estimates.concat(parts).take(np.argsort([*chain.from_iterable(by_partition.values())]).tolist())
 
     def _warn_of_unknown(self, given: Sequence[object], records: Sequence[Features]) -> None:
         """A worker would predict these too, so it is no error."""

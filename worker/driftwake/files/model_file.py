@@ -210,10 +210,10 @@ def read_model_file(path: Path) -> ModelFile:
     return contents
 
 
-def restore_model(path: Path, model: PartitionModel, learner: LearnerConfig) -> Model:
+def restore_model(path: Path, model: PartitionModel, learner: LearnerConfig, alert_class: str | None = None) -> Model:
     """One model of the file at `path`. Raises UsageError if its snapshot cannot be read."""
     try:
-        return Model.restore(model.snapshot, learner, model.partition)
+        return Model.restore(model.snapshot, learner, model.partition, alert_class=alert_class)
     except StateError as error:
         cause = error.__cause__ or "it was built with other settings"
         raise UsageError(f"the model of partition {model.partition} in {path} cannot be read: {cause}") from None

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from driftwake.batches import Columns, gather
 from driftwake.learning.learner import PREDICT
 from driftwake.probabilities import Probabilities
-from driftwake.records import Features
+from driftwake.records import Features, Reason
 
 NOT_IN_BATCH = -1
 
@@ -99,6 +99,8 @@ class Estimates(Columns):
     contexts: list[bytes]
     """What the model wants back with the label: see `prediction_context`."""
     model_versions: list[int]
+    reasons: list[list[Reason] | None]
+    """None for a prediction that is no alert."""
 
 
 class ModelResult(NamedTuple):

@@ -48,6 +48,11 @@ class Deriver:
             categories, self._tokenizer.tokenize(strings), history, np.full(len(records), NO_DELAY, np.int64)
         )
 
+    def with_history(self, records: list[Features], history: NDArray[np.int16]) -> Derived:
+        """The derived features of records whose history features are given."""
+        strings, delays = find_strings(records), np.full(len(records), NO_DELAY, np.int64)
+        return Derived(hash_categories(strings), self._tokenizer.tokenize(strings), history, delays)
+
     def count(self, records: list[Features], labels: NDArray[np.int32], classes: list[str]) -> None:
         """Change the history as `derive` does when it counts."""
         self.history.run(records, hash_categories(find_strings(records)), labels, classes, count=True)

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, islice, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +32,7 @@ from driftwake.learning.example_encoder import LARGEST_BATCH, TOO_MANY_CLASSES, 
 from driftwake.learning.history.history import History
 from driftwake.learning.learner import NO_CONTEXT, PREDICT, Arrays, Batch, Column, Kept, Learner, RetiringLearner
 from driftwake.learning.prediction_context import pack_contexts, unpack_contexts
+from driftwake.learning.reasons.explainer import AlertTest, Call, Explainer, StoredExplainer
 from driftwake.learning.renumbering import Renumberings
 from driftwake.learning.snapshot import (
     Migrations,
@@ -55,6 +57,7 @@ class ModelSnapshot(Struct):
     usage: StoredUsage | None = None
     renumberings: Renumberings = field(default_factory=Renumberings)
     history: bytes | None = None
+    explainer: StoredExplainer | None = None
 
 
 _MIGRATIONS: Migrations = {1: lambda snapshot: {name: part for name, part in snapshot.items() if name != "watcher"}}
@@ -70,13 +73,25 @@ class Model:
     ['high']
     """
 
-    def __init__(self, config: LearnerConfig, partition: int = 0, *, instance: Learner | None = None) -> None:
-        """`instance` stands in for the configured learner, for experiments with a variant of it."""
+    def __init__(
+        self,
+        config: LearnerConfig,
+        partition: int = 0,
+        *,
+        instance: Learner | None = None,
+        alert_class: str | None = None,
+    ) -> None:
+        """`instance` stands in for the configured learner, for experiments with a variant of it.
+
+        With an `alert_class`, the model can give the reasons of predictions of that class.
+        """
         self.version = 0
         """Examples learned."""
         self.encoder = ExampleEncoder()
         self.classes: list[str] = []
         """Those that the learner has, in the order first seen. The encoder is ahead in the middle of a batch."""
+        self._columns: list[Column] = []
+        self.explainer = None if alert_class is None else Explainer(alert_class)
         self._config = config
         self._partition = partition
         self._renumberings = Renumberings()
@@ -94,9 +109,9 @@ class Model:
         """The history of the categories, for a learner that reads it."""
         return self._deriver.history if self._deriver else None
 
-    def predict(self, features: list[Features]) -> Estimates:
-        """Changes nothing."""
-        return self._apply(features, TrainingBatch.empty(), Interleaving([], []), counted=False).estimates
+    def predict(self, features: list[Features], alerts: AlertTest | None = None) -> Estimates:
+        """Changes nothing. The `alerts` get their reasons."""
+        return self._apply(features, TrainingBatch.empty(), Interleaving([], []), False, alerts=alerts).estimates
 
     def learn(self, examples: TrainingBatch) -> list[str | None]:
         """Returns the class that was found likeliest for each, by its context."""
@@ -106,12 +121,14 @@ class Model:
         """`learn`, for examples that the history has counted already."""
         self._apply([], journal, Interleaving.of_examples_alone(len(journal)), counted=False)
 
-    def apply(self, features: list[Features], examples: TrainingBatch, order: Interleaving) -> ModelResult:
+    def apply(
+        self, features: list[Features], examples: TrainingBatch, order: Interleaving, alerts: AlertTest | None = None
+    ) -> ModelResult:
         """Predict `features` and learn `examples` as if record by record, with one call of the learner for many.
 
         The history counts `features` as traffic, and the labels of `examples`.
         """
-        return self._apply(features, examples, order, counted=True)
+        return self._apply(features, examples, order, counted=True, alerts=alerts)
 
     def observe(self, features: list[Features], examples: TrainingBatch, positions: list[int]) -> list[str | None]:
         """`apply`, for `features` that were predicted elsewhere. Returns what `learn` does."""
@@ -127,14 +144,16 @@ class Model:
         order: Interleaving,
         counted: bool,
         predict: bool = True,
+        alerts: AlertTest | None = None,
     ) -> ModelResult:
         parts: list[ModelResult] = []
         earlier: list[bytes] = []  # the contexts of the predictions made so far
         own_rows = np.array(order.prediction_rows, np.intp)
         steps = np.array(order.positions, np.intp) + np.arange(len(examples))  # of each example, among all
         total = len(features) + len(examples)
-        for first_step in range(0, total, LARGEST_BATCH):
-            last_step = min(first_step + LARGEST_BATCH, total)
+        explainer = self.explainer
+        copies = set((steps[explainer.copies_after(examples.labels, self._learner)] + 1).tolist() if explainer else ())
+        for first_step, last_step in pairwise(sorted({*range(0, total, LARGEST_BATCH), *copies, total})):
             first, last = steps.searchsorted([first_step, last_step]).tolist()
             step = first_step
             for segment in self.encoder.fit_transform(examples.features[first:last], examples.labels[first:last]):
@@ -144,12 +163,19 @@ class Model:
                     self._drop(segment.kept)
                 if segment.grown:
                     self._grow(*segment.grown)
+                if explainer and segment.kept:
+                    explainer.drop(segment.kept)
+                    explainer.renew(self._learner, self._columns, self.classes)
                 predicted, learned = features[step - start : end - stop], examples.slice(start, stop)
                 merged = merge_steps(predicted, learned, steps[start:stop] - step, own_rows[start:stop], earlier)
-                part = self._run(merged, segment, counted) if predict else self._count_and_learn(merged, segment)
+                part = (
+                    self._run(merged, segment, counted, alerts) if predict else self._count_and_learn(merged, segment)
+                )
                 parts.append(part)
                 earlier += part.estimates.contexts
                 step = end
+            if explainer and last_step in copies:
+                explainer.renew(self._learner, self._columns, self.classes)
         self._warn_if_full()
         likeliest = list(chain.from_iterable(part.likeliest for part in parts))
         return ModelResult(Estimates.concat(part.estimates for part in parts), likeliest)
@@ -187,7 +213,7 @@ class Model:
             self._deriver.count(steps.records, steps.labels(examples.labels), self.classes)
         return self._run(steps.examples(), examples, counted=False)
 
-    def _run(self, steps: Steps, examples: Segment, counted: bool) -> ModelResult:
+    def _run(self, steps: Steps, examples: Segment, counted: bool, alerts: AlertTest | None = None) -> ModelResult:
         """One call of the learner."""
         size, count = len(steps.records), len(steps.records) - len(steps.learn_rows)
         if not size:
@@ -203,10 +229,17 @@ class Model:
             if stored:
                 derived, stored = self._deriver.recall(derived, steps.stored_rows, stored, versions[steps.stored_rows])
 
+        rows = np.empty((size, examples.rows.shape[1]))
         if self.classes:
-            estimates, likeliest = self._run_learner(steps._replace(stored=stored), examples, labels, derived)
+            estimates, likeliest = self._run_learner(steps._replace(stored=stored), examples, labels, rows, derived)
         else:
-            estimates, likeliest = Estimates([None] * count, [NO_PROBABILITIES] * count, [b""] * count, []), []
+            estimates, likeliest = Estimates([None] * count, [NO_PROBABILITIES] * count, [b""] * count, [], []), []
+        estimates.reasons = [None] * count
+        if self.explainer:
+            call = Call(steps.records, rows, labels, derived.history if derived else np.zeros((size, 0), np.int16))
+            self.explainer.add(call, self.classes)
+            if alerts and count:
+                estimates.reasons = self.explainer.explain(call, alerts(estimates.probabilities), self._deriver)
         estimates.model_versions = versions[predict_rows].tolist()
         if derived and count:
             estimates.contexts = seal(estimates.contexts, estimates.model_versions, derived.history[predict_rows])
@@ -214,12 +247,17 @@ class Model:
         return ModelResult(estimates, likeliest)
 
     def _run_learner(
-        self, steps: Steps, examples: Segment, labels: NDArray[np.int32], derived: Derived | None
+        self,
+        steps: Steps,
+        examples: Segment,
+        labels: NDArray[np.int32],
+        rows: NDArray[np.float64],
+        derived: Derived | None,
     ) -> ModelResult:
-        """The estimates come without their model versions."""
+        """It fills `rows` with the encoded steps. The estimates come without their model versions and reasons."""
         size, width, predict_rows = len(labels), examples.rows.shape[1], np.flatnonzero(labels == PREDICT)
         batch = Batch(
-            np.empty((size, width)),
+            rows,
             labels,
             np.zeros((size, len(self.classes))),
             np.full((size, self._learner.context_size), np.nan, np.float32),
@@ -244,7 +282,7 @@ class Model:
             likeliest[predict_rows] = best = probabilities.argmax(axis=1)
             contexts = self._renumberings.stamp(pack_contexts(best, batch.contexts[predict_rows]))
             names = gather(best.tolist())(self.classes)
-            estimates = Estimates(names, probability_rows(self.classes, probabilities), contexts, [])
+            estimates = Estimates(names, probability_rows(self.classes, probabilities), contexts, [], [])
         context_rows = batch.context_rows[steps.learn_rows]
         numbers = np.where(context_rows == NO_CONTEXT, -1, likeliest[context_rows])
         return ModelResult(estimates, gather(numbers.tolist())([*self.classes, None]))
@@ -265,7 +303,7 @@ class Model:
             self._renumberings.add(kept)
 
     def _grow(self, columns: list[Column], classes: list[str]) -> None:
-        self.classes = classes
+        self._columns, self.classes = columns, classes
         self._learner.grow(columns, len(classes))
 
     def _warn_if_full(self) -> None:
@@ -278,25 +316,30 @@ class Model:
                 most_categories=MAX_CATEGORY_COLUMNS,
             )
 
-    def snapshot(self, *, with_history: bool = True) -> bytes:
-        """The state as plain data, whole or without the history. The same state gives the same bytes."""
+    def snapshot(self, *, with_history: bool = True, with_explainer: bool = True) -> bytes:
+        """The state as plain data, whole or without those parts. The same state gives the same bytes."""
         arrays = store_arrays(self._learner.state() if self.classes else {})
         encoder, usage = self.encoder.features.state(), self.encoder.usage.state()
         history = self.history.dump() if self.history and with_history else None
-        settings, renumberings = self._config.shape(), self._renumberings
-        return encode_snapshot(
-            ModelSnapshot(settings, self.version, self.classes, encoder, arrays, usage, renumberings, history)
-        )
+        explainer = self.explainer.state() if self.explainer and with_explainer else None
+        parts = encoder, arrays, usage, self._renumberings, history, explainer
+        return encode_snapshot(ModelSnapshot(self._config.shape(), self.version, self.classes, *parts))
 
     @classmethod
     def restore(
-        cls, data: bytes, config: LearnerConfig, partition: int = 0, *, journal_of_format_1: bool = False
+        cls,
+        data: bytes,
+        config: LearnerConfig,
+        partition: int = 0,
+        *,
+        journal_of_format_1: bool = False,
+        alert_class: str | None = None,
     ) -> Self:
         """The model of a snapshot, of this format or an earlier one.
 
         With `journal_of_format_1`, an empty snapshot gives the blend of that format, which is to replay its journal.
         """
-        model = cls(config, partition)
+        model = cls(config, partition, alert_class=alert_class)
         if journal_of_format_1 and config.learner == "blend":
             from driftwake.learning.blend.learner import Blend
 
@@ -324,6 +367,10 @@ class Model:
             self._learner.load(self._read_arrays(snapshot.learner))
         if self.history and snapshot.history is not None:
             self.history.load(snapshot.history)
+        if self.explainer and snapshot.explainer and snapshot.explainer.label == self.explainer.label:
+            self.explainer.load(snapshot.explainer, partial(_build_learner, self._config))
+        elif self.explainer and self.classes:
+            self.explainer.renew(self._learner, self._columns, self.classes)
 
     def _read_arrays(self, stored: dict[str, StoredArray]) -> Arrays:
         if self._deriver and stored.keys() == (older := self._deriver.learner.format_1_state()).keys():

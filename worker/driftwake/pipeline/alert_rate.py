@@ -46,9 +46,9 @@ class Cutoff(Struct, array_like=True, frozen=True):
         """The edge of the bin that is nearer to the cutoff."""
         return float(_EDGES[self.bin + (self.share < 0.5)])
 
-    def thresholds(self, ids: Sequence[str], probabilities: Sequence[Probabilities], positive: str) -> list[float]:
-        """The threshold of each prediction, which is an alert if its probability of `positive` reaches that."""
-        return self.of_bins(ids, _bins(scores_of(probabilities, positive)))
+    def thresholds(self, ids: Sequence[str], scores: NDArray[np.float64]) -> list[float]:
+        """The threshold of each prediction, which is an alert if its score reaches that."""
+        return self.of_bins(ids, _bins(scores))
 
     def of_bins(self, ids: Sequence[str], bins: NDArray[np.intp]) -> list[float]:
         low, high = _EDGES[self.bin : self.bin + 2].tolist()
@@ -63,8 +63,8 @@ class AlertBudget(Struct):
     """The recent scores of a model, and the cutoff that follows from them."""
 
     positive_class: str | None = None
-    rate: float | None = None
-    """None without `alert_rate`."""
+    rate: float = 0.0
+    """0 without `alert_rate`."""
     histogram: bytes = b""
     """The decayed count of each bin."""
     latest: list[int] = field(default_factory=list)
@@ -78,19 +78,13 @@ class AlertBudget(Struct):
         """Follow the settings. The scores stay through a change of the rate."""
         if config.alert_rate is None or config.positive_class != self.positive_class:
             self.histogram, self.latest, self.latest_alerts, self.cutoff = b"", [], 0, Cutoff()
-        if (config.alert_rate, config.positive_class) != (self.rate, self.positive_class):
-            self.rate, self.positive_class, self.excess = config.alert_rate, config.positive_class, 0.0
-            if self.histogram and self.rate is not None:
+        if (wanted := (config.alert_rate or 0.0, config.positive_class)) != (self.rate, self.positive_class):
+            (self.rate, self.positive_class), self.excess = wanted, 0.0
+            if self.histogram:
                 self.cutoff = _cutoff(np.frombuffer(self.histogram, _WEIGHT), self.rate)
 
-    def take(self, ids: Sequence[str], probabilities: Sequence[Probabilities]) -> list[float] | None:
-        """Count the next predictions, and give the threshold of each. None without `alert_rate`."""
-        if self.rate is None or self.positive_class is None:
-            return None
-        return self.take_scores(ids, scores_of(probabilities, self.positive_class), self.rate)
-
-    def take_scores(self, ids: Sequence[str], scores: NDArray[np.float64], rate: float) -> list[float]:
-        """`take`, for the probabilities of the positive class. NaN is no score, and is not counted."""
+    def take(self, ids: Sequence[str], scores: NDArray[np.float64]) -> list[float]:
+        """Count the scores of the next predictions, and give the threshold of each. NaN is no score."""
         bins, thresholds = _bins(scores), list[float]()
         ends = (np.flatnonzero(bins != _NO_SCORE)[STEP - len(self.latest) - 1 :: STEP] + 1).tolist()
         for start, stop in zip([0, *ends], [*ends, len(ids)], strict=True):
@@ -99,10 +93,11 @@ class AlertBudget(Struct):
             self.latest_alerts += int(np.count_nonzero(scores[start:stop] >= own))
             self.latest += part[part != _NO_SCORE].tolist()
             if len(self.latest) == STEP:
-                self._step(rate)
+                self._step()
         return thresholds
 
-    def _step(self, rate: float) -> None:
+    def _step(self) -> None:
+        rate = self.rate
         weights = np.bincount(self.latest, minlength=_BINS).astype(_WEIGHT)
         if self.histogram:
             decay = STEP * rate / MEMORY_ALERTS * (1 + (self.excess / _CHANCE_EXCESS) ** 2)

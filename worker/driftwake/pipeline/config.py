@@ -107,6 +107,11 @@ class DecisionConfig(Config):
         """Whether positive_class is predicted by a threshold, fixed or not."""
         return self.threshold is not None or self.alert_rate is not None
 
+    @property
+    def alert_class(self) -> str | None:
+        """The class whose predictions get reasons."""
+        return self.positive_class if self.raises_alerts else None
+
 
 class SnapshotConfig(Config):
     """The past snapshots of a model, to which `rollback` can return. These may change without a reset."""

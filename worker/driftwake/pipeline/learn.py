@@ -9,6 +9,7 @@ from driftwake.learning.batches import NOT_IN_BATCH, Estimates, Interleaving, Tr
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.derived import without_votes
 from driftwake.learning.model import Model
+from driftwake.learning.reasons.explainer import AlertTest
 from driftwake.pipeline.baselines import BaselinePredictions, Baselines
 from driftwake.pipeline.batches import ExampleBatch
 from driftwake.records import Features
@@ -77,6 +78,8 @@ class LearnStage:
         stores: StoreRegistry,
         start: Start | None = None,
         next_order: int = 0,
+        *,
+        alert_class: str | None = None,
     ) -> None:
         """With no model stored, it begins from `start` or from nothing, at the feature `next_order`."""
         self.state = stores.section(LEARN)
@@ -89,10 +92,11 @@ class LearnStage:
             if isinstance(start, WarmState):
                 self.state.baselines, start = start.baselines.as_warm_start(), start.snapshot
             snapshot, self.state.first_order = start, next_order
+        of_format_1 = self.state.learned_in_format_1
         self.model: Model = (
-            Model.restore(snapshot, config, partition, journal_of_format_1=self.state.learned_in_format_1)
+            Model.restore(snapshot, config, partition, journal_of_format_1=of_format_1, alert_class=alert_class)
             if snapshot
-            else Model(config, partition)
+            else Model(config, partition, alert_class=alert_class)
         )
         if self.model.history:
             stores.rows(HISTORY_STORE, self.model.history)
@@ -102,10 +106,12 @@ class LearnStage:
         self.state.learner = config.learner
         self._update_state()
 
-    def run(self, examples: ExampleBatch, features: list[Features], order: Interleaving) -> LearnResult:
+    def run(
+        self, examples: ExampleBatch, features: list[Features], order: Interleaving, alerts: AlertTest | None = None
+    ) -> LearnResult:
         """Learn the examples, and ask the model about each of `features` at its place among them."""
         training = self.training(examples)
-        estimates, likeliest = self.model.apply(features, training, order)
+        estimates, likeliest = self.model.apply(features, training, order, alerts)
         training.contexts = [
             context if row == NOT_IN_BATCH else estimates.contexts[row]
             for context, row in zip(training.contexts, order.prediction_rows, strict=True)
@@ -117,9 +123,9 @@ class LearnStage:
         likeliest = self.model.observe(features, examples, positions)
         return LearnResult(Estimates.empty(), self._learned(examples, 0, positions), likeliest, examples)
 
-    def read(self, features: list[Features]) -> tuple[Estimates, BaselinePredictions]:
+    def read(self, features: list[Features], alerts: AlertTest | None = None) -> tuple[Estimates, BaselinePredictions]:
         """Ask the model and the baselines as they stand, and change nothing."""
-        return self.model.predict(features), self.state.baselines.apply(len(features), [], [])
+        return self.model.predict(features, alerts), self.state.baselines.apply(len(features), [], [])
 
     def training(self, examples: ExampleBatch) -> TrainingBatch:
         """The examples, without the contexts that a dropped model wrote, or the votes of one that was rolled back."""

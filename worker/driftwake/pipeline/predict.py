@@ -1,15 +1,47 @@
 """The predict stage: from feature records and the model's estimates to predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from driftwake.batches import FeatureBatch, PredictionBatch
 from driftwake.learning.batches import Estimates
+from driftwake.pipeline.alert_rate import scores_of
 from driftwake.pipeline.baselines import BaselinePredictions
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.probabilities import Probabilities, blocks
+
+
+class Thresholds:
+    """The thresholds of one batch. It is the model's `AlertTest`, since each may depend on the scores before it."""
+
+    def __init__(
+        self,
+        config: DecisionConfig,
+        ids: list[str],
+        following: Callable[[list[str], NDArray[np.float64]], list[float]],
+        published: Sequence[Probabilities | None] = (),
+    ) -> None:
+        """`following` gives those of `alert_rate`. A record may have been `published` by another worker already."""
+        self._config, self._ids, self._following, self._published = config, ids, following, published
+        self.values: list[float] = []
+
+    def __call__(self, probabilities: list[Probabilities]) -> list[bool]:
+        rows = slice(len(self.values), len(self.values) + len(probabilities))
+        if published := self._published[rows]:
+            probabilities = [
+                own if given is None else given for given, own in zip(published, probabilities, strict=True)
+            ]
+        scores, fixed = scores_of(probabilities, self._config.positive_class or ""), self._config.threshold
+        self.values += self._following(self._ids[rows], scores) if fixed is None else [fixed] * len(scores)
+        is_alert: list[bool] = (scores >= self.values[rows]).tolist()
+        return (
+            [alert and given is None for alert, given in zip(is_alert, published, strict=True)]
+            if published
+            else is_alert
+        )
 
 
 class PredictStage:
@@ -24,16 +56,14 @@ class PredictStage:
         estimates: Estimates,
         baselines: BaselinePredictions,
         label_offsets: list[int],
-        thresholds: list[float] | None = None,
+        thresholds: Sequence[float] = (),
     ) -> tuple[PredictionBatch, PendingBatch]:
         """The predictions to publish, and what waits in the join with each feature. All columns are by feature.
 
-        `thresholds` are those that `alert_rate` gives.
+        With no `thresholds`, the likeliest class is predicted.
         """
         labels, probabilities = estimates.likeliest, estimates.probabilities
-        if self._config.threshold is not None:
-            thresholds = [self._config.threshold] * len(features)
-        if thresholds is not None:
+        if thresholds:
             labels = decide(probabilities, self._config.positive_class, thresholds)
         predictions = PredictionBatch(
             keys=features.keys,
@@ -47,8 +77,8 @@ class PredictStage:
             model_versions=estimates.model_versions,
             passthrough=features.passthrough,
             episodes=[None] * len(features),
-            thresholds=[None] * len(features) if thresholds is None else [*thresholds],
-            reasons=[None] * len(features),
+            thresholds=[*thresholds] if thresholds else [None] * len(features),
+            reasons=estimates.reasons,
         )
         pending = PendingBatch(labels, probabilities, estimates.contexts, baselines.last_labels, baselines.majorities)
         return predictions, pending

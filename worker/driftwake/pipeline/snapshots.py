@@ -119,7 +119,7 @@ class SnapshotLadder:
 
     def _take(self) -> None:
         model, time, index = self._learn.model, self._join.stream_time, self._index
-        value = pack(SavedModel(model.snapshot(), model.classes, self._learn.state.baselines))
+        value = pack(SavedModel(model.snapshot(with_explainer=False), model.classes, self._learn.state.baselines))
         number = index.complete[-1].number + 1 if index.complete else 0
         timestamp, index.latest_label = max(time.timestamp, index.latest_label), NEVER
         position = time.now, timestamp, model.version, self._seal_examples()

@@ -28,7 +28,10 @@ class StageRunner:
         self._stores, self._manifest = stores, stores.manifest
         partition = stores.manifest.partition
         self._join = JoinStage(config.join, partition, stores, config.named_classes, config.decision.positive_class)
-        self._learn = LearnStage(config.learner, partition, stores, start, self._join.state.counts.predicted)
+        self._decision, next_order = config.decision, self._join.state.counts.predicted
+        self._learn = LearnStage(
+            config.learner, partition, stores, start, next_order, alert_class=config.decision.alert_class
+        )
         self._predict = PredictStage(config.decision, partition)
         self._budget = stores.section(ALERT_BUDGET)
         self._budget.configure(config.decision)

@@ -15,6 +15,7 @@ from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.merge import Merge
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.predict import Thresholds
 from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.records import Feature, Label, Side
@@ -135,10 +136,10 @@ class Task(StageRunner):
         """Run the stages after the join."""
         if not joined.work:
             return self._no_output()
-        learned = self._learn.run(joined.examples, joined.features.features, joined.order)
-        thresholds = self._budget.take(joined.features.ids, learned.estimates.probabilities)
+        thresholds = Thresholds(self._decision, joined.features.ids, self._budget.take)
+        learned = self._learn.run(joined.examples, joined.features.features, joined.order, thresholds)
         predictions, pending = self._predict.run(
-            joined.features, learned.estimates, learned.baselines, joined.label_offsets, thresholds
+            joined.features, learned.estimates, learned.baselines, joined.label_offsets, thresholds.values
         )
         output, predictions.episodes = self._complete(joined, learned.likeliest, pending)
         output.predictions = predictions

@@ -54,7 +54,8 @@ def _learn_stream(
 ) -> WarmStartResult:
     whole = config.join.model_copy(update={"join_sample": 1.0})
     join = JoinStage(whole, 0, stores, config.named_classes, config.decision.positive_class)
-    learn, predict = LearnStage(config.learner, 0, stores), PredictStage(config.decision, 0)
+    learn = LearnStage(config.learner, 0, stores, alert_class=config.decision.alert_class)
+    predict = PredictStage(config.decision, 0)
     results = _with_spills(_join_all(name, join, batches, config.join.label_timeout), stores)
     warnings = []
     if config.learner.learner == "diwe-paper":

@@ -115,7 +115,8 @@ def _open(topology: Topology, given: dict[str, Any], entries: Entries) -> _Commi
     if snapshot := read_value(entries.get, store_key(MODEL_STORE, 0)):
         settings |= snapshot_settings(snapshot)
     stores = StoreRegistry.restore(dict(entries), logged=False)
-    learn = LearnStage(config_of(LearnerConfig, settings), manifest.partition, stores)
+    alert_class = config_of(DecisionConfig, settings).alert_class
+    learn = LearnStage(config_of(LearnerConfig, settings), manifest.partition, stores, alert_class=alert_class)
     cutoff = manifest.section(ALERT_BUDGET).cutoff
     model = PartitionModel.of(manifest.partition, learn, describe(entries).stream_time, cutoff)
     return _Committed(manifest, model, settings, stored is not None)

@@ -44,6 +44,8 @@ class History:
         self._distinct = np.zeros(FEATURES, np.int64)
         self._indexed = True
         self._set_layout(Layout())
+        self._earlier_sources: list[tuple[int, list[str | None]]] = []
+        """Those that the last `run` replaced, each with the last step for which it held."""
 
     def __len__(self) -> int:
         """The rows in use."""
@@ -52,6 +54,7 @@ class History:
     def _set_layout(self, layout: Layout) -> None:
         self._layout, self._plan, self.width = layout, layout.plan(), layout.width
         self._classes: list[str] | None = None
+        self._sources = layout.sources()
 
     def run(
         self,
@@ -74,6 +77,7 @@ class History:
 
         features = np.full((len(records), self.width), MISSING, np.int16)
         first = done = 0
+        self._earlier_sources = []
         if count and (self._layout.features or len(categories.keys)):
             for last in range(-self._table.counters[RECORDS] % REVIEW_EVERY, len(predictions), REVIEW_EVERY):
                 step = predictions[last]
@@ -83,11 +87,16 @@ class History:
                 )
                 first, done = step + 1, last + 1
                 if self._layout.review(records[step], int(self._table.counters[RECORDS]), self._distinct):
+                    self._earlier_sources.append((step, self._sources))
                     self._set_layout(self._layout)
                     features = widened(features, self.width)
         numbers = self._numbers(records, predictions[done:])
         statistics.run(self._table, self._plan, self._distinct, steps, first, numbers, features[first:])
         return features
+
+    def sources_at(self, step: int) -> list[str | None]:
+        """`Layout.sources`, at a step of the last `run`."""
+        return next((sources for last, sources in self._earlier_sources if step <= last), self._sources)
 
     def _follow_classes(self, classes: list[str]) -> None:
         if classes != self._classes:

@@ -65,6 +65,17 @@ class Layout(Struct):
     def width(self) -> int:
         return STREAM_HORIZONS * CLASSES + sum(GROUP_WIDTHS[group] for _, group in self.groups)
 
+    def sources(self) -> list[str | None]:
+        """For each column, the feature that it tells of. None for those of the stream as a whole.
+
+        A number's distance from its usual value for an id is the number's. The recent mean of that is the id's.
+        """
+        sources: list[str | None] = [None] * (STREAM_HORIZONS * CLASSES)
+        for feature, group in self.groups:
+            own = [self.features[feature].name] * GROUP_WIDTHS[group]
+            sources += own if group < FIRST_NUMBER else [self.numbers[group - FIRST_NUMBER].name, *own[1:]]
+        return sources
+
     def set_classes(self, classes: list[str], labels: int) -> None:
         """Free the slots of classes that are gone, and give free slots to the first classes that have none."""
         held = [slot.name for slot in self.classes]

@@ -12,7 +12,7 @@ from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.detect import EPISODES, EpisodeSegments, episodes_of
 from driftwake.pipeline.join_state import JOIN
 from driftwake.pipeline.learn import HISTORY_STORE, MODEL_STORE, LearnStage
-from driftwake.pipeline.predict import PredictStage
+from driftwake.pipeline.predict import PredictStage, Thresholds
 from driftwake.pipeline.shared.messages import ModelUpdate
 from driftwake.pipeline.shared.state import SHARED, Progress, SourceId
 from driftwake.state.changelog import ChangelogRecord, Entries, store_of
@@ -56,7 +56,8 @@ class ModelReplica:
     def restore(cls, config: TaskConfig, checkpoint: Entries) -> Self:
         """The replica of the changelog records that are `in_checkpoint`."""
         stores = StoreRegistry.restore(checkpoint, logged=False)
-        return cls(config, LearnStage(config.learner, 0, stores), stores.manifest)
+        learn = LearnStage(config.learner, 0, stores, alert_class=config.decision.alert_class)
+        return cls(config, learn, stores.manifest)
 
     @property
     def version(self) -> int:
@@ -64,8 +65,8 @@ class ModelReplica:
         return self._learn.model.version
 
     def digest(self) -> str:
-        """A hash of the whole model, which is the same in every replica at this position."""
-        return blake2b(self._learn.model.snapshot(), digest_size=8).hexdigest()
+        """A hash of all that predicts, which is the same in every replica at this position."""
+        return blake2b(self._learn.model.snapshot(with_explainer=False), digest_size=8).hexdigest()
 
     def taken(self, source: SourceId) -> Progress:
         """How far the task has taken a source's batches."""
@@ -84,10 +85,9 @@ class ModelReplica:
 
     def predict(self, features: FeatureBatch, partitions: list[int]) -> tuple[PredictionBatch, PendingBatch]:
         """The predictions to publish, and what is to wait with each feature. `partitions` has each one's."""
-        estimates, baselines = self._learn.read(features.features)
-        thresholds, positions = None, [self.position] * len(features)
-        if self._decision.alert_rate is not None and (positive := self._decision.positive_class) is not None:
-            thresholds = self._cutoff.thresholds(features.ids, estimates.probabilities, positive)
-        predictions, pending = self._predict.run(features, estimates, baselines, positions, thresholds)
+        thresholds = Thresholds(self._decision, features.ids, self._cutoff.thresholds)
+        estimates, baselines = self._learn.read(features.features, thresholds)
+        positions = [self.position] * len(features)
+        predictions, pending = self._predict.run(features, estimates, baselines, positions, thresholds.values)
         episodes = episodes_of(self._segments, features.features)
         return structs.replace(predictions, partitions=partitions, episodes=episodes), pending

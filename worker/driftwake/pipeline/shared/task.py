@@ -14,6 +14,7 @@ from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.learn import LearnResult, Start
 from driftwake.pipeline.offsets import unpack_offsets
 from driftwake.pipeline.output import Output
+from driftwake.pipeline.predict import Thresholds
 from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.shared.merge import MergeStep, SourceMerge
 from driftwake.pipeline.shared.messages import Answer, ForwardedBatch, ModelUpdate, TakenOrder, answers_of, pending_of
@@ -140,13 +141,12 @@ class SharedTask(StageRunner):
     def _run_stages(self, batch: ForwardedBatch, joined: JoinResult) -> tuple[Output, TrainingBatch]:
         answers = batch.answers[: len(joined.features)]
         unanswered = [answer is None for answer in answers]
-        learned = self._run_model(joined, answers)
-        estimated = learned.estimates.probabilities
-        published = [answer.probabilities if answer else estimated[row] for row, answer in enumerate(answers)]
-        thresholds = self._budget.take(joined.features.ids, published)
+        published = [answer.probabilities if answer else None for answer in answers] if any(answers) else []
+        thresholds = Thresholds(self._decision, joined.features.ids, self._budget.take, published)
+        learned = self._run_model(joined, answers, thresholds)
         if any(unanswered):
             predictions, pending = self._predict.run(
-                joined.features, learned.estimates, learned.baselines, self._positions(batch, joined), thresholds
+                joined.features, learned.estimates, learned.baselines, self._positions(batch, joined), thresholds.values
             )
             if not all(unanswered):
                 pending = pending_of([given or own for given, own in zip(answers, answers_of(pending), strict=True)])
@@ -160,7 +160,7 @@ class SharedTask(StageRunner):
         output.rejections = [structs.replace(one, label_offset=None) for one in output.rejections]
         return output, learned.examples
 
-    def _run_model(self, joined: JoinResult, answers: list[Answer | None]) -> LearnResult:
+    def _run_model(self, joined: JoinResult, answers: list[Answer | None], thresholds: Thresholds) -> LearnResult:
         """An example is learned with the context of its published prediction, even if the model predicts it again."""
         examples, (positions, rows), features = joined.examples, joined.order, joined.features.features
         if any(answers):
@@ -169,8 +169,10 @@ class SharedTask(StageRunner):
             examples = structs.replace(examples, contexts=contexts)
             rows = [NOT_IN_BATCH if one else row for one, row in zip(given, rows, strict=True)]
         if all(answers):
+            if self._decision.alert_rate is not None:
+                thresholds([answer.probabilities for answer in answers if answer])
             return self._learn.observe(self._learn.training(examples), features, positions)
-        return self._learn.run(examples, features, Interleaving(positions, rows))
+        return self._learn.run(examples, features, Interleaving(positions, rows), thresholds)
 
     def _positions(self, batch: ForwardedBatch, joined: JoinResult) -> list[int]:
         """The position at which each feature was taken."""

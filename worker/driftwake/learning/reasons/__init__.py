@@ -1,0 +1,1 @@
+"""Reasons: the features that raised the score of an alert."""
