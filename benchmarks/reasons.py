@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import product
-from math import factorial
+from math import comb
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -67,9 +67,7 @@ def causes_named(learner: str) -> list[object]:
 def exact_shapley(scores: NDArray[np.float64], coalitions: NDArray[np.bool_]) -> NDArray[np.float64]:
     """From the scores of all coalitions."""
     size, members = coalitions.shape[1], coalitions.sum(axis=1)
-    weights = np.array([factorial(count) * factorial(size - count - 1) for count in range(size)] + [0]) / factorial(
-        size
-    )
+    weights = np.array([1 / (size * comb(size - 1, count)) for count in range(size)] + [0])
     return np.asarray(scores @ np.where(coalitions, weights[members - 1, None], -weights[members, None]))
 
 
@@ -85,19 +83,20 @@ def batches_of(table: Rows) -> list[InputBatch]:
     return [InputBatch.of(records[start : start + 2000]) for start in range(0, len(records), 2000)]
 
 
-def run(batches: list[InputBatch], learner: str, rate: float | None) -> float:
-    """The CPU time of a task that also encodes its state for a commit after each batch."""
+def steps(batches: list[InputBatch], learner: str, rate: float | None) -> Iterator[float]:
+    """The CPU time of each batch, in a task that also encodes its state for a commit after it."""
     decision = DecisionConfig(positive_class=POSITIVE, alert_rate=rate)
     config = TaskConfig(LearnerConfig(learner=learner), join=JoinConfig(label_timeout="30d"), decision=decision)
     compile_kernels(config.learner, config.flags)
-    task, began = Task(config, 0, 1), time.process_time()
+    task = Task(config, 0, 1)
     for batch in batches:
+        began = time.process_time()
         task.offer_ordered(batch)
         while not task.idle:
             task.process()
         task.changes()
         task.committed()
-    return time.process_time() - began
+        yield time.process_time() - began
 
 
 def agreement(name: str, batches: list[InputBatch], learner: str) -> list[object]:
@@ -121,12 +120,16 @@ def agreement(name: str, batches: list[InputBatch], learner: str) -> list[object
         return explain(reference, alerts, label, derive)
 
     with patch.object(Reference, "explain", compare):
-        run(batches, learner, RATE)
+        list(steps(batches, learner, RATE))
     return [name, learner, len(firsts), f"{np.mean(firsts):.1%}", f"{np.median(errors):.1%}"]
 
 
 def cost(name: str, batches: list[InputBatch], learner: str) -> list[object]:
-    ratios = [run(batches, learner, None) / run(batches, learner, RATE) for _ in range(ROUNDS)]
+    """A task with `alert_rate` and reasons against one with neither. They take turns, so load slows both alike."""
+    ratios = []
+    for _ in range(ROUNDS):
+        plain, alerting = np.sum(list(zip(*(steps(batches, learner, rate) for rate in (None, RATE)), strict=True)), 0)
+        ratios.append(plain / alerting)
     return [name, learner, f"{median(ratios):.1%}", f"{min(ratios):.0%} to {max(ratios):.0%}"]
 
 

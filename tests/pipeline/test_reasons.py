@@ -98,17 +98,20 @@ def test_a_stored_model_gives_reasons_as_soon_as_a_threshold_is_set():
     assert alerts and all(one.reasons for one in alerts)
 
 
-def test_a_feature_that_is_retired_leaves_the_others_their_names():
+@pytest.mark.parametrize("learner", ["blend", "dela"])
+def test_a_column_that_is_retired_leaves_the_others_their_names(learner):
     random, records = Random(0), []
-    for row in range(9000):
-        features = {"a_gone": random.random()} if row < 300 else {}
-        features |= {"b_noise": random.random(), "c_cause": random.random()}
+    for row in range(3000):
+        # A number that moves far from its origin is given a new column, after the others.
+        features = {"a_moves": random.random() + 1e12 * (row > 300), "b_noise": random.random()}
+        features["c_cause"] = random.random()
         label = "fraud" if features["c_cause"] > 0.9 else "ok"
         records += [Feature(str(row), features, None, 0, row), Label(str(row), label, None, 0, row)]
-    task, predictions = run(numbered(records), settings("dela", threshold=0.5))
-    assert [column.name for column in task.learn_stage.model.encoder.features.columns] == ["b_noise", "c_cause"]
-    firsts = [one.reasons[0].name for one in predictions[1000:] if one.reasons]
-    assert firsts.count("c_cause") > 0.95 * len(firsts) > 500
+    task, predictions = run(numbered(records), settings(learner, threshold=0.5))
+    columns = task.learn_stage.model.encoder.features.columns
+    assert [column.name for column in columns] == ["b_noise", "c_cause", "a_moves"]
+    firsts = [one.reasons[0].name for one in predictions[300:] if one.reasons]
+    assert firsts.count("c_cause") > 0.95 * len(firsts) > 150
 
 
 def export(path, task, chosen):

@@ -107,9 +107,10 @@ class Explainer:
 
     def state(self) -> StoredExplainer:
         state, reference = self._state, self.reference
-        stored = reference and _StoredReference(
-            reference.columns, reference.classes, reference.typical, store_arrays(reference.learner.state())
-        )
+        stored = None
+        if reference:
+            arrays = store_arrays(reference.learner.state())
+            stored = _StoredReference(reference.columns, reference.classes, reference.typical, arrays)
         return StoredExplainer(state.label, state.examples, state.positives, state.sample, stored)
 
     def load(self, state: StoredExplainer, build: Callable[[Collection[str]], Learner]) -> None:

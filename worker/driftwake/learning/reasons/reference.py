@@ -49,7 +49,7 @@ class Reference:
         """For each, the features that raise its log-odds of a class most."""
         if label not in self.classes:
             return [[] for _ in alerts]
-        reasons = []
+        reasons: list[list[Reason]] = []
         for start in range(0, len(alerts), _ALERTS_AT_ONCE):
             names, values = self.contributions(alerts[start : start + _ALERTS_AT_ONCE], label, derive)
             reasons += map(_strongest, names, values)

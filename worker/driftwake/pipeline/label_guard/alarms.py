@@ -31,7 +31,7 @@ class Report(NamedTuple):
     summary: str
     first_timestamp: int
     last_timestamp: int
-    count: int
+    labels: int
 
 
 def flood_report(label: str, flood: Burst, kind: Literal["started", "ended", "accepted"]) -> Report:
@@ -69,8 +69,8 @@ def event_of(alarm: Alarm, report: Report, partition: int, trigger_id: str, time
         summary=report.summary,
         first_timestamp=report.first_timestamp,
         last_timestamp=report.last_timestamp,
-        count=report.count,
-        classes={} if alarm.label is None else {alarm.label: report.count},
+        count=report.labels,
+        classes={} if alarm.label is None else {alarm.label: report.labels},
         example_ids=[],
         accuracy_before=None,
         accuracy_since=None,
