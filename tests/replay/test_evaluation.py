@@ -42,6 +42,7 @@ def history_of(scored, step, positive_class=None):
         batch.probabilities = list(map(Probabilities.of, batch.probabilities))
         predictions = PredictionBatch(*[[None] * len(batch)] * len(PredictionBatch.__struct_fields__))
         predictions.labels, predictions.timestamps = batch.predicted, batch.timestamps
+        predictions.probabilities = batch.probabilities
         history.add({0: Output(predictions=predictions, scored=batch, expected=batch.expected)})
     history.finish()
     return history

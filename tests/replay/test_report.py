@@ -8,7 +8,7 @@ from sklearn.metrics import accuracy_score, average_precision_score
 
 from driftwake.formats.config import FormatConfig
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT
-from driftwake.records import CAUSES, DriftEvent, RegionFeature
+from driftwake.records import ALL_CAUSES, CAUSES, DriftEvent, RegionFeature
 from driftwake.replay.evaluation import ClassScores
 from driftwake.replay.history import MAX_EPISODES, MAX_WINDOWS, Episode
 from driftwake.replay.report import render_report
@@ -40,7 +40,7 @@ def test_each_cause_is_shown_with_its_episode_and_the_users_model_beside_ours(re
     for level, count in summary["flags"].items():
         assert sum(window["flags"][level] for window in summary["windows"]) == count > 0
     flags = Counter(flag["cause"] for flag in result.records("flags"))
-    assert [own["flags"] for own in summary["causes"].values()] == [flags[cause] for cause in CAUSES]
+    assert [own["flags"] for own in summary["causes"].values()] == [flags[cause] for cause in ALL_CAUSES]
 
     truth, scores = [row["label"] == "fraud" for row in rows], [row["risk"] for row in rows]
     user = summary["comparison"]["user"]

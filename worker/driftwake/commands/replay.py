@@ -2,7 +2,6 @@
 
 import dataclasses
 import sys
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,14 +10,11 @@ from typing import Annotated
 import msgspec
 import structlog
 from cyclopts import Parameter, validators
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from driftwake.commands.export_output import write_and_show
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
-from driftwake.commands.terminal import counted, say
+from driftwake.commands.replay_output import show_replay
 from driftwake.errors import UsageError
 from driftwake.files.model_file import ModelFile, check_writable
 from driftwake.files.positive_class import with_score_field
@@ -28,10 +24,7 @@ from driftwake.files.warm_start import WarmStart
 from driftwake.formats.config import FormatConfig
 from driftwake.kafka.config import WorkerConfig
 from driftwake.learning.config import LearnerConfig
-from driftwake.ops.logs import printable
 from driftwake.pipeline.config import TaskConfig
-from driftwake.records import CAUSES
-from driftwake.replay import figures
 from driftwake.replay.driver import run_tasks
 from driftwake.replay.export import last_models
 from driftwake.replay.files import RecordFiles, staged
@@ -45,8 +38,6 @@ from driftwake.state.directory import scratch_folder
 log = structlog.get_logger()
 
 _MAX_PARTITIONS = 10_000
-_EPISODES_SHOWN = 5
-"""Of each cause."""
 
 
 @command(unlisted=WorkerConfig.model_fields.keys() - {"start_from"})
@@ -103,7 +94,7 @@ def replay(
     if json:
         sys.stdout.buffer.write(document)
     else:
-        _show(source, list(summaries.values()), out)
+        show_replay(source, list(summaries.values()), out)
     if export:
         _export(export, exported[0], quiet=json)
 
@@ -153,61 +144,3 @@ def _run(
         stores = stack.enter_context(scratch_folder(warm_start.state.state_dir))
         at_end = (lambda tasks: keep(last_models(source, config, tasks))) if keep else None
         return run_tasks(source, config, start=start, files=files, advance=advance, folder=stores, at_end=at_end)
-
-
-def _show(source: Source, summaries: list[Summary], out: Path | None) -> None:
-    # The join, the baselines and so the counts are the same for every learner.
-    first = summaries[0]
-    say(f"{source.path}: {counted(first.rows, 'row')}, {first.labelled:,} labelled, {first.rejected:,} rejected")
-    if source.columns:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(source.column_types.values()).items())
-        label = "" if source.label_column is None else f"Label column: {source.label_column!r}. "
-        classes = f"Classes: {len(first.classes):,}. " if first.classes else ""
-        say(f"{label}{classes}Feature columns: {kinds}.")
-    say()
-    _show_scores({summary.learner: figures.scores(summary) for summary in summaries})
-    if first.comparison:
-        rows = counted(first.comparison.labelled, "labelled row")
-        say(f"{first.positive_class!r} against the rest, on the {rows} with a value of {first.score_field!r}:")
-        _show_scores(figures.compared_scores(summaries))
-    if first.labelled:
-        majority, last = figures.percent(first.majority_accuracy), figures.percent(first.last_label_accuracy)
-        say(f"Baselines: the majority class scores {majority}, and repeating the last label {last}.")
-    for sentence in *figures.about_ranking(first), *figures.about_expected_accuracy(first):
-        say(sentence)
-    _show_episodes(first, source.timed)
-    for reason, rejected in first.rejections.items():
-        say(f"Rejected, {reason}: {rejected.count:,}. The first: {rejected.first}")
-    if first.waiting_features or first.waiting_labels:
-        features, labels = counted(first.waiting_features, "feature"), counted(first.waiting_labels, "label")
-        say(f"Still waiting at the end: {features} and {labels}.")
-    say(f"Report: {out / 'report.html'}" if out else "For the predictions, the flags and a report, add --out DIR.")
-
-
-def _show_scores(columns: dict[str, dict[str, str]]) -> None:
-    """A column for each model, without the scores that none of them has."""
-    table = Table("", box=None, pad_edge=False)
-    for model in columns:
-        table.add_column(model, justify="right")
-    for name in next(iter(columns.values())):
-        if {*(values := [column[name] for column in columns.values()])} != {figures.MISSING}:
-            table.add_row(Text(printable(name)), *values)
-    Console().print(table)
-    say()
-
-
-def _show_episodes(summary: Summary, timed: bool) -> None:
-    """The largest episodes of each cause, in order of time."""
-    by_size = sorted(summary.episodes, key=lambda episode: -episode.event.count)
-    shown = [
-        episode for cause in CAUSES for episode in [one for one in by_size if one.cause == cause][:_EPISODES_SHOWN]
-    ]
-    for episode in sorted(shown, key=lambda episode: episode.raised):
-        start, end = (figures.format_time(time, timed) for time in (episode.raised, episode.event.timestamp))
-        extent = "still open" if episode.end is None else f"until {end}"
-        say(f"Drift at {start}: {episode.started_summary} [{episode.cause}, {extent}]")
-        if episode.end is not None:
-            say(f"  At its end: {episode.ending}")
-    if summary.counts.episodes > len(shown):
-        totals = ", ".join(f"{counts.episodes:,} {cause}" for cause, counts in summary.causes.items())
-        say(f"Those are the largest episodes. In all: {totals}.")

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from driftwake.pipeline.alert_rate import AlertBudget
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import DecisionConfig, TaskConfig
 from driftwake.pipeline.probability_scores import ProbabilityCounts
@@ -80,15 +81,14 @@ class ComparisonCounts(Struct):
 
     sums: list[int] = field(default_factory=lambda: [0] * (1 + _COLUMNS))
 
-    def add(self, scored: ScoredBatch, decision: DecisionConfig) -> list[_Column]:
-        """Count records that all have a score. Returns their columns."""
-        size, positive = len(scored), decision.positive_class or ""
+    def add(self, scored: ScoredBatch, positive: str, they_said: NDArray[np.bool_]) -> list[_Column]:
+        """Count records that all have a score, with their `user_alerts`. Returns their columns."""
+        size = len(scored)
         truth = np.fromiter(map(eq, scored.labels, repeat(positive)), np.bool_, size)
         answered = np.fromiter(map(is_not, scored.predicted, repeat(None)), np.bool_, size)
         ours = probability_of(scored.probabilities, [positive] * size)
         we_said = np.fromiter(map(eq, scored.predicted, repeat(positive)), np.bool_, size)
         theirs = np.array(scored.scores, np.float64)
-        they_said = theirs >= (decision.threshold or 0.5)
         columns: list[_Column] = [truth, answered]
         columns += (we_said == truth) & answered, we_said, we_said & truth, _losses(ours, truth) * answered
         columns += they_said == truth, they_said, they_said & truth, _losses(theirs, truth) * answered
@@ -114,18 +114,22 @@ class RunningComparison(Struct):
     ours: ProbabilityCounts = field(default_factory=ProbabilityCounts)
     """For ROC AUC and average precision, as is the next."""
     theirs: ProbabilityCounts = field(default_factory=ProbabilityCounts)
+    budget: AlertBudget = field(default_factory=AlertBudget)
+    """The threshold of the user's model under `alert_rate`."""
 
     def configure(self, config: TaskConfig) -> None:
         wanted = config.score_field, config.decision.positive_class
         if wanted != (self.score_field, self.positive_class):
             self.score_field, self.positive_class = wanted
-            self.overall, self.recent = ComparisonCounts(), RecentSums()
+            self.overall, self.recent, self.budget = ComparisonCounts(), RecentSums(), AlertBudget()
             self.ours, self.theirs = ProbabilityCounts(self.positive_class), ProbabilityCounts(self.positive_class)
+        self.budget.configure(config.decision)
 
     def update(self, scored: ScoredBatch, decision: DecisionConfig) -> None:
         if self.score_field is None or not (scored := with_a_score(scored)):
             return
-        self.recent.add(*self.overall.add(scored, decision))
+        they_said = user_alerts(scored, decision, self.budget)
+        self.recent.add(*self.overall.add(scored, self.positive_class or "", they_said))
         if self.positive_class is not None:
             self.ours.update(scored.labels, scored.probabilities)
             theirs = probability_rows([self.positive_class], np.array(scored.scores, np.float64)[:, None])
@@ -149,6 +153,17 @@ COMPARISON = Section("comparison", RunningComparison, of_model=True)
 def with_a_score(scored: ScoredBatch) -> ScoredBatch:
     """The examples for which the user's own model gave a score."""
     return scored.where(list(map(is_not, scored.scores, repeat(None))))
+
+
+def user_alerts(scored: ScoredBatch, decision: DecisionConfig, budget: AlertBudget) -> NDArray[np.bool_]:
+    """Whether the user's model predicts `positive_class` for each of a task's next examples. False with no score.
+
+    Under `alert_rate` it gets that share of the examples, by a `budget` that follows its own scores.
+    """
+    scores = np.array(scored.scores, np.float64)
+    if decision.alert_rate is None:
+        return scores >= (decision.threshold or 0.5)
+    return scores >= np.array(budget.take(list(map(str, scored.orders)), scores))
 
 
 def _losses(probabilities: NDArray[np.float64], truth: NDArray[np.bool_]) -> NDArray[np.int64]:

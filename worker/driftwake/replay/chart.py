@@ -7,13 +7,15 @@ from itertools import groupby
 from math import floor
 from typing import NamedTuple
 
-from driftwake.records import CAUSES, Cause
+from driftwake.records import ALL_CAUSES, CAUSES, Cause
 from driftwake.replay.figures import format_time, percent
 from driftwake.replay.history import Episode, round_size
 from driftwake.replay.summary import Summary
 
 _MAX_TICKS = 8
 _ENOUGH_RECORDS = 100
+_BETWEEN_EXAMPLES = "input_changed", "label_flood", "label_silence"
+"""The causes of episodes that can be raised while no example is scored."""
 _MARKER_WIDTH = _LANE_HEIGHT = 22
 _ACCURACY_HEIGHT, _FLAGS_HEIGHT, _GAP, _AXIS_HEIGHT = 252, 72, 44, 44
 
@@ -76,7 +78,7 @@ class Chart:
         """A later line lies beneath an earlier one."""
         self.columns = columns
         self.lines = [line for line in lines if any(accuracy is not None for accuracy in line.accuracies)]
-        self.causes = [cause for cause in CAUSES if any(one.episode.cause == cause for one in episodes)]
+        self.causes = [cause for cause in ALL_CAUSES if any(one.episode.cause == cause for one in episodes)]
         self.has_flags = bool(columns[0].flags)
         self._episodes, self._timed = episodes, timed
         self._length = columns[-1].start + columns[-1].size
@@ -186,7 +188,7 @@ def chart_of_examples(summaries: Sequence[Summary], timed: bool, *, all_episodes
     episodes = [
         Extent(position, one, one.start, one.end)
         for position, one in enumerate(first.episodes, 1)
-        if all_episodes or one.cause != "input_changed" or one.raised <= columns[-1].last_timestamp
+        if all_episodes or one.cause not in _BETWEEN_EXAMPLES or one.raised <= columns[-1].last_timestamp
     ]
     sizes = [column.size for column in columns]
     return Chart(columns, [_without_small_samples(line, sizes) for line in lines], episodes, timed)

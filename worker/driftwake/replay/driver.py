@@ -4,10 +4,12 @@ import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeAlias
 
-from driftwake.batches import InputBatch
+from driftwake.batches import InputBatch, RoutedBatch
 from driftwake.errors import BadStreamError, UsageError
+from driftwake.files.recording import RawRecord
 from driftwake.pipeline.config import JoinConfig, TaskConfig
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.output import Output
@@ -15,6 +17,7 @@ from driftwake.pipeline.shared.local import LocalTopology, Step
 from driftwake.pipeline.shared.task import SharedTask
 from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.pipeline.task import Task, compile_kernels
+from driftwake.records import Input
 from driftwake.replay.files import RecordFiles
 from driftwake.replay.history import History
 from driftwake.replay.recorded_order import RecordedOrder
@@ -49,6 +52,8 @@ def run_tasks(
     tasks: Sequence[StageRunner]
     examples = source.rows if config.join.default_label else min(source.rows, source.labels)
     history = History(config, examples * config.join.join_sample, source.rows)
+    if history.sweep.compares:
+        source = _observed(source, history.sweep.add_inputs)
     if source.topology == "shared":
         tasks = [task := SharedTask(config, start=start, durable=False, folder=folder)]
         results = _run_shared(task, source, config.join, history, advance)
@@ -74,6 +79,22 @@ def run_tasks(
     if at_end:
         at_end(tasks)
     return summarise(source, config, tasks, history, seconds)
+
+
+def _observed(source: Source, observe: Callable[[RoutedBatch], None]) -> Source:
+    """The same source, which shows each batch to `observe` as it is read."""
+
+    def batches() -> Iterator[RoutedBatch]:
+        for batch in source.batches():
+            observe(batch)
+            yield batch
+
+    def ordered_records() -> Iterator[list[tuple[RawRecord, Input]]]:
+        for records in source.ordered_records() if source.ordered_records else ():
+            observe(RoutedBatch.of([(raw.partition, record) for raw, record in records]))
+            yield records
+
+    return replace(source, batches=batches, ordered_records=ordered_records if source.ordered_records else None)
 
 
 def _run_partitioned(

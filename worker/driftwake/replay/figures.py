@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from driftwake.pipeline.comparison import BinaryScores
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT, CAVEATS
+from driftwake.records import GUARD_CAUSES
 from driftwake.replay.evaluation import Evaluation
 from driftwake.replay.summary import Summary
 
@@ -65,12 +66,19 @@ def scores(summary: Summary) -> dict[str, str]:
         positive = summary.classes.get(name)
         shown[f"precision of {name}"] = percent(positive.precision if positive else None)
         shown[f"recall of {name}"] = percent(positive.recall if positive else None)
+    guarded = guard_episodes(summary)
     return shown | {
         "below_alpha flags": f"{summary.flags['below_alpha']:,}",
         "confirmed flags": f"{summary.flags['confirmed']:,}",
-        "drift episodes": f"{summary.counts.episodes:,}",
+        "drift episodes": f"{summary.counts.episodes - guarded:,}",
+        **({"label guard episodes": f"{guarded:,}"} if guarded else {}),
         "rows a second": f"{summary.rows_per_second:,.0f}",
     }
+
+
+def guard_episodes(summary: Summary) -> int:
+    """How many of the episodes are the label guard's, and not drift."""
+    return sum(counts.episodes for cause, counts in summary.causes.items() if cause in GUARD_CAUSES)
 
 
 def ranking(summary: Summary, span: Evaluation) -> dict[str, str]:

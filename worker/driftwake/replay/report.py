@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from driftwake.ops.logs import printable
-from driftwake.replay import figures
+from driftwake.records import Cause
+from driftwake.replay import alert_figures, figures, plots
 from driftwake.replay.chart import Chart, chart_of_examples, chart_of_predictions
+from driftwake.replay.history import Episode
 from driftwake.replay.sources import Source
 from driftwake.replay.summary import Summary
 
@@ -20,7 +21,11 @@ _MEANINGS = {
     "label_changed": "Records like earlier ones now get other labels.",
     "stopped_arriving": "Examples of a class no longer come from a region.",
     "input_changed": "A feature or a model's output differs from its past. It needs no labels, and flags no instances.",
+    "label_flood": "Labels of a class come far faster than they used to. They may be false.",
+    "label_silence": "Labels that were due have not come. Their feed may be down.",
 }
+_HEADLINES = 2
+_BY_URGENCY: tuple[Cause, ...] = "label_changed", "label_flood", "label_silence", "input_changed", "stopped_arriving"
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,13 @@ class ConfusionMatrix:
 
 def render_report(source: Source, summaries: Sequence[Summary]) -> str:
     """The HTML report of a replay, with one summary for each learner."""
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        loader=PackageLoader("driftwake.replay"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     environment.filters |= {
         "count": "{:,}".format,
         "number": "{:.6g}".format,
@@ -43,28 +54,46 @@ def render_report(source: Source, summaries: Sequence[Summary]) -> str:
         "decimal": figures.decimal,
         "duration": partial(figures.duration, timed=source.timed),
         "time": partial(figures.format_time, timed=source.timed),
+        "score": alert_figures.score,
+        "per_day": alert_figures.per_day,
         "text": _truncate,
     }
-    template, style = (
-        files(__package__).joinpath(name).read_text("utf-8") for name in ("report.html.j2", "report.css")
-    )
+    environment.globals |= {
+        "ranking": figures.ranking,
+        "decision_rule": alert_figures.decision_rule,
+        "users_rule": alert_figures.users_rule,
+        "table_headings": alert_figures.table_headings,
+        "table_rows": alert_figures.table_rows,
+        "precision_recall_plot": plots.precision_recall_plot,
+        "calibration_plot": plots.calibration_plot,
+    }
     first = summaries[0]
     of_predictions = _prediction_chart(first, source.timed)
-    return environment.from_string(template).render(
-        style=style,
+    return environment.get_template("report.html.j2").render(
         source=source,
         summaries=summaries,
         first=first,
+        counts=first.counts,
+        guard_episodes=figures.guard_episodes(first),
+        headlines=_headlines(first),
+        threshold_views=alert_figures.threshold_views(summaries),
+        about_thresholds=alert_figures.about_thresholds(first),
         chart=chart_of_examples(summaries, source.timed, all_episodes=not of_predictions) if first.windows else None,
         prediction_chart=of_predictions,
         meanings=_MEANINGS,
         about_expected=figures.about_expected_accuracy(first),
         about_ranking=figures.about_ranking(first),
-        ranking=figures.ranking,
         compared=figures.compared_scores(summaries),
         scores=[figures.scores(summary) for summary in summaries],
         matrices=[_confusion_matrix(summary) for summary in summaries],
     )
+
+
+def _headlines(summary: Summary) -> list[tuple[int, Episode]]:
+    """The episodes for the top of the page, each with its position from 1: the largest of the most urgent causes."""
+    by_size = sorted(enumerate(summary.episodes, 1), key=lambda pair: pair[1].event.count)
+    largest = {episode.cause: (position, episode) for position, episode in by_size}
+    return [largest[cause] for cause in _BY_URGENCY if cause in largest][:_HEADLINES]
 
 
 def _prediction_chart(summary: Summary, timed: bool) -> Chart | None:

@@ -11,10 +11,13 @@ from driftwake.pipeline.probability_scores import ProbabilitySummary, summarise_
 from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.pipeline.status import Counts
 from driftwake.records import Cause, Topology
+from driftwake.replay.alerts import Alerts
 from driftwake.replay.evaluation import Evaluation
 from driftwake.replay.history import CauseCounts, Delays, Episode, History, Rejected, Window
 from driftwake.replay.prediction_windows import PredictionWindow, Unlabelled
 from driftwake.replay.sources import Source
+from driftwake.replay.threshold_counts import Thresholds
+from driftwake.replay.threshold_sweep import ComparedThresholds
 
 _NOTABLE_SHARE = 0.05
 
@@ -64,6 +67,12 @@ class Summary(Evaluation):
     """The largest of each cause, if there are very many; `counts` has the number of all."""
     windows: list[Window]
     prediction_windows: list[PredictionWindow]
+    alert_rate: float | None = None
+    alerts: Alerts | None = None
+    """None without `threshold` or `alert_rate`."""
+    thresholds: Thresholds | None = None
+    """Of `positive_class`, or else of the rarer of two classes."""
+    compared_thresholds: ComparedThresholds | None = None
 
 
 def summarise(
@@ -83,12 +92,13 @@ def summarise(
             "prediction and count as wrong. A longer file or --warm-start gives a fairer score."
         )
     caveats = {caveat for one in statuses if one.counts.predicted for caveat in one.expected_accuracy.caveats}
+    scores, ranked = history.total.evaluate(), summarise_counts([task.probability_counts() for task in tasks])
     return Summary(
-        **structs.asdict(history.total.evaluate()),
+        **structs.asdict(scores),
         learner=config.learner.learner,
         rows=counts.features,
         rejected=sum(rejected.count for rejected in history.rejections.values()),
-        probability_scores=summarise_counts([task.probability_counts() for task in tasks]),
+        probability_scores=ranked,
         flags={"below_alpha": counts.flags_below_alpha, "confirmed": counts.flags_confirmed},
         causes=history.causes,
         unlabelled=history.predictions.unlabelled(),
@@ -112,6 +122,10 @@ def summarise(
         episodes=history.episodes,
         windows=history.windows,
         prediction_windows=history.predictions.windows(),
+        alert_rate=config.decision.alert_rate,
+        alerts=history.alerts.summary() if history.alerts else None,
+        thresholds=history.sweep.thresholds(ranked.overall.positive_class, scores.classes, source.timed),
+        compared_thresholds=history.sweep.compared(source.timed),
     )
 
 
