@@ -1,21 +1,36 @@
 """What the demo must show."""
 
 import re
+from typing import NamedTuple
 
-EPISODES = [
-    r"episode 1 started, label_changed: where .*shop = games.*, the rate of 'fraud' went from .* to 100%",
-    r"episode 2 started, stopped_arriving: .*hour near .* stopped arriving as 'fraud'",
-    r"episode 3 started, input_changed: amount ",
-]
+ALERT = r"(p-\d+) +score ([\d.]+) +threshold ([\d.]+) +(\w+) = "
 
 
-def assert_shows_drift_and_recovery(output):
-    phases = output.split(">> change:")
-    accuracy = [list(map(int, re.findall(r"[█#] +(\d+)%", phase))) for phase in phases]
-    flags = [sum(map(int, re.findall(r"% +(\d+)$", phase, re.MULTILINE))) for phase in phases]
-    started = [re.findall(r"episode \d+ started, .*", phase) for phase in phases]
-    assert accuracy[1][0] <= 88 and all(phase[-1] >= 94 for phase in accuracy), output
-    assert flags[0] < 25 and flags[1] > 200 and flags[2] > 50, output
-    assert list(map(len, started)) == [0, 1, 1, 1], output
-    assert all(re.match(wanted, line) for wanted, [line] in zip(EPISODES, started[1:], strict=True)), output
-    assert "episode 1 ended" in output and "predictions named an open episode" in output, output
+class Row(NamedTuple):
+    alerts: int
+    precision: int
+    """0 where it is not known, as is the recall."""
+    recall: int
+    first_reason: str
+
+
+def rows(output):
+    """By their first day."""
+    found = re.findall(r"^ *(\d+)-\d+ +(\d+) +(?:(\d+)%|-) +(?:(\d+)%|-) +(\w+)", output, re.MULTILINE)
+    return {int(day): Row(*(int(one or 0) for one in numbers), reason) for day, *numbers, reason in found}
+
+
+def assert_shows_alerts_and_a_named_episode(output):
+    by_day = rows(output)
+    for days, cause in ((7, 10, 13), "amount"), ((22, 25), "terminal"):
+        for row in (by_day[day] for day in days):
+            assert row.first_reason == cause and row.precision >= 65 and row.recall >= 45, output
+    assert by_day[16].recall < 20, output
+    assert 240 <= sum(row.alerts for row in by_day.values()) <= 300, output
+
+    before, after = " ".join(output.split()).split(">> the fraud moves")
+    assert "episode" not in before and re.search(r"threshold [\d.]+ amount = ", before), output
+    named = r"episode 1 started, label_changed: where terminal = T-14 .* threshold [\d.]+ terminal = T-14"
+    assert re.search(named, after), output
+    assert "label_flood" not in output and "label_silence" not in output, output
+    assert max(len(line) for line in output.splitlines() if "--bootstrap-servers" not in line) <= 80, output

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands.demo_assertions import assert_shows_drift_and_recovery
+from tests.commands.demo_assertions import assert_shows_alerts_and_a_named_episode
 from tests.commands.deployment import write_table
 
 ROOT = Path(__file__).parents[2]
@@ -64,7 +64,7 @@ def test_demo_and_replay_run_outside_the_checkout(way, source, home):
 
     where = "from driftwake.formats.schemas import FOLDER; print(FOLDER)"
     assert Path(run(python, "-c", where, cwd=home).strip()).is_relative_to(home.resolve() / "env")
-    assert_shows_drift_and_recovery(run(program, "demo", cwd=home))
+    assert_shows_alerts_and_a_named_episode(run(program, "demo", cwd=home))
     table = write_table(home / "t.csv")
     summary = json.loads(run(program, "replay", table, "--learner", "diwe", "--json", "--out", "out", cwd=home))
     assert summary["rows"] == 600 and summary["accuracy"] > 0.6

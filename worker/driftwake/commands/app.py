@@ -11,7 +11,7 @@ from cyclopts import App, CycloptsError, Parameter, UnknownCommandError, Unknown
 from driftwake.errors import DriftwakeError, UsageError
 
 _COMMANDS = {
-    "demo": "Watch the worker meet a drift, with no set-up.",
+    "demo": "Watch the worker raise alerts and name a drift, with no set-up.",
     "init": "Sample the input topics, and write a settings file for them.",
     "run": "Run the worker.",
     "replay": "Run the same tasks over a file, with no broker.",

@@ -25,7 +25,7 @@ log = structlog.get_logger()
 _Record: TypeAlias = tuple[Side, int, bytes | None, bytes | None, int, Headers | None]
 """A record to send: its side, partition, key, value, timestamp and headers."""
 
-_INPUT_SETTINGS = {
+INPUT_SETTINGS = {
     "retention.ms": "-1",
     "message.timestamp.type": "CreateTime",
     "cleanup.policy": "delete",
@@ -62,7 +62,7 @@ def publish_table(
     For the `shared` topology the inputs may differ in their partitions, and a label then goes to that of its key.
     """
     encoder = input_encoder(formats, deployment.topics)
-    counts = ensure_inputs(deployment, partitions, _INPUT_SETTINGS, shared=shared)
+    counts = ensure_inputs(deployment, partitions, INPUT_SETTINGS, shared=shared)
     shifted, score_name = _shift_to_now(table.last_timestamp), formats.score_name
 
     def records() -> Iterator[_Record | Rejection]:
@@ -120,8 +120,8 @@ def publish_recording(
     reframe = Reframer(recording.contents, formats, deployment.topics.inputs)
     if shared:
         for topic, count in zip(deployment.topics.inputs, own_counts, strict=True):
-            create_missing(deployment.admin, [topic], count, _INPUT_SETTINGS)
-    counts = ensure_inputs(deployment, None if shared else recording.partitions, _INPUT_SETTINGS, shared=shared)
+            create_missing(deployment.admin, [topic], count, INPUT_SETTINGS)
+    counts = ensure_inputs(deployment, None if shared else recording.partitions, INPUT_SETTINGS, shared=shared)
     shifted = _shift_to_now(recording.last_timestamp)
 
     def records() -> Iterator[_Record]:

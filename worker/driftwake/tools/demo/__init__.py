@@ -1,1 +1,1 @@
-"""`driftwake demo`: a stream with concept drift, and the real worker on it."""
+"""`driftwake demo`: card payments whose fraud changes, and the real worker's alerts on them."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from threading import Event
 
@@ -18,81 +18,91 @@ from driftwake.kafka.protocols import RestoreConsumer
 from driftwake.kafka.topics import partition_counts
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.task import compile_kernels
-from driftwake.records import DriftEvent, DriftFlag, Prediction
+from driftwake.records import DriftEvent, Outcome, Prediction
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.supervisor import run_worker
 from driftwake.runtime.topics import ensure_topics
 from driftwake.tools.admin import Deployment
 from driftwake.tools.demo.embedded import create_topics, embedded_broker, run_embedded_worker
-from driftwake.tools.demo.payments import PHASES, Payments
 from driftwake.tools.demo.producer import PaymentProducer
-from driftwake.tools.publish import ensure_inputs
+from driftwake.tools.demo.scenario import DAYS, PAYMENTS_A_DAY, SHORTEST_DELAY, TIMEOUT_DAYS, scenario_records
+from driftwake.tools.publish import INPUT_SETTINGS, ensure_inputs
 
-PHASE_LENGTH = 2000
-"""The payments before the first change, and after each."""
-_PAYMENTS = PHASES * PHASE_LENGTH
-WINDOW_SIZE = 250
-_SEND_BATCH = 25
-"""The payments that are sent in one batch."""
-_MAX_IN_FLIGHT = 100
-"""Few, so that labels are as late on a slow machine as on a fast one."""
+WINDOW_DAYS = 3
+_SEND_BATCH = 50
+_MAX_IN_FLIGHT = SHORTEST_DELAY
+"""So no chargeback is sent before its payment has been predicted, however slow the machine."""
 _TIMEOUT_SECONDS = 120.0
 
 
 @dataclass
 class Window:
-    """A tumbling window of payments, and what the worker published during it."""
+    """Some days of payments, and what the worker published of them and during them."""
 
-    first: int
-    predicted: int = 0
-    correct: int = 0
-    in_episodes: int = 0
-    """The predictions that name an open episode."""
-    flags: list[DriftFlag] = field(default_factory=list)
-    events: list[DriftEvent] = field(default_factory=list)
+    first_day: int
+    predictions: list[Prediction]
+    outcomes: list[Outcome]
+    """Those of the same payments. Empty for the last days, whose chargebacks may still come."""
+    events: list[DriftEvent]
 
 
 class Demo:
-    """Sends the payments, and scores the worker's predictions against their true classes."""
+    """Sends the payments, and reads the worker's outputs."""
 
     def __init__(
         self, settings: WorkerSettings, producer: PaymentProducer, reader: RestoreConsumer, worker: Future[None]
     ) -> None:
         self._topics, self._producer, self._reader, self._worker = settings.used_topics, producer, reader, worker
+        self._predictions: list[Prediction] = []
+        self._outcomes: list[Outcome] = []
+        self._events: list[DriftEvent] = []
+        self._sent = 0
 
     def windows(self) -> Iterator[Window]:
-        """Run the demo, yielding each window as it completes."""
-        in_flight: dict[str, str] = {}
-        window, sent, last_output_at = Window(0), 0, time.monotonic()
-        while window.first < _PAYMENTS:
+        """Run the demo, yielding each window once its payments have been learned."""
+        size, total, wait = (days * PAYMENTS_A_DAY for days in (WINDOW_DAYS, DAYS, TIMEOUT_DAYS))
+        for first in range(0, total, size):
+            end = first + size
+            settles = end + wait <= total
+            # A payment times out only once a later time has come, which for the last to be due it never does.
+            self._run_until(min(end + wait, total), min(end, total - wait - 1) if settles else 0)
+            predictions = self._predictions[first:end]
+            since, until = predictions[0].timestamp, predictions[-1].timestamp
+            events = [event for event in self._events if since <= event.timestamp <= until]
+            yield Window(first // PAYMENTS_A_DAY + 1, predictions, self._outcomes[first:end] if settles else [], events)
+        self._producer.flush()
+
+    def _run_until(self, predictions: int, outcomes: int) -> None:
+        """Send and read until so many of each have come."""
+        last_output_at = time.monotonic()
+        while len(self._predictions) < predictions or len(self._outcomes) < outcomes:
             if self._worker.done():
                 self._worker.result()
             if time.monotonic() > last_output_at + _TIMEOUT_SECONDS:
-                raise DriftwakeError(f"the worker has predicted nothing for {_TIMEOUT_SECONDS:.0f} s")
-            if sent < _PAYMENTS and len(in_flight) < _MAX_IN_FLIGHT:
-                in_flight |= self._producer.send(_SEND_BATCH)
-                sent += _SEND_BATCH
+                raise DriftwakeError(f"the worker has published nothing for {_TIMEOUT_SECONDS:.0f} s")
+            while self._sent + _SEND_BATCH <= len(self._predictions) + _MAX_IN_FLIGHT:
+                self._producer.send(_SEND_BATCH)
+                self._sent += _SEND_BATCH
             for message in self._reader.consume(10_000, 0.02):
-                value, last_output_at = message.value(), time.monotonic()
-                if message.error() is not None or value is None:
-                    continue
-                if message.topic() == self._topics["flags"]:
-                    window.flags.append(msgspec.json.decode(value, type=DriftFlag))
-                elif message.topic() == self._topics["events"]:
-                    window.events.append(msgspec.json.decode(value, type=DriftEvent))
-                elif (prediction := msgspec.json.decode(value, type=Prediction)).id in in_flight:
-                    window.predicted += 1
-                    window.correct += prediction.label == in_flight.pop(prediction.id)
-                    window.in_episodes += prediction.episode is not None
-                    if window.predicted == WINDOW_SIZE:
-                        yield window
-                        window = Window(window.first + WINDOW_SIZE)
-        self._producer.flush()
+                if message.error() is None and (value := message.value()) is not None:
+                    self._keep(message.topic(), value)
+                    last_output_at = time.monotonic()
+
+    def _keep(self, topic: str | None, value: bytes) -> None:
+        if topic == self._topics["predictions"]:
+            self._predictions.append(msgspec.json.decode(value, type=Prediction))
+        elif topic == self._topics["outcomes"]:
+            self._outcomes.append(msgspec.json.decode(value, type=Outcome))
+        else:
+            self._events.append(msgspec.json.decode(value, type=DriftEvent))
 
 
 @contextmanager
 def running_demo(connection: ConnectionConfig, settings: WorkerSettings) -> Iterator[Demo]:
-    """A demo with its worker running, on the embedded broker unless another is named. The format must be JSON."""
+    """A demo with its worker running, on the embedded broker unless another is named.
+
+    The format must be JSON, and the join the scenario's.
+    """
     stopping, monitor = Event(), Monitor()
     with ExitStack() as stack:
         work: Callable[[], None]
@@ -107,7 +117,7 @@ def running_demo(connection: ConnectionConfig, settings: WorkerSettings) -> Iter
         reader = stack.enter_context(closing(new_reader(connection, settings.topics.group)))
         outputs = [
             settings.topics.topic("predictions"),
-            settings.topics.topic("flags"),
+            settings.topics.topic("outcomes"),
             settings.topics.topic("events"),
         ]
         reader.incremental_assign(
@@ -116,8 +126,7 @@ def running_demo(connection: ConnectionConfig, settings: WorkerSettings) -> Iter
         worker = stack.enter_context(ThreadPoolExecutor(1, "worker")).submit(work)
         stack.callback(stopping.set)
         compile_kernels(settings.task.learner, settings.task.flags)  # while the worker joins its group
-        payments = Payments(PHASE_LENGTH, "payment-", key=b"shop")  # one key, so that one model sees the whole stream
-        producer = stack.enter_context(closing(PaymentProducer(connection, settings, payments)))
+        producer = stack.enter_context(closing(PaymentProducer(connection, settings, scenario_records())))
         yield Demo(settings, producer, reader, worker)
     worker.result()
 
@@ -128,5 +137,5 @@ def _create_demo_topics(deployment: Deployment, settings: WorkerSettings) -> int
             f"the topic {next(iter(existing))} exists, and the demo writes made-up records only to topics of its own. "
             "Give another --name, or none"
         )
-    ensure_inputs(deployment, 1, {})
+    ensure_inputs(deployment, 1, INPUT_SETTINGS)
     return ensure_topics(deployment.admin, settings)[settings.topics.topic("features")]

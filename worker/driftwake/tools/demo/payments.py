@@ -1,65 +1,68 @@
-"""Generated card payments, with one change for each cause of drift."""
+"""Generated card payments with rare fraud, whose cause changes."""
 
-from collections import deque
+from collections.abc import Iterator
+from itertools import cycle
 from random import Random
 from typing import NamedTuple
 
-from driftwake.records import Cause, Feature, Features, Label
+from driftwake.records import Features
 
-LABEL_DELAY = 300
-"""The payments that come between one and its label."""
-CHANGES: dict[Cause, str] = {
-    "label_changed": "payments in games shops become fraud",
-    "stopped_arriving": "the large fraud at night stops",
-    "input_changed": "the app begins to send amounts in cents",
-}
-"""What changes at the start of each phase but the first, by the cause that is to be reported."""
-PHASES = 1 + len(CHANGES)
+FRAUD, OK = "fraud", "ok"
+FEATURES = "card", "terminal", "category", "amount"
+BAD_TERMINAL = "T-14"
+CAUSES = "large purchases with stolen cards", f"ordinary amounts at terminal {BAD_TERMINAL}"
+"""Where most fraud is: in the first phase and in the second."""
+SEED = 2
 
 
-class _Profile(NamedTuple):
-    """A kind of payment: its class, its typical amount and hour, and its weight among the others."""
+class _Category(NamedTuple):
+    name: str
+    terminals: int
+    median_amount: float
 
+
+class _Terminal(NamedTuple):
+    id: str
+    category: _Category
+
+
+class Payment(NamedTuple):
+    features: Features
     label: str
-    amount: float
-    hour: float
-    weight: int
 
 
-_LASTING = _Profile("ok", 25, 13, 3), _Profile("ok", 300, 13, 3), _Profile("ok", 25, 4, 3), _Profile("fraud", 90, 21, 2)
-_NIGHT_FRAUD = _Profile("fraud", 300, 4, 1)
-_SHOPS = "food", "clothes", "travel", "games"
-_CHANNELS = "card", "card", "web", "web", "app"
+_CATEGORIES = (
+    _Category("grocery", 12, 30),
+    _Category("fuel", 8, 45),
+    _Category("cafe", 8, 12),
+    _Category("pharmacy", 4, 20),
+    _Category("clothes", 5, 60),
+    _Category("phones", 3, 90),
+)
+_TERMINALS = [
+    _Terminal(f"T-{number:02}", category)
+    for number, category in enumerate((one for one in _CATEGORIES for _ in range(one.terminals)), 1)
+]
+_SELLING_VALUABLES = [one for one in _TERMINALS if one.category.name in ("clothes", "phones")]
+_CARDS = 3000
+_LARGE_SHARE, _LARGE_AMOUNT = 0.025, 700
+_FRAUD_WITH_CAUSE, _FRAUD_WITHOUT = 0.85, 0.001
+"""The chances of fraud. No model can be right about all of it."""
 
 
-class Payments:
-    """A generator of payments and their delayed labels. Each phase adds a change, and the phases repeat."""
+def payments(phase_length: int, seed: int) -> Iterator[Payment]:
+    """Payments without end. The `CAUSES` take turns, each for `phase_length` of them."""
+    random = Random(seed)
+    for at_terminal in cycle((False, True)):
+        for _ in range(phase_length):
+            yield _draw(random, at_terminal)
 
-    def __init__(self, phase_length: int, prefix: str, key: bytes | None = None) -> None:
-        """Ids begin with `prefix`. Each is its own key, unless one `key` is given for all."""
-        self._phase_length, self._prefix, self._key = phase_length, prefix, key
-        self._random = Random(1)
-        self._unlabelled: deque[Label] = deque()
-        self.count = 0
 
-    def next(self, timestamp: int) -> tuple[Feature, str, Label | None]:
-        """A payment, its true class, and the label of an earlier one if that is due."""
-        features, label = self._draw(list(CHANGES)[: self.count // self._phase_length % PHASES])
-        id = f"{self._prefix}{self.count}"
-        key = self._key or id.encode()
-        self.count += 1
-        self._unlabelled.append(Label(id, label, key, 0, timestamp))
-        due = self._unlabelled.popleft() if len(self._unlabelled) > LABEL_DELAY else None
-        return Feature(id, features, key, 0, timestamp), label, due
-
-    def _draw(self, changes: list[Cause]) -> tuple[Features, str]:
-        random = self._random
-        profiles = _LASTING if "stopped_arriving" in changes else (*_LASTING, _NIGHT_FRAUD)
-        [profile] = random.choices(profiles, [one.weight for one in profiles])
-        shop, channel = random.choice(_SHOPS), random.choice(_CHANNELS)
-        amount = round(profile.amount * random.lognormvariate(0, 0.3), 2)
-        if "input_changed" in changes and channel == "app":
-            amount = float(round(100 * amount))
-        hour = round(min(max(random.gauss(profile.hour, 1.3), 0.0), 23.9), 1)
-        label = "fraud" if "label_changed" in changes and shop == "games" else profile.label
-        return {"amount": amount, "hour": hour, "shop": shop, "channel": channel}, label
+def _draw(random: Random, at_terminal: bool) -> Payment:
+    is_large = not at_terminal and random.random() < _LARGE_SHARE
+    terminal = random.choice(_SELLING_VALUABLES if is_large else _TERMINALS)
+    amount = (_LARGE_AMOUNT if is_large else terminal.category.median_amount) * random.lognormvariate(0, 0.45)
+    has_cause = terminal.id == BAD_TERMINAL if at_terminal else is_large
+    is_fraud = random.random() < (_FRAUD_WITH_CAUSE if has_cause else _FRAUD_WITHOUT)
+    values = f"C-{random.randrange(_CARDS):04}", terminal.id, terminal.category.name, round(amount, 2)
+    return Payment(dict(zip(FEATURES, values, strict=True)), FRAUD if is_fraud else OK)

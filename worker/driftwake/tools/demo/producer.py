@@ -1,11 +1,12 @@
 """The producer of the demo's payments."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 
 from driftwake.kafka.connection import ConnectionConfig
+from driftwake.records import Feature, Label
 from driftwake.runtime.settings import WorkerSettings
-from driftwake.tools.demo.payments import Payments
 from driftwake.tools.input_producer import InputProducer, input_encoder
 
 _TICK_SECONDS = 0.05
@@ -14,23 +15,23 @@ _TICK_SECONDS = 0.05
 class PaymentProducer:
     """Sends payments and their late labels to the inputs."""
 
-    def __init__(self, connection: ConnectionConfig, settings: WorkerSettings, payments: Payments) -> None:
-        self._payments = payments
+    def __init__(
+        self, connection: ConnectionConfig, settings: WorkerSettings, records: Iterator[list[Feature | Label]]
+    ) -> None:
+        """`records` gives each payment together with the labels that are due."""
+        self._records = records
         self._features, self._labels = settings.topics.inputs
         self._encoder = input_encoder(settings.formats, settings.topics)
         self._producer = InputProducer(connection)
 
-    def send(self, count: int) -> dict[str, str]:
-        """Send `count` payments, and return the true class of each, by id."""
-        truth, now = {}, time.time_ns() // 1_000_000
-        for _ in range(count):
-            feature, true_label, label = self._payments.next(now)
-            truth[feature.id] = true_label
-            self._producer.send(self._features, feature.key, self._encoder.feature(feature), now)
-            if label is not None:
-                self._producer.send(self._labels, label.key, self._encoder.label(label), now)
+    def send(self, count: int) -> None:
+        """Send the next `count` payments, or as many as are left."""
+        for record in chain.from_iterable(islice(self._records, count)):
+            if isinstance(record, Feature):
+                self._producer.send(self._features, record.key, self._encoder.feature(record), record.timestamp)
+            else:
+                self._producer.send(self._labels, record.key, self._encoder.label(record), record.timestamp)
         self._producer.poll()
-        return truth
 
     def keep_sending(self, rate: float, should_stop: Callable[[], bool]) -> None:
         """Send `rate` payments a second until stopped. Time that was lost is not made up for in a burst."""
@@ -39,7 +40,8 @@ class PaymentProducer:
             time.sleep(_TICK_SECONDS)
             now = time.monotonic()
             due, last = due + rate * min(now - last, 1.0), now
-            due -= len(self.send(int(due)))
+            self.send(int(due))
+            due %= 1
         self._producer.flush()
 
     def flush(self) -> None:
