@@ -8,12 +8,14 @@ import pytest
 from msgspec import structs
 from sklearn import metrics
 
+from driftwake.pipeline.comparison import with_a_score
 from driftwake.pipeline.task import Task
+from driftwake.replay.history import History
 from tests.pipeline.streams import config, drain, feature, feed, label, numbered, store
 
 
-def settings(score_field="risk", positive_class="yes", threshold=None):
-    return replace(config(positive_class=positive_class, threshold=threshold), score_field=score_field)
+def settings(score_field="risk", positive_class="yes", **decision):
+    return replace(config(positive_class=positive_class, **decision), score_field=score_field)
 
 
 def stream(rows):
@@ -56,6 +58,25 @@ def test_both_models_are_scored_on_the_records_that_have_a_score(threshold):
     assert (found.score_field, len(scored)) == ("risk", 2000)
     assert_agrees(found.overall, scored, threshold or 0.5)
     assert_agrees(found.recent, scored.slice(1000), threshold or 0.5)
+
+
+def test_under_alert_rate_the_users_model_gets_that_share_through_restarts_as_in_a_replay():
+    records, task_config = stream(2500), settings(alert_rate=0.1)
+    whole, output = run(records, task_config)
+    found = whole.status().comparison.overall
+    positives = sum(name == "yes" for name in with_a_score(output.scored).labels)
+    assert found.user.recall * positives / found.user.precision == pytest.approx(0.1 * found.labelled, rel=0.1)
+    assert found.user.precision > 0.85
+
+    task, entries = Task(task_config, 0, 1), {}
+    for start in range(0, len(records), 1111):
+        feed(task, records[start : start + 1111])
+        drain(task)
+        task = Task.restore(task_config, 0, 1, dict(store(entries, task.changes())))
+    history = History(task_config, 2500, 2500)
+    history.add({0: output})
+    history.finish()
+    assert task.status().comparison.overall == found == history.total.evaluate().comparison
 
 
 def test_no_prediction_is_wrong_and_gives_neither_model_a_loss():

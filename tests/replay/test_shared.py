@@ -92,6 +92,12 @@ def versions(result):
     return {one["id"]: one["model_version"] for one in result.records("predictions")}
 
 
+def test_the_users_scores_in_a_shared_recording_are_counted_for_its_thresholds(replay, tmp_path):
+    summary = replay(write(tmp_path, live(1)), "--score-field", "x", "--positive-class", "yes").summary
+    user = summary["compared_thresholds"]["user"]
+    assert (user["predictions"], user["labelled"], user["table"][0]["alerts"]) == (3, 1, 3)
+
+
 def test_a_shared_recording_runs_as_shared_unless_told_otherwise(replay, tmp_path):
     path = write(tmp_path, live(0))
     assert versions(replay(path)) == {"a": 0, "b": 0, "c": 1}

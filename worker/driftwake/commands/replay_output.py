@@ -13,6 +13,7 @@ from driftwake.records import ALL_CAUSES, GUARD_CAUSES
 from driftwake.replay import alert_figures, figures
 from driftwake.replay.sources import Source
 from driftwake.replay.summary import Summary
+from driftwake.replay.text_plots import text_plots
 from driftwake.replay.threshold_counts import Thresholds
 
 _EPISODES_SHOWN = 5
@@ -34,9 +35,9 @@ def show_replay(source: Source, summaries: list[Summary], out: Path | None) -> N
     _show_scores({summary.learner: figures.scores(summary) for summary in summaries})
     if first.comparison:
         rows = counted(first.comparison.labelled, "labelled row")
+        say(alert_figures.users_rule(first))
         say(f"{first.positive_class!r} against the rest, on the {rows} with a value of {first.score_field!r}:")
         _show_scores(figures.compared_scores(summaries))
-        say(alert_figures.users_rule(first))
     if first.labelled:
         majority, last = figures.percent(first.majority_accuracy), figures.percent(first.last_label_accuracy)
         say(f"Baselines: the majority class scores {majority}, and repeating the last label {last}.")
@@ -84,7 +85,7 @@ def _show_episodes(summary: Summary, timed: bool) -> None:
 
 
 def _show_thresholds(summaries: list[Summary]) -> None:
-    """Each model's table, and a line on its calibration."""
+    """Each model's table, and a line on its calibration. The plots are only for a class that the user has named."""
     first, views = summaries[0], alert_figures.threshold_views(summaries)
     for view in views:
         for name, _, own, _ in view.models:
@@ -94,9 +95,13 @@ def _show_thresholds(summaries: list[Summary]) -> None:
             cells = [[*row.cells, "this run" * row.is_run] for row in rows]
             show_table([*alert_figures.table_headings(own), ""], cells, numbers=True)
             _show_calibration(own)
+        if first.positive_class is not None and (lines := text_plots(view.models)):
+            for line in "", *lines:
+                say(line)
     if views:
         say()
-        say(" ".join(alert_figures.about_thresholds(first)))
+    for sentence in alert_figures.about_thresholds(first):
+        say(sentence)
 
 
 def _show_calibration(own: Thresholds) -> None:

@@ -122,16 +122,19 @@ def decision_rule(summary: Summary) -> str:
 
 def users_rule(summary: Summary) -> str:
     """A sentence on when the user's own model is taken to predict the positive class."""
+    name = repr(summary.positive_class)
     if summary.alert_rate is not None:
         share = f"{100 * summary.alert_rate:g}%"
-        return f"Under alert_rate, yours predicts it for {share} of these rows, by a threshold that follows its scores."
-    return f"Yours predicts it at a score of {as_decimal(summary.threshold or 0.5)} or more."
+        return f"Your model predicts {name} for {share} of its labelled rows, by a threshold that follows its scores."
+    return f"Your model predicts {name} at a score of {as_decimal(summary.threshold or 0.5)} or more."
 
 
 def about_thresholds(summary: Summary) -> list[str]:
-    """Sentences on what the table's figures are of, and on how to use it."""
+    """Sentences on what the table's figures are of, and on how to use it. Or on why there is none."""
     if (own := summary.thresholds) is None:
-        return []
+        return ["With more than two classes, thresholds need --positive-class."] if len(summary.classes) > 2 else []
+    if not own.table:
+        return [f"{summary.learner} has no thresholds, since it never gave {own.positive_class!r} a score above 0."]
     span = f" in {duration(round(own.days * DAY), timed=True)}" if own.days else ""
     sentences = [
         f"Alerts are counted among the {own.predictions:,} predictions that had a score{span}, and precision and "

@@ -1,9 +1,9 @@
-"""The geometry of the report's two square plots: precision against recall, and calibration."""
+"""The geometry of two square plots: precision against recall, and calibration."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import floor, log10, sqrt
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from driftwake.replay.alert_figures import ModelThresholds, score
 from driftwake.replay.figures import percent
@@ -13,6 +13,8 @@ _RARE = 0.1
 """Nearly all scores of a class with a smaller share of the labels are near 0, so its calibration has log axes."""
 _MOST_DECADES = 5
 _Z = 1.96
+
+Point: TypeAlias = tuple[float, float]
 
 
 class Dot(NamedTuple):
@@ -25,10 +27,10 @@ class Dot(NamedTuple):
 
 
 class Series(NamedTuple):
-    """One model's line as SVG points, its dots, and the point at which it ran."""
+    """One model's line, its dots, and the point at which it ran."""
 
     style: str
-    points: str
+    points: list[Point]
     dots: list[Dot]
     run: Dot | None = None
 
@@ -51,8 +53,8 @@ class Axes:
         shares = [10.0**-power for power in range(self.decades + 1)] if self.decades else [n / 5 for n in range(6)]
         return [(share, f"{100 * share:g}%") for share in shares]
 
-    def line(self, points: Sequence[tuple[float, float]]) -> str:
-        return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in points)
+    def line(self, points: Sequence[Point]) -> list[Point]:
+        return [(self.x(x), self.y(y)) for x, y in points]
 
     def _position(self, share: float) -> float:
         """What is below a logarithmic axis lies on its end."""
@@ -60,10 +62,10 @@ class Axes:
 
 
 class Plot(NamedTuple):
-    """`reference` is a dashed line to judge the series by, as SVG points."""
+    """`reference` is a dashed line to judge the series by."""
 
     axes: Axes
-    reference: str
+    reference: list[Point]
     series: list[Series]
 
 

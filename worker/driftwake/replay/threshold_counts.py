@@ -170,7 +170,7 @@ def _table_edges(alerts: NDArray[np.int64], shares: list[float]) -> list[int]:
         error = np.abs(np.log(alerts[usable] / (share * alerts[0])))
         near = np.flatnonzero(error <= max(error.min(), np.log(_ROUNDING)))
         digits = [len(as_decimal(edge).lstrip("0.")) for edge in _EDGES[usable[near]].tolist()]
-        edge = int(usable[near[np.lexsort((-near, error[near], digits))[0]]])
+        edge = int(usable[near[np.lexsort((-near, error[near], np.array(digits)))[0]]])
         by_alerts.setdefault(int(alerts[edge]), edge)
     return sorted(by_alerts.values(), reverse=True)
 
