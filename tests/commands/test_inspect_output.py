@@ -6,6 +6,7 @@ from msgspec import structs
 
 from driftwake.commands.inspect_output import print_json, show
 from driftwake.drift.episode_log import OpenEpisode
+from driftwake.pipeline.alert_quality import AlertCounts, summarise_alerts
 from driftwake.pipeline.comparison import BinaryScores, Comparison, ComparisonSummary
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT, ExpectedAccuracy
 from driftwake.tools.inspect import Inspection, PartitionState
@@ -80,3 +81,48 @@ def test_json_names_every_field(capsys):
     assert found["expected_accuracy"]["caveats"] == ["recent_error"]
     assert found["comparison"]["recent"]["user"]["accuracy"] == 0.61
     assert [(one["episode"], one["cause"]) for one in found["open_episodes"]] == [(4, "input_changed")]
+
+
+def alerting(*classes):
+    """A partition for each positive class, the second with twice the alerts of the first."""
+    states = []
+    for number, (name, state) in enumerate(zip(classes, inspection().partitions, strict=True), 1):
+        counts = AlertCounts(name, None, 0, 0, 3 * number, number, 5)
+        counts.add_predictions([name] * 10 * number + [None] * (1000 - 10 * number), 2)
+        counts.latest_alerts, counts.latest_positives = [(86_400, True)] * 3 + [(86_401, False)] * number, []
+        status = structs.replace(state.status, alerts=summarise_alerts([counts]), threshold=0.05 * number)
+        states.append(PartitionState(status, 0, 0, alert_counts=counts))
+    return Inspection([], states, {})
+
+
+def test_alerts_are_shown_for_the_deployment_and_each_partition_with_their_counts(capsys):
+    show("orders", alerting("[b]\x1b", "[b]\x1b"))
+    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert r"Alerts are predictions of '[b]\x1b', at a threshold of 0.05 to 0.1." in rows
+    assert "recent 1.50% (30 of 2,000) 66.7% (6 of 9) -" in rows
+    assert "overall 1.50% (30 of 2,000) 75.0% (9 of 12) 47.4% (9 of 19)" in rows
+    assert "Recent scores go back: precision to 1970-01-02 00:00:00 UTC." in rows
+    assert "1 0.1 2.00% (20 of 1,000) 60.0% (3 of 5) -" in rows
+    print_json("orders", alerting("fraud", "fraud"))
+    document = json.loads(capsys.readouterr().out)
+    assert document["alerts"]["recent"]["precision"] == {"count": 6, "of": 9, "ratio": 6 / 9, "since": DAY}
+    assert [(one["threshold"], one["alerts"]["overall"]["recall"]["of"]) for one in document["partitions"]] == [
+        (0.05, 8),
+        (0.1, 11),
+    ]
+
+
+def test_alerts_of_different_classes_are_shown_only_by_partition(capsys):
+    show("orders", alerting("fraud", "ok"))
+    text = capsys.readouterr().out
+    assert "not added up" in text and "(20 of 1,000)" in text and "of 2,000" not in text
+
+
+def test_an_open_episode_of_the_guard_comes_before_the_tables(capsys):
+    show("orders", inspection(open_episodes=[OpenEpisode(2, "label_flood", "a flood of labels: [/b]", DAY)]))
+    assert capsys.readouterr().out.splitlines()[1:3] == [
+        "The labels are suspect in partition 1 since 1970-01-02 00:00:00 UTC: a flood of labels: [/b]",
+        "If those labels are wrong, see DriftwakeLabelFlood in the runbook.",
+    ]
+    show("orders", eventful())
+    assert "suspect" not in capsys.readouterr().out

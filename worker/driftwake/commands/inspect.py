@@ -13,7 +13,7 @@ from driftwake.tools.inspect import changelog_ranges, inspect_state
 
 @command()
 def inspect(*, json: bool = False, connection: ConnectionConfig, topics: TopicConfig, state: StateConfig) -> None:
-    """Show the committed offsets, waiting records, models, past snapshots, scores and open episodes. Workers may run.
+    """Show the offsets, waiting records, models, past snapshots, scores, alerts and open episodes. Workers may run.
 
     Args:
         json: Print it all as JSON, and nothing else.

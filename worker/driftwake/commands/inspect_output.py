@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from rich.filesize import decimal
 
+from driftwake.commands.inspect_alerts import show_alerts, show_guard
 from driftwake.commands.terminal import counted, say, show_table
 from driftwake.pipeline.comparison import ComparisonSummary
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT, CAVEATS
@@ -31,6 +32,7 @@ def print_json(name: str, inspection: Inspection) -> None:
     ]
     document: dict[str, object] = {"name": name, "workers": inspection.workers, "partitions": partitions}
     document["probability_scores"] = inspection.probability_scores()
+    document["alerts"] = inspection.alerts()
     document |= {"topology": inspection.topology, "shared": inspection.shared}
     local = inspection.local_stores
     document["local_stores"] = (
@@ -49,11 +51,13 @@ def show(name: str, inspection: Inspection) -> None:
         if not inspection.unreadable:
             say("No state is stored.")
         return
+    show_guard(inspection)
     if inspection.shared:
         _show_shared(inspection.shared)
     for describe in _progress, _model, _scores:
         _show_rows(inspection, [{"partition": str(one.status.partition), **describe(one)} for one in partitions])
     statuses = [one.status for one in partitions]
+    show_alerts(inspection)
     _show_probability_scores(inspection)
     _show_expected_accuracy(inspection, statuses)
     for rows_of in _comparison, _compared_ranking:

@@ -57,6 +57,12 @@ class Metrics:
         self.started = counter("started_episodes_total", "Drift episodes that started.", "cause")
         self.open_episodes = gauge("open_episodes", "Drift episodes that have not ended.", "partition", "cause")
 
+        self.alerts = counter("alerts_total", "Predictions of positive_class committed.")
+        self.alert_results = counter(
+            "alert_results_total", "Labelled examples, by whether each was an alert and was positive.", "result"
+        )
+        self.threshold = gauge("alert_threshold", "The probability from which a prediction is an alert.", "partition")
+
         self.accuracy = gauge("accuracy_ratio", "Accuracy over the last 1,000 labelled examples.", "partition")
         self.baseline = gauge(
             "baseline_accuracy_ratio", "Accuracy of a naive rule over the same examples.", "partition", "baseline"

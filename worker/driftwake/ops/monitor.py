@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollecto
 from driftwake.drift.flags import LABEL_CHANGED, STOPPED_ARRIVING
 from driftwake.ops.health import Health
 from driftwake.ops.metrics import Metrics
+from driftwake.pipeline.alert_quality import Confusion, confusion_of
 from driftwake.pipeline.expected_accuracy import CAVEATS
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.probability_scores import TARGETS
@@ -36,6 +37,8 @@ class Monitor:
         """False during a commit, and while a task has more to do than its last commit holds."""
         self.joined_offsets: dict[tuple[str, int], int] = {}
         """In the shared topology: how far the join has taken each input partition, with nothing left to time out."""
+        self.positive_class: str | None = None
+        """The class whose predictions are counted as alerts."""
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._metrics = metrics = Metrics(self.registry)
@@ -57,6 +60,7 @@ class Monitor:
         self._episodes = {kind: metrics.episodes.labels(kind) for kind in ("started", "ended")}
         self._started = {cause: metrics.started.labels(cause) for cause in ALL_CAUSES}
         self._confirmed = {code: metrics.confirmed.labels(cause) for code, cause in _FLAG_CAUSES.items()}
+        self._results = [metrics.alert_results.labels(result) for result in Confusion._fields]
         self._rebuilds = {reason: metrics.rebuilds.labels(reason) for reason in get_args(RebuildReason)}
         self._on_disk: set[int] = set()
         self._shows_free_bytes = False
@@ -122,6 +126,9 @@ class Monitor:
             staged[counter] += int((output.flags.causes == code).sum())
         for reason, count in Tally(rejection.reason for rejection in output.rejections).items():
             staged[self._metrics.dead_letters.labels(reason)] += count
+        if (positive := self.positive_class) is not None:
+            staged[self._metrics.alerts] += output.predictions.labels.count(positive)
+            staged.update(dict(zip(self._results, confusion_of(output.scored, positive), strict=True)))
         # Predictions are in the order of their features, so the first has waited longest.
         if output.predictions and (first := output.predictions.timestamps[0]) != NO_TIME:
             self._oldest = first if self._oldest is None else min(first, self._oldest)
@@ -158,6 +165,7 @@ class Monitor:
         self._set(metrics.stalled, status.stream_time_stalled_for, partition)
         self._set(metrics.model_version, status.model_version, partition)
         self._set(metrics.model_size, status.model_bytes, partition)
+        self._set(metrics.threshold, status.threshold, partition)
         self._set(metrics.accuracy, scores.recent_accuracy, partition)
         self._set(metrics.baseline, scores.recent_majority_accuracy, partition, "majority")
         self._set(metrics.baseline, scores.recent_last_label_accuracy, partition, "last_label")

@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from numpy.typing import NDArray
 
 WINDOW = 1000
-_BLOCK = 100
+BLOCK = 100
 
 
 class RecentSums(Struct):
@@ -20,17 +20,18 @@ class RecentSums(Struct):
     blocks: list[list[int]] = field(default_factory=list)
     """For each block of records, their number and then the sum of each column. Only the last may be short."""
 
-    def add(self, *columns: NDArray[np.int64] | NDArray[np.bool_]) -> None:
+    def add(self, *columns: NDArray[np.int64] | NDArray[np.bool_], block: int = BLOCK) -> None:
+        """Count the next records. With another `block`, always the same, the window is ten of those."""
         size, blocks = len(columns[0]), self.blocks
         if not size:
             return
-        room = _BLOCK - blocks[-1][0] if blocks else 0
-        starts = sorted({0, *range(room, size, _BLOCK)})
+        room = block - blocks[-1][0] if blocks else 0
+        starts = sorted({0, *range(room, size, block)})
         added = np.add.reduceat(np.array([np.ones(size, np.int64), *columns]), starts, axis=1).T
         if room:
             added[0] += blocks.pop()
         blocks += added.tolist()
-        del blocks[: -(WINDOW // _BLOCK + (blocks[-1][0] < _BLOCK))]
+        del blocks[: -(WINDOW // BLOCK + (blocks[-1][0] < block))]
 
     def totals(self, columns: int) -> list[int]:
         """The number of records in the window, and then the sum of each of its `columns`."""

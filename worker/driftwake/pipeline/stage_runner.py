@@ -1,6 +1,7 @@
 """What the tasks of both topologies share: the four stages, the scores and the warnings, over one set of stores."""
 
 from driftwake.batches import PredictionBatch
+from driftwake.pipeline.alert_quality import ALERT_COUNTS
 from driftwake.pipeline.alert_rate import ALERT_BUDGET, Cutoff
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.config import TaskConfig
@@ -35,6 +36,8 @@ class StageRunner:
         self._predict = PredictStage(config.decision, partition)
         self._budget = stores.section(ALERT_BUDGET)
         self._budget.configure(config.decision)
+        self._alerts = stores.section(ALERT_COUNTS)
+        self._alerts.configure(config.decision)
         self._detect = DetectStage(config, partition, stores, self._learn.model.encoder)
         if self._learn.is_new:
             self._join.start_model(self._learn.model.classes)
@@ -107,6 +110,8 @@ class StageRunner:
         scored, outcomes = self._join.complete(pending, expected, score_from=first_order)
         flags, events, episodes = self._detect.run(joined, likeliest, pending.probabilities)
         self._scorer.add(scored)
+        self._alerts.add_predictions(pending.predicted, self._manifest.partitions)
+        self._alerts.add_scored(scored, joined.examples)
         self._expected.check(scored)
         self._stores.end_batch()
         if self._ladder:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from msgspec import Struct, field, structs
 
 from driftwake.drift.episode_log import OpenEpisode
+from driftwake.pipeline.alert_quality import ALERT_COUNTS, AlertSummary, summarise_alerts
+from driftwake.pipeline.alert_rate import ALERT_BUDGET
 from driftwake.pipeline.comparison import COMPARISON, ComparisonSummary
 from driftwake.pipeline.detect import DETECT, EPISODES
 from driftwake.pipeline.expected_accuracy import EXPECTED, ExpectedAccuracy
@@ -56,6 +58,10 @@ class TaskStatus(Struct):
     """ROC AUC, average precision and log loss."""
     stream_time_stalled_for: int = 0
     """The features taken since stream time last moved."""
+    alerts: AlertSummary | None = None
+    """The predictions of `positive_class`, with their precision and recall. None without that setting."""
+    threshold: float | None = None
+    """The one in force, which moves under `alert_rate`. None if the likeliest class is predicted."""
 
 
 def task_status(manifest: Manifest, sizes: Mapping[str, int]) -> TaskStatus:
@@ -65,6 +71,7 @@ def task_status(manifest: Manifest, sizes: Mapping[str, int]) -> TaskStatus:
     episodes = manifest.section(EPISODES).open_episodes()
     counts = Counts(**structs.asdict(join.counts), **structs.asdict(manifest.section(DETECT)))
     manifest.section(SHARED).add_unsampled(counts)
+    alerts, budget = manifest.section(ALERT_COUNTS), manifest.section(ALERT_BUDGET)
     return TaskStatus(
         partition=manifest.partition,
         format_version=manifest.format,
@@ -84,6 +91,8 @@ def task_status(manifest: Manifest, sizes: Mapping[str, int]) -> TaskStatus:
         open_episodes=episodes,
         probability_scores=manifest.section(PROBABILITY_SCORES).summary(),
         stream_time_stalled_for=join.stream_time.stalled_for,
+        alerts=summarise_alerts([alerts]),
+        threshold=min(budget.cutoff.threshold, 1.0) if budget.rate else alerts.threshold,
     )
 
 

@@ -13,9 +13,10 @@ from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
+from driftwake.runtime.committer import COMMIT_SECONDS
 from driftwake.runtime.input_partition import BUFFER_BYTES
 from driftwake.runtime.lag_reporter import LagReporter
-from driftwake.runtime.loop import COMMIT_SECONDS, PollLoop
+from driftwake.runtime.loop import PollLoop
 from driftwake.runtime.redrive import RedriveFeed
 from driftwake.runtime.restore import Restorer
 from driftwake.runtime.settings import WorkerSettings
@@ -94,7 +95,7 @@ class Worker(PollLoop):
         return [active.has_backlog for active in self.active_tasks.values()] + [True] * self._redrives.reading
 
     def _add_messages(self, batches: dict[TopicPartitionKey, list[Message]], lost: set[TopicPartitionKey]) -> None:
-        self._decode(
+        self._poller.decode(
             (active.inputs[side], partial(active.add_records, side, batch))
             for (topic, partition), batch in batches.items()
             if (active := self.active_tasks.get(partition))

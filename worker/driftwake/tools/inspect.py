@@ -7,6 +7,7 @@ from pathlib import Path
 from driftwake.errors import DriftwakeError, StateError
 from driftwake.kafka.protocols import TopicPartitionKey
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
+from driftwake.pipeline.alert_quality import ALERT_COUNTS, AlertCounts, AlertSummary, summarise_alerts
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
 from driftwake.pipeline.probability_scores import (
     PROBABILITY_SCORES,
@@ -38,6 +39,7 @@ class PartitionState:
     """The stored size of the waiting features and labels."""
     snapshots: list[PastSnapshot] = field(default_factory=list)
     withdrawn: list[TimeSpan] = field(default_factory=list)
+    alert_counts: AlertCounts = field(default_factory=AlertCounts)
 
 
 @dataclass
@@ -88,6 +90,10 @@ class Inspection:
         """ROC AUC, average precision and log loss over the examples of all partitions."""
         return summarise_counts([one.probability_counts for one in self.partitions])
 
+    def alerts(self) -> AlertSummary | None:
+        """The alerts of all partitions together. None without `positive_class`, or while they differ in it."""
+        return summarise_alerts([one.alert_counts for one in self.partitions])
+
 
 def changelog_ranges(deployment: Deployment) -> OffsetRanges:
     """The offsets that the changelog topic holds. Raises if there is no such topic."""
@@ -121,7 +127,9 @@ def inspect_state(
         counts = manifest.section(PROBABILITY_SCORES)
         waiting_bytes = sum(one.size for name, one in manifest.stores.items() if name in (FEATURE_STORE, LABEL_STORE))
         past = manifest.section(SNAPSHOTS).complete, manifest.section(JOIN).withdrawn
-        inspection.partitions.append(PartitionState(status, feature_lag, label_lag, counts, waiting_bytes, *past))
+        inspection.partitions.append(
+            PartitionState(status, feature_lag, label_lag, counts, waiting_bytes, *past, manifest.section(ALERT_COUNTS))
+        )
     return inspection
 
 

@@ -18,8 +18,9 @@ from driftwake.pipeline.shared.forwarder import Forwarder
 from driftwake.pipeline.shared.replica import ModelReplica
 from driftwake.pipeline.shared.task import SharedTask
 from driftwake.runtime.batch_size import BatchSize
+from driftwake.runtime.committer import Committable
 from driftwake.runtime.input_partition import BUFFER_BYTES
-from driftwake.runtime.loop import Committable, PollLoop
+from driftwake.runtime.loop import PollLoop
 from driftwake.runtime.redrive import RedriveFeed
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.shared.active_task import ActiveSharedTask
@@ -109,7 +110,7 @@ class SharedWorker(PollLoop):
         task, sources = self.assignment.task, self.assignment.sources
         if task and task.input.topic_partition in batches and not task.input.paused:
             task.add_records(batches[task.input.topic_partition])
-        self._decode(
+        self._poller.decode(
             (active.input, partial(active.add_records, batch))
             for tp, batch in batches.items()
             if (active := sources.get(tp))

@@ -1,0 +1,154 @@
+"""The alerts of a task, which are its predictions of `positive_class`, and what their labels have made of them."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from msgspec import Struct, field
+
+from driftwake.pipeline.batches import ExampleBatch, ScoredBatch
+from driftwake.pipeline.config import DecisionConfig
+from driftwake.pipeline.recent_sums import BLOCK, RecentSums
+from driftwake.pipeline.scores import ratio
+from driftwake.state.manifest import Section
+
+RECENT_CASES = 100
+"""Recent precision is over so many labelled alerts, and recent recall over so many positives, however rare they are."""
+_PREDICTIONS_IN_BLOCK = 1000
+"""The recent share of alerts is over ten such blocks, which the partitions share."""
+
+_Case: TypeAlias = tuple[int, bool]
+"""The second at which an example was scored, and whether it was a true positive."""
+
+
+class Confusion(NamedTuple):
+    """Labelled examples by prediction and label, for one class against the rest. No prediction is no alert."""
+
+    true_positive: int = 0
+    false_positive: int = 0
+    miss: int = 0
+    true_negative: int = 0
+
+
+def confusion_of(scored: ScoredBatch, positive: str) -> Confusion:
+    """The confusion matrix of a batch."""
+    alerts, positives = scored.predicted.count(positive), scored.labels.count(positive)
+    hits = sum(compress(map(positive.__eq__, scored.labels), _are(scored.predicted, positive))) if alerts else 0
+    return Confusion(hits, alerts - hits, positives - hits, len(scored) - alerts - positives + hits)
+
+
+class Share(Struct):
+    """A ratio with the counts behind it."""
+
+    count: int
+    of: int
+    ratio: float | None
+    """None where it is undefined."""
+    since: int | None = None
+    """For recent precision and recall, when the first of those examples was scored, if the records have times."""
+
+
+class AlertScores(Struct):
+    """The share of the predictions that were alerts, and the precision and recall of those that have a label."""
+
+    alerts: Share
+    precision: Share
+    recall: Share
+
+
+class AlertSummary(Struct):
+    """The alerts of one partition, or of several together."""
+
+    positive_class: str
+    overall: AlertScores
+    recent: AlertScores
+
+
+class AlertCounts(Struct):
+    """A task's section of the manifest. It counts nothing without `positive_class`."""
+
+    positive_class: str | None = None
+    threshold: float | None = None
+    """The fixed one."""
+    predictions: int = 0
+    alerts: int = 0
+    true_positives: int = 0
+    false_positives: int = 0
+    misses: int = 0
+    latest_predictions: RecentSums = field(default_factory=RecentSums)
+    latest_alerts: list[_Case] = field(default_factory=list)
+    latest_positives: list[_Case] = field(default_factory=list)
+
+    def configure(self, config: DecisionConfig) -> None:
+        """Follow the settings. The counts start again for another class."""
+        if config.positive_class != self.positive_class:
+            empty = AlertCounts(config.positive_class)
+            for name in self.__struct_fields__:
+                setattr(self, name, getattr(empty, name))
+        self.threshold = config.threshold
+
+    def add_predictions(self, predicted: list[str | None], partitions: int) -> None:
+        """Count the predictions of a task that is one of so many."""
+        if self.positive_class is None or not predicted:
+            return
+        is_alert = np.array(_are(predicted, self.positive_class))
+        self.predictions += len(predicted)
+        self.alerts += int(np.count_nonzero(is_alert))
+        self.latest_predictions.add(is_alert, block=max(_PREDICTIONS_IN_BLOCK // partitions, BLOCK))
+
+    def add_scored(self, scored: ScoredBatch, examples: ExampleBatch) -> None:
+        """Count those of the examples that were scored."""
+        if (positive := self.positive_class) is None or not (positive in scored.labels or positive in scored.predicted):
+            return
+        times = dict(zip(examples.orders, examples.timestamps, strict=True))
+        rows = list(zip(map(times.__getitem__, scored.orders), scored.predicted, scored.labels, strict=True))
+        alerts = [(time // 1000, label == positive) for time, predicted, label in rows if predicted == positive]
+        positives = [(time // 1000, predicted == positive) for time, predicted, label in rows if label == positive]
+        hits = sum(hit for _, hit in alerts)
+        self.true_positives += hits
+        self.false_positives += len(alerts) - hits
+        self.misses += len(positives) - hits
+        self.latest_alerts = (self.latest_alerts + alerts)[-RECENT_CASES:]
+        self.latest_positives = (self.latest_positives + positives)[-RECENT_CASES:]
+
+
+ALERT_COUNTS = Section("alert_counts", AlertCounts, of_model=True)
+
+
+def summarise_alerts(tasks: Sequence[AlertCounts]) -> AlertSummary | None:
+    """The alerts of these tasks together. None unless they have one `positive_class`."""
+    classes = {one.positive_class for one in tasks} - {None}
+    if len(classes) != 1 or (positive := classes.pop()) is None:
+        return None
+    hits = sum(one.true_positives for one in tasks)
+    overall = AlertScores(
+        alerts=_share(sum(one.alerts for one in tasks), sum(one.predictions for one in tasks)),
+        precision=_share(hits, hits + sum(one.false_positives for one in tasks)),
+        recall=_share(hits, hits + sum(one.misses for one in tasks)),
+    )
+    predictions, alerts = map(sum, zip(*(one.latest_predictions.totals(1) for one in tasks), strict=True))
+    recent = AlertScores(
+        alerts=_share(alerts, predictions),
+        precision=_latest([one.latest_alerts for one in tasks]),
+        recall=_latest([one.latest_positives for one in tasks]),
+    )
+    return AlertSummary(positive, overall, recent)
+
+
+def _latest(tasks: list[list[_Case]]) -> Share:
+    """The true positives among the latest cases of all tasks. Within one second, the tasks take turns."""
+    cases = sorted(
+        ((time, hit, age) for own in tasks for age, (time, hit) in enumerate(reversed(own))),
+        key=lambda case: (-case[0], case[2]),
+    )[:RECENT_CASES]
+    since = 1000 * cases[-1][0] if cases and cases[-1][0] >= 0 else None
+    return _share(sum(hit for _, hit, _ in cases), len(cases), since)
+
+
+def _share(count: int, of: int, since: int | None = None) -> Share:
+    return Share(count, of, ratio(count, of), since)
+
+
+def _are(labels: list[str | None], positive: str) -> list[bool]:
+    return [label == positive for label in labels]
