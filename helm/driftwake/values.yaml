@@ -90,7 +90,7 @@ serviceMonitor:
 alerts:
   enabled: false
   labels: {}
-  # Names of alerts to leave out, such as DriftwakeNoLabels where labels come weekly.
+  # Names of alerts to leave out, such as DriftwakeNoFeatures for a stream with quiet hours.
   disabled: []
   # Where your copy of docs/runbook.md is served. Each alert links to its entry.
   runbookUrl: docs/runbook.md

@@ -13,7 +13,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from driftwake.ops.metrics import Metrics
 from driftwake.ops.monitor import STORED_SETTINGS_SECONDS, Monitor
 from driftwake.pipeline.task import Task
-from driftwake.records import CAUSES, Side
+from driftwake.records import ALL_CAUSES, Side
+from tests.deploy.rule_tests import check_scenarios, scenario
+from tests.deploy.test_rare_class_rules import AGAINST_THE_PAST
 from tests.deploy.tools import ALERTS, FULL, ROOT, render, succeed
 from tests.pipeline.streams import DAY, config, drain, feature, feed, label, numbered
 
@@ -43,8 +45,8 @@ HEALTHY = {
     "driftwake_join_memory_limit_bytes": "500000000x1560",
     "driftwake_accuracy_ratio": "0.9x1560",
     'driftwake_baseline_accuracy_ratio,baseline="majority"': "0.9x1560",
-    'driftwake_episodes_total,kind="started"': FLAT,
-    **{f'driftwake_open_episodes,cause="{cause}"': FLAT for cause in CAUSES},
+    **{f'driftwake_started_episodes_total,cause="{cause}"': FLAT for cause in ALL_CAUSES},
+    **{f'driftwake_open_episodes,cause="{cause}"': FLAT for cause in ALL_CAUSES},
 }
 TASK, REPLICA = (f'driftwake_replica_position,instance="{name}"' for name in ("task", "replica"))
 HEALTHY_SHARED = {
@@ -56,6 +58,15 @@ HEALTHY_SHARED = {
 STORES = {f'driftwake_state_disk_bytes,partition="{partition}"': "4000000000x60" for partition in (0, 1)}
 FREE = "driftwake_state_disk_free_bytes"
 STANDING = {TASK: "100x60", REPLICA: "100x60"}
+RECENT_AUC, RECENT_EXAMPLES = (f'driftwake_{name},span="recent"' for name in ("roc_auc", "scored_examples"))
+THRESHOLD = {
+    "driftwake_alert_threshold": "0.05x100",
+    "driftwake_accuracy_ratio": "0.8x100",
+    RECENT_AUC: "0.8x100",
+    RECENT_EXAMPLES: "9000x100",
+    'driftwake_positive_ratio,span="recent"': "0.01x100",
+}
+EPISODES = "started_episodes_total", "open_episodes"
 FAULTS = {
     "DriftwakeDown": (8, {"up": FLAT}),
     "DriftwakeNotReady": (30, {"driftwake_ready": "0 0 0 1 " * 10}),
@@ -80,26 +91,17 @@ FAULTS = {
     "DriftwakeJoinMemoryHigh": (20, {"driftwake_join_memory_bytes": "390000000+2000000x30"}),
     "DriftwakeStateDiskFilling": (20, STORES | {FREE: "2100000000-20000000x30"}),
     "DriftwakeBelowBaseline": (70, {"driftwake_accuracy_ratio": "0.8x100"}),
-    "DriftwakeDrift": (20, {'driftwake_episodes_total,kind="started"': "0x10 1x50"}),
+    "DriftwakeLabelFlood": (11, {f'driftwake_{name},cause="label_flood"': "0x10 1" for name in EPISODES}),
+    "DriftwakeLabelSilence": (11, {f'driftwake_{name},cause="label_silence"': "0x10 1" for name in EPISODES}),
+    "DriftwakeDrift": (20, {'driftwake_started_episodes_total,cause="input_changed"': "0x10 1x50"}),
     "DriftwakeLabelChanged": (20, {'driftwake_open_episodes,cause="label_changed"': "0x10 1x50"}),
     "DriftwakeStoppedArriving": (20, {'driftwake_open_episodes,cause="stopped_arriving"': "0x10 1x50"}),
     "DriftwakeInputChanged": (20, {'driftwake_open_episodes,cause="input_changed"': "0x10 2x50"}),
 }
 
 
-def scenario(minutes, changes, firing):
-    series = []
-    for key, values in (HEALTHY | changes).items():
-        metric, _, labels = key.partition(",")
-        series.append({"series": f'{metric}{{job="driftwake",{labels}}}', "values": values.strip()})
-    samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
-    query = f'group by (alertname) (count_over_time(ALERTS{{alertstate="firing"}}[{minutes}m]))'
-    check = {"expr": query, "eval_time": f"{minutes}m", "exp_samples": samples}
-    return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
-
-
 def test_each_fault_fires_its_alert_alone_and_a_healthy_worker_none(tmp_path):
-    assert list(FAULTS) == [rule["alert"] for rule in RULES]
+    assert list(FAULTS) == [rule["alert"] for rule in RULES if rule["alert"] not in AGAINST_THE_PAST]
     cases = [(minutes, changes, [name]) for name, (minutes, changes) in FAULTS.items()]
     cases += [(90, {}, []), (1500, {}, []), (60, {"driftwake_lag_records": "900000-1000x100"}, [])]
     idle = STANDING | {"driftwake_repartition_lag_records": FLAT}
@@ -108,11 +110,16 @@ def test_each_fault_fires_its_alert_alone_and_a_healthy_worker_none(tmp_path):
     cases += [(30, compacting, []), (10, {FREE: "100000000x10"}, ["DriftwakeStateDiskFilling"])]
     changed = {'driftwake_settings_differ,against="stored"': f"0x2 1x{int(STORED_SETTINGS_SECONDS) // 60 - 1} 0x20"}
     cases += [(30, changed, ["DriftwakeSettingsDiffer"])]
+    cases += [(70, THRESHOLD, []), (70, THRESHOLD | {RECENT_AUC: "0.45x100"}, ["DriftwakeBelowBaseline"])]
+    cases += [(70, THRESHOLD | {RECENT_AUC: "0.45x100", RECENT_EXAMPLES: "2000x100"}, [])]
+    for name, cause in ("DriftwakeLabelFlood", "label_flood"), ("DriftwakeLabelSilence", "label_silence"):
+        started, is_open = (f'driftwake_{metric},cause="{cause}"' for metric in EPISODES)
+        cases += [(3, {started: "0x2 1"}, [name]), (1, {started: "1 1", is_open: "1 1"}, [name])]
     for step in "1m", "1h":  # A day in steps of a minute would be slow.
-        tests = [scenario(*case) for case in cases if (case[0] > 100) == (step == "1h")]
-        file = tmp_path / f"{step}.yaml"
-        file.write_text(yaml.dump({"rule_files": [str(ALERTS)], "evaluation_interval": step, "tests": tests}))
-        assert "SUCCESS" in succeed("promtool", "test", "rules", file)
+        chosen = [case for case in cases if (case[0] > 100) == (step == "1h")]
+        check_scenarios(
+            tmp_path, [scenario(minutes, HEALTHY | own, firing) for minutes, own, firing in chosen], step, FAULTS
+        )
 
 
 def test_rules_of_the_chart_are_valid_and_watch_only_their_release(tmp_path):
@@ -126,7 +133,10 @@ def test_rules_of_the_chart_are_valid_and_watch_only_their_release(tmp_path):
 
 
 def test_queries_of_the_dashboard_are_valid(tmp_path):
-    rules = [{"record": f"q{n}", "expr": query.replace("$__rate_interval", "1m")} for n, query in enumerate(QUERIES)]
+    rules = [
+        {"record": f"q{n}", "expr": re.sub(r"\$__rate_interval|\$window", "1m", query)}
+        for n, query in enumerate(QUERIES)
+    ]
     (tmp_path / "rules.yaml").write_text(yaml.dump({"groups": [{"name": "dashboard", "rules": rules}]}))
     assert f"{len(QUERIES)} rules found" in succeed("promtool", "check", "rules", tmp_path / "rules.yaml")
 
@@ -135,7 +145,7 @@ def test_queries_of_the_dashboard_are_valid(tmp_path):
 def exposed():
     """The samples of a worker that has done a little of everything."""
     labelled = [one for id in ("yes", "no") for one in (structs.replace(feature(id, 0), score=0.9), label(id, 1, id))]
-    task = Task(replace(config(positive_class="yes"), score_field="score"), 0, 1)
+    task = Task(replace(config(positive_class="yes", threshold=0.5), score_field="score"), 0, 1)
     feed(task, numbered([*labelled, label("z", 2), *(feature(id, DAY) for id in "cde")]))
     output = drain(task)
     monitor = Monitor()

@@ -133,9 +133,13 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the labels find no feature."
 
       - alert: DriftwakeNoLabels
+        # Not where labels are rare or weekly, so that this day had few last week too, nor beside DriftwakeLabelSilence.
         expr: |
-          sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake", side="labels"}[1h])) == 0
+          sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[1h])) == 0
           and sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake", side="features"}[1h])) > 0
+          unless sum by (namespace, job) (driftwake_open_episodes{job="driftwake", cause="label_silence"}) > 0
+          unless (sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[8d])) > 0
+            unless sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[20h] offset 7d)) >= 10)
         for: 24h
         labels: { severity: warning }
         annotations:
@@ -167,16 +171,94 @@ groups:
           summary: The state_dir of {{ $labels.instance }} has {{ $value | humanize1024 }}B free. A full disk stops the worker.
 
       - alert: DriftwakeBelowBaseline
+        # A threshold gives up accuracy on purpose, so with one the model is held to its ranking, given 50 positives.
         expr: |
           avg by (namespace, job) (driftwake_accuracy_ratio{job="driftwake"})
             < avg by (namespace, job) (driftwake_baseline_accuracy_ratio{job="driftwake", baseline="majority"}) - 0.02
+          unless count by (namespace, job) (driftwake_alert_threshold{job="driftwake"})
+          or avg by (namespace, job) (driftwake_roc_auc{job="driftwake", span="recent"}) < 0.5
+          and count by (namespace, job) (driftwake_alert_threshold{job="driftwake"})
+          and sum by (namespace, job) (driftwake_positive_ratio{job="driftwake", span="recent"}
+            * driftwake_scored_examples{job="driftwake", span="recent"}) >= 50
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: The model does worse than always naming the commonest class.
+          summary: The model does worse than always naming the commonest class or, with a threshold, than guessing.
+
+      # The next four set a count against what the past leads one to expect of the same traffic. The constants that are
+      # added keep small counts from firing by chance. Without positive_class, all these counts are 0.
+      - alert: DriftwakeAlertSurge
+        # The usual share is a quantile of the last 14 days that had alerts, so that one surge does not become the norm.
+        expr: |
+          sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[6h]))
+            > 20 + 4 * sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[6h]))
+            * quantile_over_time(0.5, ((sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[1d])) > 0)
+              / sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[1d])))[14d:1d])
+          and sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[7d] offset 1d)) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanize }} alerts in 6 hours, over four times their usual share of the predictions."
+
+      - alert: DriftwakeAlertsAbsent
+        # Five days, for a stream whose six hours hold too few alerts to tell. A new model's first days are no norm.
+        expr: |
+          10 * sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[6h])) + 50
+            < sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[6h]))
+            * quantile_over_time(0.25, ((sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[1d])) > 0)
+              / sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[1d])))[14d:1d])
+          and sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[7d] offset 3d)) > 0
+          or 10 * sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[5d])) + 12
+            < sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[5d]))
+            * quantile_over_time(0.25, ((sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[1d])) > 0)
+              / sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[1d])))[14d:1d])
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Predictions go on, but under a tenth of the usual share of them are alerts.
+
+      - alert: DriftwakePrecisionFell
+        expr: |
+          2 * sum by (namespace, job) (increase(driftwake_alert_results_total{job="driftwake", result="true_positive"}[3d])) + 10
+            < sum by (namespace, job) (increase(driftwake_alert_results_total{job="driftwake", result=~"true_positive|false_positive"}[3d]))
+            * sum by (namespace, job) (increase(driftwake_alert_results_total{job="driftwake", result="true_positive"}[7d] offset 3d))
+            / (10 + sum by (namespace, job) (increase(driftwake_alert_results_total{job="driftwake", result=~"true_positive|false_positive"}[7d] offset 3d)))
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Over three days, the alerts' precision is under half of what it was in the week before.
+
+      - alert: DriftwakeRecallFell
+        expr: |
+          2 * sum by (namespace, job) (increase(driftwake_alert_results_total{job="driftwake", result="true_positive"}[3d])) + 10
+            < sum by (namespace, job) (increase(driftwake_alert_results_total{job="driftwake", result=~"true_positive|miss"}[3d]))
+            * sum by (namespace, job) (increase(driftwake_alert_results_total{job="driftwake", result="true_positive"}[7d] offset 3d))
+            / (10 + sum by (namespace, job) (increase(driftwake_alert_results_total{job="driftwake", result=~"true_positive|miss"}[7d] offset 3d)))
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Over three days, the alerts' recall is under half of what it was in the week before.
+
+      # The label guard's two. The counter shows an episode that began and ended between two scrapes.
+      - alert: DriftwakeLabelFlood
+        expr: |
+          sum by (namespace, job) (driftwake_open_episodes{job="driftwake", cause="label_flood"}) > 0
+          or sum by (namespace, job) (increase(driftwake_started_episodes_total{job="driftwake", cause="label_flood"}[30m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Labels of one class come far faster than usual. If they are wrong, the model is about to learn them.
+
+      - alert: DriftwakeLabelSilence
+        expr: |
+          sum by (namespace, job) (driftwake_open_episodes{job="driftwake", cause="label_silence"}) > 0
+          or sum by (namespace, job) (increase(driftwake_started_episodes_total{job="driftwake", cause="label_silence"}[30m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Labels that were due have not come. With default_label, their examples will be learned as the default.
 
       - alert: DriftwakeDrift
-        expr: sum by (namespace, job) (increase(driftwake_episodes_total{job="driftwake", kind="started"}[30m])) > 0
+        expr: |
+          sum by (namespace, job) (increase(driftwake_started_episodes_total{job="driftwake", cause!~"label_flood|label_silence"}[30m])) > 0
         labels: { severity: info }
         annotations:
           summary: The data has changed. The drift-events topic says where.
