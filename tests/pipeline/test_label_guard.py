@@ -172,3 +172,9 @@ def test_the_setting_serves_for_what_waits_when_it_is_switched_on_after_the_alar
 
 def test_records_with_no_time_raise_no_alarm():
     assert guarded([Row(-START - 1, "fraud", -START - 1)] * 200).events == []
+
+
+def test_a_pause_or_a_burst_of_the_features_makes_no_silence_when_their_labels_are_due():
+    times = [time for time in range(0, 4 * DAY, 60_000) if not 0 < time - 2 * DAY - 5 * HOUR < 25 * 60_000]
+    times += [2 * DAY + 5 * HOUR + 25 * 60_000] * 40
+    assert guarded([Row(time, "ok", time + DAY) for time in sorted(times)], default_label=None).events == []

@@ -286,7 +286,7 @@ class JoinStage(JoinExits):
             self.state.paired_at = counts.predicted
         if self._holds:
             self.state.held_labels += 1
-        elif self._guard.skipping and self._guard.doubts(example):
+        elif self._alarms.skipping and self._alarms.doubts(example):
             self._withdraw(example)
             counts.expired += 1
             self._emit_unlabelled(example, "expired")

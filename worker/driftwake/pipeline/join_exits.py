@@ -8,7 +8,8 @@ from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join_result import JoinOutput
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
 from driftwake.pipeline.join_stores import add_closed, count_due, is_due
-from driftwake.pipeline.label_guard.guard import LABEL_GUARD, LabelGuard
+from driftwake.pipeline.label_guard.guard import LabelGuard
+from driftwake.pipeline.label_guard.state import LABEL_GUARD
 from driftwake.pipeline.label_rejections import label_rejection, orphan_detail
 from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureSerde, PendingLabel
 from driftwake.pipeline.redrive.messages import ORPHAN_LABEL, letter_id
@@ -48,6 +49,7 @@ class JoinExits:
         self._undefaulted = stores.keyed("undefaulted", Serde(Keyed))
         """The waiting features that were re-driven, and whose label may be lost."""
         self._guard = LabelGuard(config, positive_class, partition, stores.section(LABEL_GUARD), self.state)
+        self._alarms = self._guard.alarms
         self._config, self._partition = config, partition
         # Read for every record, and a setting is slower to read than an attribute.
         self._holds, self._outcomes = config.holds, config.outcomes
@@ -104,7 +106,7 @@ class JoinExits:
             counts.labels_before_start += example.label is not None
             example.label = example.delay = example.inherited_at = default = None
         if (self.state.withdrawn and is_withdrawn(example.label_time, self.state.withdrawn)) or (
-            self._guard.skipping and self._guard.doubts(example)
+            self._alarms.skipping and self._alarms.doubts(example)
         ):
             # Some labels of the span may have been right, so the default would be a guess too.
             self._withdraw(example)

@@ -17,7 +17,8 @@ from driftwake.learning.reasons.typical import Encoded
 from driftwake.records import Features, Reason
 
 MOST_REASONS = 3
-_LEAST_CONTRIBUTION = 0.001
+_LEAST_CONTRIBUTION, _LEAST_SHARE = 0.001, 0.05
+"""A reason has at least that contribution, and that share of the first's."""
 _LEAST_PROBABILITY = 1e-6
 """Log-odds are taken within this of 0 and 1, which a share of votes can reach."""
 _ALERTS_AT_ONCE = LARGEST_BATCH // (2 * MOST_GROUPS + 2)
@@ -126,4 +127,5 @@ def _strings(alert: Alert, names: list[str], coalitions: Coalitions) -> list[Fea
 
 def _strongest(names: list[str], values: dict[int, float]) -> list[Reason]:
     ranked = sorted(values, key=lambda place: (-values[place], place))[:MOST_REASONS]
-    return [Reason(names[place], round(values[place], 3)) for place in ranked if values[place] >= _LEAST_CONTRIBUTION]
+    least = max(_LEAST_CONTRIBUTION, _LEAST_SHARE * max(values.values(), default=0))
+    return [Reason(names[place], round(values[place], 3)) for place in ranked if values[place] >= least]

@@ -3,12 +3,15 @@
 from bisect import bisect_right
 from math import sqrt
 
+import numpy as np
 from msgspec import Struct, field
 
 HOUR = 3_600_000
 DAY = 24 * HOUR
 _CYCLES, _CYCLE_SLACK = (DAY, 7 * DAY), 2 * HOUR
 _MOST_POINTS = 96
+_LEAST_ERROR = 8
+"""A smaller one, in features, is chance, and too little for an alarm."""
 
 
 class Traffic(Struct):
@@ -19,19 +22,36 @@ class Traffic(Struct):
     seen: tuple[int, int] = 0, 0
     """The time and the count at the latest `add`."""
 
-    def add(self, now: int, features: int, step: int, jumped: bool) -> None:
-        """Take a point if the last is a `step` old. Stream time has `jumped` only after the features that showed it."""
+    def add(self, now: int, features: int, step: int, tolerance: int, jumped: bool) -> None:
+        """Take a point if the last is a `step` old, and around a pause or a burst that a straight line would hide.
+
+        That line may misplace features by `tolerance`. Stream time has `jumped` only after the features that showed it.
+        """
+        uneven = bool(self.times) and self._is_uneven(now, features, tolerance)
         if jumped and self.times and now > self.seen[0] + step:
             self._append(*self.seen)
             self._append(now - 1, self.seen[1])
-        if not self.times or jumped or now >= self.times[-1] + step:
+        elif uneven:
+            self._append(*self.seen)
+        if not self.times or jumped or uneven or now >= self.times[-1] + step:
             self._append(now, features)
         self.seen = now, features
 
     def forget_before(self, time: float) -> None:
         """Drop earlier points. The first stays, for a delay that turns out to be longer."""
-        while len(self.times) > _MOST_POINTS or (len(self.times) > 3 and self.times[2] < time):
-            del self.times[1], self.counts[1]
+        times, counts = self.times, self.counts
+        while len(times) > 3 and times[2] < time:
+            del times[1], counts[1]
+        if len(times) > _MOST_POINTS:  # Those go that the line between their neighbours gives best.
+            inner, outer = np.array([times, counts])[:, 1::2], np.array([times, counts])[:, ::2]
+            errors = np.abs(np.interp(inner[0], *outer) - inner[1])[:-1]
+            for place in sorted(2 * np.argsort(errors, kind="stable")[: _MOST_POINTS // 8] + 1, reverse=True):
+                del times[place], counts[place]
+
+    def _is_uneven(self, now: int, features: int, tolerance: int) -> bool:
+        rate = (features - self.counts[-1]) / max(now - self.times[-1], 1)
+        error = abs(self.counts[-1] + rate * (self.seen[0] - self.times[-1]) - self.seen[1])
+        return error >= max(_LEAST_ERROR, rate * tolerance)
 
     def _append(self, time: int, count: int) -> None:
         if not self.times or time > self.times[-1]:

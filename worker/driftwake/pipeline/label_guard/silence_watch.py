@@ -1,0 +1,130 @@
+"""The guard's watch for silences: how many labels are due, of all classes and of `positive_class` among the others."""
+
+from typing import Literal
+
+from driftwake.pipeline.config import JoinConfig
+from driftwake.pipeline.join_state import JoinState
+from driftwake.pipeline.label_guard.alarm_log import AlarmLog
+from driftwake.pipeline.label_guard.alarms import silence_report
+from driftwake.pipeline.label_guard.silence import SilenceTest
+from driftwake.pipeline.label_guard.state import GuardState
+from driftwake.pipeline.stream_time import NEVER
+from driftwake.pipeline.withdrawal import TimeSpan
+
+_FEWEST_LABELS = 16
+_LEAST_SILENCE = 300_000
+"""A shorter gap is no silence, unless it is a twentieth of `label_timeout`."""
+_POINTS_PER_DELAY = 32
+_SPREADS = 3
+"""Delays are taken to lie within so many standard deviations of their mean."""
+
+
+class SilenceWatch:
+    """Follows the features' traffic and the gaps between labels, and raises the alarms of silences."""
+
+    def __init__(
+        self, config: JoinConfig, positive_class: str | None, state: GuardState, join: JoinState, alarms: AlarmLog
+    ) -> None:
+        self._state, self._time, self._counts, self._alarms = state, join.stream_time, join.counts, alarms
+        self._timeout, self._jump, self._positive = config.label_timeout, config.jump, positive_class
+        self._least_silence = min(self._timeout // 20, _LEAST_SILENCE)
+
+    @property
+    def age(self) -> int:
+        """For how long the guard has seen features."""
+        return self._time.now - next(iter(self._state.traffic.times), self._time.now)
+
+    def check_feed(self) -> None:
+        """Note the traffic, and test for a silence of all labels."""
+        state, feed, now = self._state, self._state.feed, self._time.now
+        delay, interval = state.history.delay if state.history.labels else self.age, self._least_silence // 5 + 1
+        jumped, step = now > state.next_check + self._jump, max(int(delay) // _POINTS_PER_DELAY, interval)
+        slack = self._least_silence // 2
+        state.traffic.add(now, self._counts.predicted, step, slack, jumped)
+        state.next_check = now + interval
+        if feed.since is not None and now > feed.since + slack:
+            # Features that came in one burst fall due together, so a label is missing only a little after it is due.
+            missing = self._missing(feed.since, now - slack)
+            if state.labels >= _FEWEST_LABELS and feed.starts(now - feed.since, self._longest_gap(feed), missing):
+                self._start(None, feed.since, self._missing(feed.since, now))
+        state.traffic.forget_before(now - 1.25 * delay - self._least_silence)
+
+    def end_gap(self, since: int, now: int) -> None:
+        """Take a label that ends a long gap of all labels."""
+        state, missing = self._state, self._missing(since, now)
+        if state.feed.silent:
+            self._end(None, since, missing, "ended")
+            # Its labels may be lost, so the gap is no part of the history.
+            if state.counted:
+                state.counted = state.counted[0] + now - since, state.counted[1] + int(missing / self._label_share)
+            if state.positives.since is not None and not state.positives.silent:
+                state.positives.since += now - since
+        state.feed.end_gap(since, now, missing)
+
+    def count_positive(self, now: int) -> None:
+        state, test = self._state, self._state.positives
+        if test.since is None or state.positive_class != self._positive:
+            self._restart_positives()
+        else:
+            if test.silent:
+                self._end(self._positive, test.since, self._missing_positives(), "ended")
+            if test.silent or now - test.since > test.peak.latest:
+                test.end_gap(test.since, now, self._missing_positives())
+        state.positives.since, state.positives.due_before = now, state.labels
+
+    def check_positives(self) -> None:
+        """Test for a silence of `positive_class` while other labels come."""
+        test, now = self._state.positives, self._time.now
+        if test.since is None:
+            return
+        if self._state.positive_class != self._positive or (test.silent and self._alarms.is_usual_by_now(test.since)):
+            self._restart_positives()
+        elif test.starts(now - test.since, self._longest_gap(test), missing := self._missing_positives()):
+            self._start(self._positive, test.since, missing)
+
+    def _missing(self, since: int, until: int) -> float:
+        """The labels that have fallen due since the latest one, going by the features that are a mean delay old."""
+        state, history, present = self._state, self._state.history, (self._time.now, self._counts.predicted)
+        if state.feed.due_before is None:
+            state.feed.due_before = state.traffic.count_at(since - history.delay, *present, at_least=state.frontier + 1)
+        due = state.traffic.count_at(until - history.delay, *present) - state.feed.due_before
+        return max(due, 0) * self._label_share
+
+    @property
+    def _label_share(self) -> float:
+        history = self._state.history
+        return min(max(history.labels, 1) / max(history.features, 1), 1)
+
+    def _missing_positives(self) -> float:
+        """The labels of `positive_class` that are due among the others since the latest."""
+        state, test = self._state, self._state.floods.get(self._state.positive_class or "")
+        share = test.labels / max(state.history.labels, 1) if test and test.labels >= _FEWEST_LABELS else 0
+        return min(share, 1) * (state.labels - (state.positives.due_before or 0))
+
+    def _longest_gap(self, test: SilenceTest) -> float:
+        history = self._state.history
+        # Labels that span much less time than their delays do are one batch, and the next may be as far away.
+        between_batches = history.delay + 4 * history.spread if history.time < 2.5 * history.spread else 0
+        return test.longest_gap(max(self._least_silence, between_batches), self._timeout)
+
+    def _restart_positives(self) -> None:
+        state, test = self._state, self._state.positives
+        if test.silent and test.since is not None:
+            self._end(state.positive_class, test.since, self._missing_positives(), "accepted")
+        state.positive_class, state.positives = self._positive, SilenceTest()
+
+    def _start(self, label: str | None, since: int, missing: float) -> None:
+        history = self._state.history
+        first = since - int(history.delay + _SPREADS * history.spread)
+        self._alarms.start("label_silence", label, first, silence_report(label, self._gap(since), missing, "started"))
+
+    def _end(self, label: str | None, since: int, missing: float, kind: Literal["ended", "accepted"]) -> None:
+        history = self._state.history
+        last = self._time.now - max(int(history.delay - _SPREADS * history.spread), 0)
+        if self._time.now - since < history.spread / 4:  # It took at most a tenth of any feature's chance of a label.
+            last = NEVER
+        self._alarms.end("label_silence", label, last, silence_report(label, self._gap(since), missing, kind))
+
+    def _gap(self, since: int) -> TimeSpan:
+        """From a stream time until now, as the records write it."""
+        return TimeSpan(since - self._time.shift, self._time.timestamp)
