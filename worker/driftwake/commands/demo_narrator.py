@@ -46,7 +46,7 @@ class Narrator:
         has_model = any(one.label is not None for one in window.predictions)
         reasons = ", ".join(f"{name} {count}" for name, count in _first_reasons(alerts)[:_REASONS_COUNTED])
         quality = _quality(window.outcomes)
-        say(_ROW.format(days, len(alerts), *quality, reasons if has_model else "nothing is learned yet"))
+        say(_ROW.format(days, len(alerts), *quality, reasons if has_model else "nothing is learned yet").rstrip())
         for alert in alerts[-_ALERTS_SHOWN:]:
             self._show_alert(alert)
         for event in window.events:
@@ -100,8 +100,7 @@ def _commonest_reason(window: Window) -> str:
 
 
 def _quality(outcomes: Sequence[Outcome]) -> tuple[str, str]:
-    """Precision and recall. A payment that came before there was a model does not count."""
-    scored = [one for one in outcomes if one.prediction is not None]
-    caught = sum(one.prediction == one.label == FRAUD for one in scored)
-    alerts, frauds = sum(one.prediction == FRAUD for one in scored), sum(one.label == FRAUD for one in scored)
+    """Precision and recall."""
+    caught = sum(one.prediction == one.label == FRAUD for one in outcomes)
+    alerts, frauds = sum(one.prediction == FRAUD for one in outcomes), sum(one.label == FRAUD for one in outcomes)
     return f"{caught / alerts:.0%}" if alerts else "-", f"{caught / frauds:.0%}" if frauds else "-"

@@ -29,6 +29,8 @@ from driftwake.tools.demo.scenario import DAYS, PAYMENTS_A_DAY, SHORTEST_DELAY, 
 from driftwake.tools.publish import INPUT_SETTINGS, ensure_inputs
 
 WINDOW_DAYS = 3
+_WAIT = TIMEOUT_DAYS * PAYMENTS_A_DAY
+"""The payments that come between one and its outcome."""
 _SEND_BATCH = 50
 _MAX_IN_FLIGHT = SHORTEST_DELAY
 """So no chargeback is sent before its payment has been predicted, however slow the machine."""
@@ -60,12 +62,12 @@ class Demo:
 
     def windows(self) -> Iterator[Window]:
         """Run the demo, yielding each window once its payments have been learned."""
-        size, total, wait = (days * PAYMENTS_A_DAY for days in (WINDOW_DAYS, DAYS, TIMEOUT_DAYS))
+        size, total = WINDOW_DAYS * PAYMENTS_A_DAY, DAYS * PAYMENTS_A_DAY
         for first in range(0, total, size):
             end = first + size
-            settles = end + wait <= total
+            settles = end + _WAIT <= total
             # A payment times out only once a later time has come, which for the last to be due it never does.
-            self._run_until(min(end + wait, total), min(end, total - wait - 1) if settles else 0)
+            self._run_until(min(end + _WAIT, total), min(end, total - _WAIT - 1) if settles else 0)
             predictions = self._predictions[first:end]
             since, until = predictions[0].timestamp, predictions[-1].timestamp
             events = [event for event in self._events if since <= event.timestamp <= until]
@@ -80,7 +82,9 @@ class Demo:
                 self._worker.result()
             if time.monotonic() > last_output_at + _TIMEOUT_SECONDS:
                 raise DriftwakeError(f"the worker has published nothing for {_TIMEOUT_SECONDS:.0f} s")
-            while self._sent + _SEND_BATCH <= len(self._predictions) + _MAX_IN_FLIGHT:
+            # The outcomes count too: in the shared topology, predictions do not wait for the task that learns.
+            done = min(len(self._predictions), len(self._outcomes) + _WAIT)
+            while self._sent + _SEND_BATCH <= done + _MAX_IN_FLIGHT:
                 self._producer.send(_SEND_BATCH)
                 self._sent += _SEND_BATCH
             for message in self._reader.consume(10_000, 0.02):
