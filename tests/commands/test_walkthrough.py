@@ -12,6 +12,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from driftwake.records import GUARD_CAUSES
 from tests.brokers import create_topics, driftwake, wait_until
 from tests.commands.deployment import comparable, lines
 from tests.formats.decoded import record_of
@@ -105,6 +106,10 @@ def test_the_walkthrough_gives_equal_results_from_the_worker_and_the_replay(
     assert comparable(predictions) == comparable(lines(Path("rehearsal/predictions.jsonl")))
     assert comparable(flags) == comparable(lines(Path("rehearsal/flags.jsonl")))
     assert deployment.messages("dead-letter") == []
+    alerts = [one for one in predictions if one["label"] == "chargeback"]
+    reasons = {reason["name"] for one in alerts for reason in one["reasons"]}
+    assert {one["threshold"] for one in alerts} == {0.3} and "payment.amount" in reasons and reasons < {*table.split()}
+    assert not {one["cause"] for one in lines(Path("rehearsal/events.jsonl"))} & {*GUARD_CAUSES}
     assert all(
         one["scores"]["recall"] > 0.6 and one["scores"]["precision"] > 0.6 for one in deployment.inspect()["partitions"]
     )
