@@ -8,7 +8,8 @@ import pytest
 
 from driftwake.errors import StateError
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.model import Model, ModelSnapshot
+from driftwake.learning.model import Model
+from driftwake.learning.model_snapshot import ModelSnapshot
 from driftwake.learning.snapshot import FORMAT, decode_snapshot, encode_snapshot
 from tests.learning.damage import damaged_bytes, with_extreme_values, with_wrong_layouts
 from tests.learning.helpers import CONFIGS, messy_stream, run_prequential

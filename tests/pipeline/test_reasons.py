@@ -11,7 +11,9 @@ import driftwake
 from benchmarks.reasons import exact_shapley
 from driftwake.files.model_file import ModelFile, PartitionModel, settings_of, write_model_file
 from driftwake.formats.config import FormatConfig
+from driftwake.learning.learner import Column
 from driftwake.learning.reasons.shapley import estimate_shapley
+from driftwake.learning.reasons.typical import Encoded, Sample
 from driftwake.pipeline.task import Task
 from driftwake.records import Feature, Label
 from tests.pipeline.streams import drain, feed, numbered, store
@@ -162,3 +164,10 @@ def test_the_largest_of_many_features_are_found_with_few_scores():
     assert nothing == {}
     assert sorted(values, key=values.get)[-3:] == [1999, 900, 7]
     assert sum(sizes) < 200
+
+
+def test_the_typical_record_has_the_median_of_a_number_and_the_most_frequent_category():
+    columns = [Column("amount", None), Column("rare", None), *(Column("shop", name) for name in "abc")]
+    rows = [[5, np.nan, 0, 1, 0], [900, np.nan, 1, 0, 0], [7, 1, 0, 1, 0]]
+    sample = Sample([Encoded.of(np.array(row, float), np.zeros(0, np.int16)) for row in rows])
+    np.testing.assert_equal(sample.typical(columns).numbers(5), [7, np.nan, 0, 1, 0])

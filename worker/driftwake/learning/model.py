@@ -1,18 +1,17 @@
 """The model of one partition: an encoder and one online learner."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import partial
 from itertools import chain, islice, pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import structlog
-from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from driftwake.batches import gather
-from driftwake.errors import RESET_MODEL, StateError, UsageError
+from driftwake.errors import UsageError
 from driftwake.learning.batches import (
     NOT_IN_BATCH,
     Estimates,
@@ -25,43 +24,25 @@ from driftwake.learning.batches import (
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.derived import Derived, seal
 from driftwake.learning.deriver import Deriver, DerivingLearner
-from driftwake.learning.diwe.learner import Diwe
 from driftwake.learning.diwe.paper import DiwePaper
-from driftwake.learning.encoding import MAX_CATEGORY_COLUMNS, MAX_NUMBER_COLUMNS, StoredEncoder
+from driftwake.learning.encoding import MAX_CATEGORY_COLUMNS, MAX_NUMBER_COLUMNS
 from driftwake.learning.example_encoder import LARGEST_BATCH, TOO_MANY_CLASSES, ExampleEncoder, Segment
+from driftwake.learning.factory import build_learner
 from driftwake.learning.history.history import History
 from driftwake.learning.learner import NO_CONTEXT, PREDICT, Arrays, Batch, Column, Kept, Learner, RetiringLearner
+from driftwake.learning.model_snapshot import ModelSnapshot, decode_model
 from driftwake.learning.prediction_context import pack_contexts, unpack_contexts
-from driftwake.learning.reasons.explainer import AlertTest, Call, Explainer, StoredExplainer
+from driftwake.learning.reasons.explainer import AlertTest, Call, Explainer
 from driftwake.learning.renumbering import Renumberings
 from driftwake.learning.snapshot import (
-    Migrations,
     StoredArray,
-    decode_snapshot,
     encode_snapshot,
     read_arrays,
     reading_snapshot,
     store_arrays,
 )
-from driftwake.learning.usage import StoredUsage
 from driftwake.probabilities import NO_PROBABILITIES, probability_rows
 from driftwake.records import MAX_CLASSES, Features
-
-
-class ModelSnapshot(Struct):
-    settings: dict[str, Any]
-    version: int
-    classes: list[str]
-    encoder: StoredEncoder
-    learner: dict[str, StoredArray]
-    usage: StoredUsage | None = None
-    renumberings: Renumberings = field(default_factory=Renumberings)
-    history: bytes | None = None
-    explainer: StoredExplainer | None = None
-
-
-_MIGRATIONS: Migrations = {1: lambda snapshot: {name: part for name, part in snapshot.items() if name != "watcher"}}
-"""Format 1 also held the drift detector."""
 
 
 class Model:
@@ -96,7 +77,7 @@ class Model:
         self._partition = partition
         self._renumberings = Renumberings()
         self._warned_full = False
-        self._set_learner(_build_learner(config) if instance is None else instance)
+        self._set_learner(build_learner(config) if instance is None else instance)
 
     def _set_learner(self, learner: Learner) -> None:
         self._learner = learner
@@ -346,29 +327,22 @@ class Model:
             model._set_learner(Blend.of_format_1(config))
             model.encoder.features.drop_ids = False
         with reading_snapshot("model"):
-            model._load(decode_snapshot(data, ModelSnapshot, _MIGRATIONS))
+            model._load(decode_model(data))
         return model
 
     def _load(self, snapshot: ModelSnapshot) -> None:
-        stored, wanted = snapshot.settings, self._config.shape()
-        # A setting that the snapshot does not name is newer than it, and its default keeps the old behaviour.
-        names = stored if stored.get("learner") == wanted["learner"] else ["learner"]
-        if changed := [name for name in names if stored.get(name) != wanted.get(name)]:
-            settings = ", ".join(f"{name} = {stored.get(name)} (now {wanted.get(name)})" for name in changed)
-            raise StateError(f"The stored model was built with {settings}. Go back to that, or {RESET_MODEL}.")
-        if len(snapshot.classes) > snapshot.version:
-            raise ValueError("its classes do not add up")
+        snapshot.check(self._config)
         self.version = snapshot.version
         self._renumberings = snapshot.renumberings
         if snapshot.classes:
-            self._set_learner(_build_learner(self._config, snapshot.learner))
+            self._set_learner(build_learner(self._config, snapshot.learner))
             self.encoder = ExampleEncoder.restore(snapshot.encoder, snapshot.classes, snapshot.usage)
             self._grow(list(self.encoder.features.columns), snapshot.classes)
             self._learner.load(self._read_arrays(snapshot.learner))
         if self.history and snapshot.history is not None:
             self.history.load(snapshot.history)
         if self.explainer and snapshot.explainer and snapshot.explainer.label == self.explainer.label:
-            self.explainer.load(snapshot.explainer, partial(_build_learner, self._config))
+            self.explainer.load(snapshot.explainer, partial(build_learner, self._config))
         elif self.explainer and self.classes:
             self.explainer.renew(self._learner, self._columns, self.classes)
 
@@ -376,26 +350,3 @@ class Model:
         if self._deriver and stored.keys() == (older := self._deriver.learner.format_1_state()).keys():
             return self._deriver.learner.migrate(read_arrays(stored, like=older))
         return read_arrays(stored, like=self._learner.state())
-
-
-def snapshot_settings(snapshot: bytes) -> dict[str, Any]:
-    """The `LearnerConfig.shape` that a snapshot's model was built with."""
-    with reading_snapshot("model"):
-        return decode_snapshot(snapshot, ModelSnapshot, _MIGRATIONS).settings
-
-
-def _build_learner(config: LearnerConfig, stored_arrays: Collection[str] = ()) -> Learner:
-    # Imported when chosen, since declaring a learner's kernels takes part of the time to start.
-    match config.learner:
-        case "diwe":
-            return Diwe(config)
-        case "diwe-paper":
-            return DiwePaper(config)
-        case "dela":
-            from driftwake.learning.dela.learner import Dela
-
-            return Dela(config)
-        case "blend":
-            from driftwake.learning.blend.learner import Blend
-
-            return Blend.like_stored(config, stored_arrays)

@@ -8,7 +8,8 @@ from driftwake.errors import StateError
 from driftwake.learning.batches import TrainingBatch
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.derived import without_votes
-from driftwake.learning.model import Model, snapshot_settings
+from driftwake.learning.model import Model
+from driftwake.learning.model_snapshot import decode_model
 from driftwake.pipeline.alert_rate import ALERT_BUDGET
 from driftwake.pipeline.example_log import LoggedExamples, read_examples
 from driftwake.pipeline.join_state import JOIN
@@ -135,7 +136,7 @@ class TaskRollback:
     def _relearned(
         self, saved: SavedModel, examples: TrainingBatch, settings: dict[str, Any], of_format_1: bool
     ) -> SavedModel:
-        settings = settings | snapshot_settings(saved.model)
+        settings = settings | decode_model(saved.model).settings
         config = LearnerConfig(**{name: settings[name] for name in LearnerConfig.model_fields if name in settings})
         model = Model.restore(saved.model, config, self._manifest.partition, journal_of_format_1=of_format_1)
         model.learn(examples)

@@ -12,7 +12,7 @@ from driftwake.formats.partitioners import SAMPLED_KEYS, Partitioner
 from driftwake.kafka.internal_topics import MODEL_PARTITION
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.model import snapshot_settings
+from driftwake.learning.model_snapshot import decode_model
 from driftwake.pipeline.alert_rate import ALERT_BUDGET
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.learn import MODEL_STORE, LearnStage
@@ -113,7 +113,7 @@ def _open(topology: Topology, given: dict[str, Any], entries: Entries) -> _Commi
     stored = stored_settings(manifest.metadata)
     settings = dict(given) if stored is None else _with_defaults(stored)
     if snapshot := read_value(entries.get, store_key(MODEL_STORE, 0)):
-        settings |= snapshot_settings(snapshot)
+        settings |= decode_model(snapshot).settings
     stores = StoreRegistry.restore(dict(entries), logged=False)
     alert_class = config_of(DecisionConfig, settings).alert_class
     learn = LearnStage(config_of(LearnerConfig, settings), manifest.partition, stores, alert_class=alert_class)

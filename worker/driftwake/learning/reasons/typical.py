@@ -1,4 +1,4 @@
-"""The typical record that an alert is compared with: the medians of a sample of recent examples of other classes."""
+"""The typical record that an alert is compared with: the medians and modes of a sample of recent examples of other classes."""
 
 import numpy as np
 from msgspec import Struct, field
@@ -45,11 +45,15 @@ class Sample(Struct, array_like=True):
         ]
 
     def typical(self, columns: list[Column]) -> Encoded:
-        """It has no categories. A number or a history feature that most examples lack is missing."""
+        """It has each feature's most frequent category. A number or a history feature that most lack is missing."""
         width = max((len(one.history) // _HISTORY.itemsize for one in self.examples), default=0)
         examples = self.examples or [Encoded()]
-        row = _medians(np.array([one.numbers(len(columns)) for one in examples]))
-        row[[column.category is not None for column in columns]] = 0
+        rows = np.array([one.numbers(len(columns)) for one in examples])
+        row, counts, frequent = _medians(rows), (rows > 0).sum(axis=0), set[str]()
+        for place in np.argsort(-counts, kind="stable").tolist():
+            if (column := columns[place]).category is not None:
+                row[place] = np.nanmax(rows[:, place]) if counts[place] and column.name not in frequent else 0
+                frequent.add(column.name)
         history = np.array([one.history_features(width) for one in examples])
         medians = _medians(np.where(history == MISSING, np.nan, history))
         return Encoded.of(row, np.nan_to_num(medians, nan=MISSING).astype(np.int16))
