@@ -30,7 +30,7 @@ def folder(version):
 
 def settings(learner):
     """Held and defaulted examples and early labels, so that every kind of stored record is there."""
-    return streams.task_config(learner=learner, **streams.MODES["default_label"])
+    return streams.task_config(learner=learner, **streams.DEFAULTING)
 
 
 def recorded_inputs(version, name="recording.avro"):

@@ -16,7 +16,7 @@ __all__ = ["backend"]
 
 def test_the_state_goes_on_as_released_while_state_dir_is_turned_on_and_off(backend, tmp_path, request):
     then, records = load("diwe"), list(Recording(folder(1) / "recording.avro").raw())
-    group = FolderGroup(backend, root=tmp_path, **streams.MODES["default_label"])
+    group = FolderGroup(backend, root=tmp_path, **streams.DEFAULTING)
     request.addfinalizer(group.close_volumes)
     stored = [streams.Record(None, 0, *entry, streams.START) for entry in then["entries"].items()]
     backend.append(group.topics.topic("state"), stored)

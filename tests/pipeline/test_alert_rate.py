@@ -47,6 +47,11 @@ def test_a_sudden_rise_of_all_scores_gives_a_bounded_burst():
     assert alerts_of(LOG_ODDS["a jump up"], 0.01)[ROWS // 2 :][:2000].sum() <= 20 + MEMORY_ALERTS + STEP
 
 
+def test_scores_that_keep_rising_never_take_more_than_a_bounded_excess():
+    excess = np.cumsum(alerts_of(-18 + STEPS / 150, 0.01)[:5000] - 0.01)
+    assert 0 < excess[-1] <= excess.max() <= MEMORY_ALERTS + STEP
+
+
 def budget(rate=0.1, positive_class="fraud", of=None):
     of = of or AlertBudget()
     of.configure(DecisionConfig(positive_class=positive_class, alert_rate=rate))

@@ -167,7 +167,7 @@ def test_the_largest_of_many_features_are_found_with_few_scores():
 
 
 def test_the_typical_record_has_the_median_of_a_number_and_the_most_frequent_category():
-    columns = [Column("amount", None), Column("rare", None), *(Column("shop", name) for name in "abc")]
+    columns = [Column("amount", None, 0), Column("rare", None, 0), *(Column("shop", name, 0) for name in "abc")]
     rows = [[5, np.nan, 0, 1, 0], [900, np.nan, 1, 0, 0], [7, 1, 0, 1, 0]]
     sample = Sample([Encoded.of(np.array(row, float), np.zeros(0, np.int16)) for row in rows])
     np.testing.assert_equal(sample.typical(columns).numbers(5), [7, np.nan, 0, 1, 0])

@@ -16,10 +16,12 @@ GAP = 10
 
 _SHORT = {"label_timeout": 400, "early_label_timeout": 200, "outcomes": True}
 _ALERTS = {"positive_class": "yes", "alert_rate": 0.2}
+DEFAULTING = _SHORT | {"default_label": "no"}
+"""The settings that the fixtures of format 1 were written with."""
 MODES = {
     "plain": {},
     "expiring": _SHORT | _ALERTS,
-    "default_label": _SHORT | _ALERTS | {"default_label": "no"},
+    "default_label": DEFAULTING | _ALERTS,
     "learn_at_timeout": _SHORT | {"learn_at": "timeout"},
     "join_sample": _SHORT | _ALERTS | {"join_sample": 0.6},
     "full_store": _SHORT | {"max_pending": 4},

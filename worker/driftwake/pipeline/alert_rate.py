@@ -21,7 +21,7 @@ STEP = 32
 MEMORY_ALERTS = 30
 """The time constant of the histogram's decay, and of making up for an excess, in alerts that the budget allows."""
 _MOST_EXCESS = MEMORY_ALERTS
-"""No more than this is made up for, either way. So the share that is aimed at is within a factor of e of the rate."""
+"""No more unused alerts than this are saved up. With as many over the budget, there are none until it catches up."""
 _CHANCE_EXCESS = 8
 """Steady scores seldom give more. Beyond it, either way, the histogram is stale and so decays faster."""
 
@@ -74,6 +74,11 @@ class AlertBudget(Struct):
     """The alerts beyond the budget that are yet to be made up for. Negative if there were too few."""
     cutoff: Cutoff = Cutoff()
 
+    @property
+    def applied(self) -> Cutoff:
+        """The cutoff of the next prediction. While scores keep rising, no quantile of past ones holds the alerts."""
+        return self.cutoff if self.excess < _MOST_EXCESS else Cutoff()
+
     def configure(self, config: DecisionConfig) -> None:
         """Follow the settings. The scores stay through a change of the rate."""
         if config.alert_rate is None or config.positive_class != self.positive_class:
@@ -89,7 +94,7 @@ class AlertBudget(Struct):
         ends = (np.flatnonzero(bins != _NO_SCORE)[STEP - len(self.latest) - 1 :: STEP] + 1).tolist()
         for start, stop in zip([0, *ends], [*ends, len(ids)], strict=True):
             part = bins[start:stop]
-            thresholds += (own := self.cutoff.of_bins(ids[start:stop], part))
+            thresholds += (own := self.applied.of_bins(ids[start:stop], part))
             self.latest_alerts += int(np.count_nonzero(scores[start:stop] >= own))
             self.latest += part[part != _NO_SCORE].tolist()
             if len(self.latest) == STEP:
@@ -100,11 +105,11 @@ class AlertBudget(Struct):
         rate = self.rate
         weights = np.bincount(self.latest, minlength=_BINS).astype(_WEIGHT)
         if self.histogram:
-            decay = STEP * rate / MEMORY_ALERTS * (1 + (self.excess / _CHANCE_EXCESS) ** 2)
+            decay = STEP * rate / MEMORY_ALERTS * (1 + (min(self.excess, _MOST_EXCESS) / _CHANCE_EXCESS) ** 2)
             weights += np.frombuffer(self.histogram, _WEIGHT) * np.float32(exp(-decay))
-        self.excess = min(max(self.excess + self.latest_alerts - STEP * rate, -_MOST_EXCESS), _MOST_EXCESS)
+        self.excess = max(self.excess + self.latest_alerts - STEP * rate, -_MOST_EXCESS)
         self.histogram, self.latest, self.latest_alerts = weights.tobytes(), [], 0
-        self.cutoff = _cutoff(weights, rate * exp(-self.excess / MEMORY_ALERTS))
+        self.cutoff = _cutoff(weights, rate * exp(-min(self.excess, _MOST_EXCESS) / MEMORY_ALERTS))
 
 
 ALERT_BUDGET = Section("alert_budget", AlertBudget, of_model=True)

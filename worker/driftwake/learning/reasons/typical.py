@@ -1,4 +1,4 @@
-"""The typical record that an alert is compared with: the medians and modes of a sample of recent examples of other classes."""
+"""The typical record that an alert is compared with: the medians and modes of recent examples of other classes."""
 
 import numpy as np
 from msgspec import Struct, field

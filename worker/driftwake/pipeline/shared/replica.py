@@ -47,7 +47,7 @@ class ModelReplica:
         self.number, self.position, self.join_sample = state.updates, state.position, state.join_sample
         self.learner, self.overdue = state.learner, manifest.section(JOIN).overdue
         self._segments: EpisodeSegments = manifest.section(EPISODES).segments()
-        self._decision, self._cutoff = config.decision, manifest.section(ALERT_BUDGET).cutoff
+        self._decision, self._cutoff = config.decision, manifest.section(ALERT_BUDGET).applied
         self.progress = {one.source: one.taken for one in state.sources}
         self.metadata = manifest.metadata
         """That of the shared task, as of the checkpoint from which a replica was restored."""

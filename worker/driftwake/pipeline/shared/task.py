@@ -133,7 +133,7 @@ class SharedTask(StageRunner):
             overdue=self.overdue,
             order=merged.order,
             learner=state.learner,
-            cutoff=self.cutoff,
+            cutoff=self._budget.applied,
         )
         self.replica.note(update)
         return output, update
