@@ -57,7 +57,8 @@ services:
 
   worker:
     <<: *driftwake
-    command: [run, --bootstrap-servers, "kafka:19092", --name, demo, --http-host, "::", --http-port, "9464"]
+    command: [run, --bootstrap-servers, "kafka:19092", --name, demo, --http-host, "::", --http-port, "9464",
+              --positive-class, fraud, --alert-rate, "0.02"]
     stop_grace_period: 60s
     environment:
       DRIFTWAKE_STATE_DIR: /var/lib/driftwake
