@@ -12,18 +12,7 @@ FEATURES = "card", "terminal", "category", "amount"
 BAD_TERMINAL = "T-14"
 CAUSES = "large purchases with stolen cards", f"ordinary amounts at terminal {BAD_TERMINAL}"
 """Where most fraud is: in the first phase and in the second."""
-SEED = 2
-
-
-class _Category(NamedTuple):
-    name: str
-    terminals: int
-    median_amount: float
-
-
-class _Terminal(NamedTuple):
-    id: str
-    category: _Category
+SEED = 4
 
 
 class Payment(NamedTuple):
@@ -31,19 +20,10 @@ class Payment(NamedTuple):
     label: str
 
 
-_CATEGORIES = (
-    _Category("grocery", 12, 30),
-    _Category("fuel", 8, 45),
-    _Category("cafe", 8, 12),
-    _Category("pharmacy", 4, 20),
-    _Category("clothes", 5, 60),
-    _Category("phones", 3, 90),
-)
-_TERMINALS = [
-    _Terminal(f"T-{number:02}", category)
-    for number, category in enumerate((one for one in _CATEGORIES for _ in range(one.terminals)), 1)
-]
-_SELLING_VALUABLES = [one for one in _TERMINALS if one.category.name in ("clothes", "phones")]
+_MEDIAN_AMOUNTS = {"food": 25, "books": 20, "toys": 30, "home": 45, "clothes": 60, "phones": 90}
+"""By the category of the goods, which every terminal sells."""
+_CATEGORIES, _VALUABLES = list(_MEDIAN_AMOUNTS), ["clothes", "phones"]
+_TERMINALS = [f"T-{number:02}" for number in range(1, 41)]
 _CARDS = 3000
 _LARGE_SHARE, _LARGE_AMOUNT = 0.025, 700
 _FRAUD_WITH_CAUSE, _FRAUD_WITHOUT = 0.85, 0.001
@@ -60,9 +40,9 @@ def payments(phase_length: int, seed: int) -> Iterator[Payment]:
 
 def _draw(random: Random, at_terminal: bool) -> Payment:
     is_large = not at_terminal and random.random() < _LARGE_SHARE
-    terminal = random.choice(_SELLING_VALUABLES if is_large else _TERMINALS)
-    amount = (_LARGE_AMOUNT if is_large else terminal.category.median_amount) * random.lognormvariate(0, 0.45)
-    has_cause = terminal.id == BAD_TERMINAL if at_terminal else is_large
+    terminal, category = random.choice(_TERMINALS), random.choice(_VALUABLES if is_large else _CATEGORIES)
+    amount = (_LARGE_AMOUNT if is_large else _MEDIAN_AMOUNTS[category]) * random.lognormvariate(0, 0.45)
+    has_cause = terminal == BAD_TERMINAL if at_terminal else is_large
     is_fraud = random.random() < (_FRAUD_WITH_CAUSE if has_cause else _FRAUD_WITHOUT)
-    values = f"C-{random.randrange(_CARDS):04}", terminal.id, terminal.category.name, round(amount, 2)
+    values = f"C-{random.randrange(_CARDS):04}", terminal, category, round(amount, 2)
     return Payment(dict(zip(FEATURES, values, strict=True)), FRAUD if is_fraud else OK)
