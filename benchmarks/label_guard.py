@@ -25,16 +25,7 @@ from driftwake.records import GUARD_CAUSES
 HOUR, DAY = 3600, 86_400
 EPOCH = 1_700_000_000
 FALSE_CHARGEBACKS, BAD_DAY, DAYS = 408, 20, 45
-_COLUMNS = (
-    "--id",
-    "id",
-    "--time",
-    "time",
-    "--label-time",
-    "label_time",
-    "--no-confirmed-flags",
-    "--no-below-alpha-flags",
-)
+_FLAGS = "--id id --time time --label-time label_time --no-confirmed-flags --no-below-alpha-flags"
 
 
 class Fault(NamedTuple):
@@ -54,7 +45,7 @@ def replay(table: Rows, *flags: object) -> tuple[list[dict[str, Any]], list[dict
     """The predictions, and the guard's alarms."""
     with TemporaryDirectory() as scratch, redirect_stdout(StringIO()):
         out = Path(scratch, "out")
-        arguments = [write_rows(Path(scratch, "table.csv"), table), *_COLUMNS, "--out", out, *flags]
+        arguments = [write_rows(Path(scratch, "table.csv"), table), *_FLAGS.split(), "--out", out, *flags]
         assert driftwake(["replay", *map(str, arguments)]) == 0
         predictions, events = (
             list(map(json.loads, (out / f"{kind}.jsonl").read_bytes().splitlines()))
@@ -108,10 +99,11 @@ def faults(folder: Path) -> Iterator[Fault]:
         clean, rest = positives_only(cards, delay), (onset, timeout, 0.05, 2 * DAY)
         yield Fault(f"cards, labels {name} late: flood", clean, flooded(clean, onset, delay), *rest)
         yield Fault(f"cards, labels {name} late: silence", clean, silenced(clean, onset, 3 * timeout), *rest)
-    for name, timeout, threshold in ("clicks", 4 * HOUR, 0.05), ("access", DAY, 0.3):
-        clean = positives_only(read_table(folder, name))
+    for name, hours, threshold in ("clicks", 4, 0.05), ("clicks", 8, 0.05), ("access", 24, 0.3):
+        clean, timeout = positives_only(read_table(folder, name)), hours * HOUR
         onset = int(clean[len(clean) // 2]["time"])
-        yield Fault(f"{name}: silence", clean, silenced(clean, onset, 3 * timeout), onset, timeout, threshold, timeout)
+        faulty = silenced(clean, onset, 3 * timeout)
+        yield Fault(f"{name}, timeout {hours} hours: silence", clean, faulty, onset, timeout, threshold, timeout)
     stream = clicks_stream(0.5)
     table = [
         {"id": str(row), **{name: str(value) for name, value in features.items()}, "time": str(EPOCH + row)}

@@ -16,13 +16,13 @@ from driftwake.files.recording import Recording
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.encoding import Encoder
 from driftwake.formats.schemas import own_schema
-from driftwake.records import DriftEvent, DriftFlag, Outcome, Prediction, RegionFeature, Side
+from driftwake.records import DriftEvent, DriftFlag, Outcome, Prediction, Reason, RegionFeature, Side
 from tests.brokers import create_topics
 from tests.formats.registries import avro, register
 
 REGIONS = [RegionFeature("x", "a", 0.9, None, 1.0, 2.0, 3.0)]
 TODAY = {
-    "prediction": Prediction("i", "a", {"a": 1.0}, 1, 2, 3, 4, 5, {"shop": "s"}, 7),
+    "prediction": Prediction("i", "a", {"a": 1.0}, 1, 2, 3, 4, 5, {"shop": "s"}, 7, 0.5, [Reason("x", 1.5)]),
     "drift-flag": DriftFlag("i", "a", "confirmed", 0.1, 0.01, 0.2, 9, 0.001, "t", 1, 2, 3, "label_changed"),
     "drift-event": DriftEvent(
         "ended", 1, 2, "s", 3, 4, 5, {"a": 5}, ["i"], 0.9, None, REGIONS, "t", 6, "label_changed", "a", 0.1, 0.6

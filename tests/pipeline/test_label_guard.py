@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from driftwake.pipeline.task import Task
+from driftwake.state.manifest import drop_model
 from tests.pipeline.label_feeds import START, Row, feed_of, flooded, guarded, records_of, silenced
 from tests.pipeline.streams import DAY, HOUR, config, drain, feed, published, store
 
@@ -178,3 +179,21 @@ def test_a_pause_or_a_burst_of_the_features_makes_no_silence_when_their_labels_a
     times = [time for time in range(0, 4 * DAY, 60_000) if not 0 < time - 2 * DAY - 5 * HOUR < 25 * 60_000]
     times += [2 * DAY + 5 * HOUR + 25 * 60_000] * 40
     assert guarded([Row(time, "ok", time + DAY) for time in sorted(times)], default_label=None).events == []
+
+
+@pytest.mark.parametrize("first_labels", [8, 9, 16, 40])
+def test_a_start_with_many_labels_at_once_does_not_hide_a_later_flood(first_labels):
+    rows = [Row(time, "fraud", HOUR) for time in range(first_labels)] + [row for row in CLEAN if row.time > 3 * HOUR]
+    assert [kind for kind in guarded(flooded(rows, *BAD_DAY)).kinds if kind[1] == "label_flood"] == FLOOD
+
+
+def test_an_open_episode_starts_again_after_a_reset_of_the_model_and_then_ends():
+    records, settings = records_of(flooded(CLEAN, *BAD_DAY)[:5000]), config(default_label="ok", label_timeout="2d")
+    cut = sum(one.timestamp < START + 6.5 * DAY for one in records)
+    feed(task := Task(settings, 0, 1), records[:cut])
+    drain(task)
+    entries = store({}, task.changes())
+    feed(task := Task.restore(settings, 0, 1, store(entries, drop_model(entries))), records[cut:])
+    assert [one.cause for one in task.status().open_episodes] == ["label_flood"]
+    events = [(one.kind, one.episode) for one in drain(task).events if one.cause == "label_flood"]
+    assert events == [("started", 1), ("ended", 1)]

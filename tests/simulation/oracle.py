@@ -62,7 +62,7 @@ def compare_outputs(found, expected, order_of_predictions=True):
 
 
 def compare_status(partition, stored, status):
-    for field in "counts", "scores", "waiting_features", "waiting_labels", "model_version", "stream_time":
+    for field in "counts", "scores", "waiting_features", "waiting_labels", "model_version", "stream_time", "alerts":
         if getattr(stored, field) != getattr(status, field):
             raise Mismatch(f"partition {partition} stores {getattr(stored, field)}, not {getattr(status, field)}")
 

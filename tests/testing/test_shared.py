@@ -6,8 +6,11 @@ import msgspec
 import pytest
 from confluent_kafka import murmur2
 
+from driftwake.records import Label
 from driftwake.testing import Driver, running_worker
 from tests import brokers
+from tests.pipeline.label_feeds import feed_of, flooded, records_of, silenced
+from tests.pipeline.streams import DAY
 from tests.simulation import streams
 
 PLACES = "partition", "offset", "label_offset"
@@ -43,6 +46,22 @@ def test_labels_with_any_key_pair_as_in_one_partition_and_a_restart_changes_noth
         assert [record.id for record in shared.predictions] == [record.id for record in one.predictions]
         for name in "features", "predicted", "unsampled", "labels", "labels_unsampled":
             assert getattr(shared.status().counts, name) == getattr(one.status().counts, name) > 0
+
+
+def test_the_label_guard_and_what_it_skips_are_as_in_one_partition():
+    rows, found = silenced(flooded(feed_of(8, 150, 0.1), 3 * DAY, 4 * DAY), 5 * DAY, 7 * DAY), []
+    settings = {"default_label": "ok", "label_timeout": "1d", "skip_suspect_labels": True, "outcomes": True}
+    for topology in {}, {"topology": "shared", "partitions": 3}:
+        driver = Driver(learner="diwe", **streams.SMALL_MODEL, **settings, **topology)
+        for one in records_of(rows):
+            if isinstance(one, Label):
+                driver.send_label(one.id, one.label, timestamp=one.timestamp)
+            else:
+                driver.send_feature(one.id, one.features, timestamp=one.timestamp)
+        found.append(outputs(driver, PLACES))
+    assert found[0] == found[1]
+    assert {"label_flood", "label_silence"} <= {event.cause for event in driver.events}
+    assert driver.status().counts.labels_withdrawn > 90
 
 
 def test_time_passes_for_all_partitions_and_there_is_one_status():

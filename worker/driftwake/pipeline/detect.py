@@ -16,6 +16,7 @@ from driftwake.learning.example_encoder import ExampleEncoder
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.input_monitor import InputMonitor
 from driftwake.pipeline.join_result import JoinResult
+from driftwake.pipeline.label_guard.state import LABEL_GUARD
 from driftwake.probabilities import Probabilities
 from driftwake.records import DriftEvent, Features
 from driftwake.state.manifest import Section
@@ -85,6 +86,13 @@ class DetectStage:
         if not self._has_episodes:
             self._unsent.events += self._log.forget(_INPUTS, partition)
             self._inputs.clear()
+        # `reset --model-only` drops the episodes and keeps the guard, whose open alarms then start again in this log.
+        logged = {one.source_number for one in self._log.open if one.source == _GUARD}
+        for alarm in stores.section(LABEL_GUARD).alarms:
+            if alarm.started and alarm.number not in logged:
+                self._unsent.events += self._apply([(0, 0, _GUARD, _finding_of(alarm.started))], FeatureBatch.empty())[
+                    0
+                ]
 
     def run(self, joined: JoinResult, likeliest: list[str | None], probabilities: list[Probabilities]) -> Detected:
         """`likeliest` is the model's class for each example, from which an episode reports accuracy."""
@@ -103,10 +111,7 @@ class DetectStage:
         )
         self._store.append(observed)
         flags, findings = self._detector.update(observed)
-        placed: list[_Placed] = [
-            (features, earlier, _GUARD, Finding(0, event.episode, event, [], -1, -1, is_fault=True))
-            for features, earlier, event in joined.alarms
-        ]
+        placed = [(features, earlier, _GUARD, _finding_of(event)) for features, earlier, event in joined.alarms]
         if self._has_episodes and not joined.redriven:
             changes = self._inputs.run(joined.features, probabilities, joined.first_order)
             placed += [(finding.row + 1, -1, _INPUTS, finding) for finding in changes]
@@ -143,3 +148,8 @@ def episodes_of(segments: EpisodeSegments, features: list[Features]) -> list[int
         for row in rows_in(segment, features, list(range(len(features)))):
             episodes[row] = episode
     return episodes
+
+
+def _finding_of(alarm: DriftEvent) -> Finding:
+    """An event of the label guard, which has no segment and is never a second report of a change."""
+    return Finding(0, alarm.episode, alarm, [], -1, -1, is_fault=True)

@@ -57,7 +57,9 @@ class Diagnostics:
     def _about_classes(self) -> Iterator[Notice]:
         learned = self._baselines.seen
         examples = sum(learned.values())
-        if len(learned) == 1 and self._should_warn("single_class", examples, _MANY):
+        # With default_label the other class is rare, and may well be absent from the first hundred.
+        least = _MANY if self._config.join.default_label is None else 10 * _MANY
+        if len(learned) == 1 and self._should_warn("single_class", examples, least):
             yield Notice(
                 "single_class",
                 f"All {examples} examples so far have the class {next(iter(learned))!r}. If labels come only for "

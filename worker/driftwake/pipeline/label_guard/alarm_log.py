@@ -57,11 +57,11 @@ class AlarmLog:
             state.alarms.remove(next(one for one in state.alarms if one.ended_at is not None))
         state.alarms.append(alarm := Alarm(state.raised, cause, label, TimeSpan(first, OPEN)))
         self.skipping = self._skips
-        self._tell(alarm, report)
+        alarm.started = self._tell(alarm, report)
 
     def end(self, cause: Cause, label: str | None, last: int, report: Report) -> None:
         alarm = next(one for one in self._state.alarms if (one.cause, one.label, one.ended_at) == (cause, label, None))
-        alarm.span, alarm.ended_at = TimeSpan(alarm.span.start, last + 1), self._time.now
+        alarm.span, alarm.started, alarm.ended_at = TimeSpan(alarm.span.start, last + 1), None, self._time.now
         self._tell(alarm, report)
 
     def forget_past(self) -> None:
@@ -70,5 +70,6 @@ class AlarmLog:
         state.alarms = [one for one in state.alarms if one.ended_at is None or now - one.ended_at <= self._timeout]
         self.skipping = self._skips and bool(state.alarms)
 
-    def _tell(self, alarm: Alarm, report: Report) -> None:
-        self.events.append(event_of(alarm, report, self._partition, self.trigger_id, self._time.timestamp))
+    def _tell(self, alarm: Alarm, report: Report) -> DriftEvent:
+        self.events.append(event := event_of(alarm, report, self._partition, self.trigger_id, self._time.timestamp))
+        return event

@@ -22,6 +22,8 @@ class Alarm(Struct, array_like=True):
     """None for a silence of all labels."""
     span: TimeSpan
     """Of a flood, the times of the labels. Of a silence, the stream times of the features that it leaves in doubt."""
+    started: DriftEvent | None = None
+    """Its first event, while it is open."""
     ended_at: int | None = None
 
 

@@ -1,7 +1,7 @@
 """The test for a flood of one class: a CUSUM of its labels, less twice as many as were expected."""
 
 from math import sqrt
-from operator import sub
+from operator import mul, sub
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -61,7 +61,8 @@ class FloodTest(Struct, array_like=True):
     progress: Progress
     labels: float = 0.0
     """Those of the history, less the present burst's."""
-    credit: float = 0.0
+    unused: tuple[float, float] = 0, 0
+    """The time and the features of recent gaps. Their credit is at the rates of the burst that claims it."""
     last_timestamp: int | None = None
     """The earliest of the step before, in which a burst may have begun."""
     burst: Burst | None = None
@@ -86,21 +87,23 @@ class FloodTest(Struct, array_like=True):
         if least_ratio is None or (burst.level if burst else 0) + count <= _ALLOWANCE * expected:
             self._end_burst()
             self.labels += count
-            self.credit = max(self.credit - _ALLOWANCE * passed, _ALLOWANCE * passed - count, 0)
+            share = max(1 - count / (_ALLOWANCE * passed), 0) if passed else 0
+            self.unused = max(self.unused[0] - elapsed, share * elapsed), max(self.unused[1] - arrived, share * arrived)
             return None
         if burst is None:
             first = step.timestamps[0] if earlier is None else earlier
-            burst = self.burst = Burst(rates, onset, first, first, self.credit, self.credit / _ALLOWANCE, onset)
+            owed = max(map(mul, rates, self.unused))
+            burst = self.burst = Burst(rates, onset, first, first, _ALLOWANCE * owed, owed, onset)
         _extend(burst, step, expected)
         burst.level += count - _ALLOWANCE * expected
         burst.highest = max(burst.highest, burst.level)
         if burst.level > burst.credit + (limit := 2 * self.peak.usual(burst.onset) + _LEAST_BURST):
             if burst.labels >= least_ratio * burst.expected:
                 burst.level = burst.limit = min(limit, burst.labels)
-                self.credit = 0.0
+                self.unused = 0, 0
                 return "started"
             if burst.expected > burst.credit + 2 * limit:  # Its ratio is known well enough by now.
-                self.credit = 0.0
+                self.unused = 0, 0
                 self._end_burst()
         return None
 
