@@ -79,6 +79,28 @@ def test_under_alert_rate_the_users_model_gets_that_share_through_restarts_as_in
     assert task.status().comparison.overall == found == history.total.evaluate().comparison
 
 
+def test_under_alert_rate_the_users_share_is_of_all_its_scores_and_not_of_those_that_get_a_label():
+    """Only the highest fifth is reviewed, late and in reverse, so half of what is labelled had been an alert."""
+    scores = np.random.default_rng(1).random(2000).tolist()
+    features = [structs.replace(feature(row, row), score=score) for row, score in enumerate(scores)]
+    labels = [label(row, 2000, "yes" if score > 0.9 else "no") for row, score in enumerate(scores) if score > 0.8]
+    records, task_config = numbered([*features, *reversed(labels)]), settings(alert_rate=0.1)
+    task = Task.restore(task_config, 0, 1, store({}, run(records[:2000], task_config)[0].changes()))
+    feed(task, records[2000:])
+    drain(task)
+    user = task.status().comparison.overall.user
+    assert user.recall > 0.85 and user.precision > 0.85
+
+
+def test_a_new_threshold_changes_neither_models_earlier_decisions():
+    records = numbered([structs.replace(feature(0, 0), score=0.4), label(0, 1, "yes")])
+    stored = store({}, run(records[:1], settings(threshold=0.3))[0].changes())
+    task = Task.restore(settings(threshold=0.6), 0, 1, stored)
+    feed(task, records[1:])
+    drain(task)
+    assert task.status().comparison.overall.user.recall == 1
+
+
 def test_no_prediction_is_wrong_and_gives_neither_model_a_loss():
     task, _ = run(numbered([structs.replace(feature(0, 0), score=0.1), label(0, 1, "no")]), settings())
     models = task.status().comparison.overall.models.values()

@@ -28,7 +28,7 @@ def test_retired_classes_give_their_room_back_and_alter_no_score():
     predicted = ["no", *labels[:-1]]
     with_junk, without = Probabilities.of(dict.fromkeys(labels, 0.0)), Probabilities.of({"yes": 0.5, "no": 0.5})
     given = [with_junk if 1200 <= row < 3500 else without for row in range(len(labels))]
-    scored = ScoredBatch(labels, predicted, given, *[[None] * len(labels)] * 7)
+    scored = ScoredBatch(labels, predicted, given, *[[None] * len(labels)] * 8)
     whole, in_parts = Scores(), Scores()
     whole.update(scored)
     for start in range(0, len(scored), 333):

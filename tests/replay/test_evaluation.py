@@ -19,7 +19,7 @@ Scored = defstruct(
     "Scored",
     [
         *("label", "predicted", "probabilities", "last_label", "majority", "timestamp", "delay"),
-        *(("score", float | None, None), ("expected", int, 0), ("order", int, 0)),
+        *(("score", float | None, None), ("expected", int, 0), ("order", int, 0), ("user_alert", bool, False)),
     ],
 )
 """One row of a `ScoredBatch`."""

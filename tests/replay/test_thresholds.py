@@ -6,6 +6,7 @@ from sklearn import metrics
 
 from driftwake.replay.covered_time import DAY, CoveredTime
 from driftwake.replay.threshold_counts import ThresholdCounts, as_decimal
+from driftwake.replay.threshold_parts import ThresholdParts
 from tests.replay.pages import Page
 from tests.replay.tables import as_csv, payments, two_classes
 
@@ -17,9 +18,9 @@ FIGURES = "alerts", "share", "alerts_per_day", "precision", "recall"
 def swept(scores, truth):
     counts = ThresholdCounts()
     for part in np.array_split(np.arange(len(scores)), 3):
-        counts.add_predictions(scores[part], part * DAY // 100)
-        counts.add_labels(scores[part], truth[part])
-    return counts.summary("yes", len(scores), timed=True)
+        counts.add_predictions(scores[part], part * DAY // 100, scores[part] > 0.5)
+        counts.add_labels(scores[part], truth[part], scores[part] > 0.5)
+    return counts.summary("yes", 0, timed=True)
 
 
 def assert_agrees(points, scores, truth):
@@ -41,7 +42,7 @@ def test_rows_are_short_decimals_near_their_shares_wherever_the_scores_lie(centr
     for row in found.table:
         typed = as_decimal(row.threshold)
         assert len(typed.lstrip("0.").lstrip("9")) <= 3 and row.alerts == (scores >= float(typed)).sum()
-        assert row.alerts_per_day == pytest.approx(row.alerts / 499.99)
+        assert row.alerts_per_day == pytest.approx(row.alerts / 500)
     assert_agrees([(one.threshold, one.precision, one.recall) for one in (*found.table, *found.curve)], scores, truth)
     assert found.curve[0].recall < 0.02 and found.curve[-1].recall == 1 and len(found.curve) < 120
 
@@ -70,8 +71,36 @@ def test_calibration_bins_hold_every_example_and_none_is_tiny():
 def test_stray_timestamps_do_not_dilute_alerts_a_day():
     covered, start = CoveredTime(), 20_000 * DAY
     covered.add(np.array([-1, 5, start + 365 * DAY, 2**62]))
-    covered.add(start + np.arange(1001) * DAY // 100)
+    covered.add(start + np.arange(1000) * DAY // 100)
     assert covered.days() == 10
+
+
+@pytest.mark.parametrize(("step", "times", "days"), [(DAY, 2, 2), (7 * DAY, 3, 21), (DAY // 24, 12, 0.5)])
+def test_a_date_or_an_hour_lasts_until_the_next(step, times, days):
+    covered = CoveredTime()
+    for number in reversed(range(times)):
+        covered.add(np.full(50, 20_000 * DAY + number * step))
+    assert covered.days() == days
+
+
+def test_a_date_that_began_among_the_rows_left_out_counts_by_its_share():
+    before, covered = CoveredTime(), CoveredTime()
+    before.add(np.full(75, DAY))
+    covered.add(np.repeat([DAY, 2 * DAY], [25, 100]))
+    assert covered.days(before) == 1.25
+
+
+def test_a_young_models_scores_are_left_out_however_few_rows_have_labels_yet():
+    """The first 2 of 20 parts have no scores and the next 2 have high ones. The last 9 have no labels."""
+    parts, counts = np.arange(20).repeat(100), ThresholdParts()
+    scores = np.select([parts < 2, parts < 4], [np.nan, 0.9], np.tile(np.arange(100) / 1000, 20))
+    counts.add_predictions(parts, scores, parts, scores > 0.5)
+    assert counts.end_of_start() == 0
+    counts.add_labels(parts[:1100], scores[:1100], scores[:1100] > 0.09, scores[:1100] > 0.5)
+    assert counts.end_of_start() == 5
+    found = counts.since(5).summary("yes", 500, timed=False)
+    assert (found.predictions, found.labelled) == (1500, 600)
+    assert (found.table[0].threshold, found.table[0].share) == (0.099, 0.01)
 
 
 @pytest.mark.parametrize(
@@ -87,12 +116,25 @@ def test_a_threshold_from_the_table_gives_what_its_row_promised(replay, flags):
     assert f" {typed} " in first.stdout and f"<td>{typed}</td>" in first.report
     assert thresholds["labelled"] < 0.9 * thresholds["predictions"] and 0 < row["precision"] < 1
 
-    second = replay(table, *TIMED, *FRAUD, "--exclude", "risk", "--threshold", typed, *flags, learner="blend")
-    predictions, scores = second.records("predictions"), second.summary["classes"]["fraud"]
-    times = [one["timestamp"] for one in predictions if "fraud" in one["probabilities"]]
-    alerts = sum(one["label"] == "fraud" for one in predictions)
-    got = [alerts, alerts / len(times), alerts * DAY / (max(times) - min(times)), scores["precision"], scores["recall"]]
+    assert 300 <= thresholds["left_out"] <= 500
+    for text in first.stdout, Page(first.report).words:
+        assert f"leave out the first {thresholds['left_out']} rows, until 2023-11-1" in text
+
+    flags = [*flags, "--exclude", "risk", "--threshold", typed, "--outcomes"]
+    second = replay(table, *TIMED, *FRAUD, *flags, learner="blend")
+    later = {f"p{number}" for number in range(thresholds["left_out"], 1200)}
+    alerts = {one["id"] for one in second.records("predictions") if one["label"] == "fraud"}
+    labels = {one["id"]: one["label"] for one in second.records("outcomes") if one["label"] and one["id"] in later}
+    count, hits = len(alerts & later), sum(labels.get(id) == "fraud" for id in alerts)
+    precision, recall = hits / len(alerts & {*labels}), hits / [*labels.values()].count("fraud")
+    got = [count, count / len(later), count * 288 / len(later), precision, recall]
     assert [row[name] for name in FIGURES] == pytest.approx(got)
+    whole, scores = second.summary["thresholds"]["whole_run"], second.summary["classes"]["fraud"]
+    assert (whole["alerts"], whole["precision"], whole["recall"]) == (
+        len(alerts),
+        scores["precision"],
+        scores["recall"],
+    )
     assert second.summary["thresholds"]["operating_point"] == row
     assert len(Page(second.report).of_class("run")) == 1 and "this run" in second.stdout
 
@@ -103,25 +145,26 @@ def test_the_users_model_is_judged_on_the_same_rows_as_ours(replay, topology):
     rows = [row | {"risk": ["", 87][n % 8 // 4]} if n % 4 == 0 else row for n, row in enumerate(payments(1500))]
     flags = "--score-field", "risk", "--alert-rate", 0.1, "--partitions", 2, "--topology", topology, "--outcomes"
     result = replay(as_csv(rows), *TIMED, *FRAUD, *flags)
-    summary, theirs = result.summary, {row["id"]: row["risk"] for n, row in enumerate(rows) if n % 4}
+    summary, first = result.summary, result.summary["thresholds"]["left_out"]
+    theirs = {row["id"]: row["risk"] for n, row in enumerate(rows) if n % 4 and n >= first}
     ours = {one["id"]: one["probabilities"].get("fraud", np.nan) for one in result.records("predictions")}
     truth = {one["id"]: one["label"] == "fraud" for one in result.records("outcomes") if one["id"] in theirs}
     for model, scores in ("driftwake", ours), ("user", theirs):
         own = summary["compared_thresholds"][model]
-        assert own["labelled"] == len(truth) == summary["comparison"]["labelled"] < len(theirs)
+        assert own["labelled"] == len(truth) < len(theirs) and own["left_out"] == first > 0
         points = [(one["threshold"], one["precision"], one["recall"]) for one in own["curve"]]
         assert_agrees(points, [scores[id] for id in truth], list(truth.values()))
         for row in own["table"]:
             assert row["alerts"] == sum(scores[id] >= row["threshold"] for id in theirs)
 
-    user = summary["comparison"]["user"]
+    user = summary["compared_thresholds"]["runs"]["user"]
     assert user["recall"] * sum(truth.values()) / user["precision"] == pytest.approx(0.1 * len(truth), rel=0.2)
     page = Page(result.report)
     assert len(page.of_class("series user")) == 2 and len(page.of_class("series diwe")) == 4
     for text in page.words, result.stdout:
         assert summary["alert_rate"] == 0.1 and "With alert_rate 0.1" in text
         assert "Your model predicts 'fraud' for 10%" in text
-        assert "the 1,125 rows with a value of 'risk'" in text
+        assert f"the {len(theirs)} rows with a value of 'risk', among the last {1500 - first:,}" in text
     assert "o your model" in result.stdout
 
 
@@ -131,7 +174,7 @@ def test_without_times_or_a_named_class_the_table_is_of_the_rarer_class_and_has_
     thresholds = result.summary["thresholds"]
     assert (thresholds["positive_class"], thresholds["days"], result.summary["alerts"]) == ("high", None, None)
     assert {row["alerts_per_day"] for row in thresholds["table"]} == {None}
-    assert thresholds["operating_point"]["recall"] == result.summary["classes"]["high"]["recall"]
+    assert thresholds["whole_run"]["recall"] == result.summary["classes"]["high"]["recall"]
     for text in Page(result.report).words, result.stdout:
         assert "alerts a day" not in text and "see --time" in text and "with positive_class 'high'" in text
 
@@ -149,4 +192,13 @@ def test_with_no_positives_there_are_alerts_to_count_but_no_curve(replay):
     assert ours["table"] == ours["curve"] == theirs["curve"] == [] and ours["operating_point"]["alerts"] == 0
     assert {(row["precision"], row["recall"]) for row in theirs["table"]} == {(0, None)}
     for text in Page(result.report).words, result.stdout:
-        assert "never gave 'fraud' a score" in text
+        assert "diwe has no thresholds, since it never gave 'fraud' a score" in text
+    assert "Thresholds of diwe" not in result.stdout and len(Page(result.report).of_class("diwe model")) == 0
+
+
+def test_a_users_model_whose_scores_are_all_0_has_a_sentence_and_no_empty_table(replay):
+    result = replay(as_csv([row | {"risk": 0} for row in payments(300)]), *TIMED, *FRAUD, "--score-field", "risk")
+    page = Page(result.report)
+    assert all("Your model has no thresholds" in text for text in (page.words, result.stdout))
+    assert "Thresholds of your model" not in result.stdout
+    assert (len(page.of_class("diwe model")), len(page.of_class("user model"))) == (1, 0)

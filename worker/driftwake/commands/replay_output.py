@@ -100,7 +100,7 @@ def _show_thresholds(summaries: list[Summary]) -> None:
                 say(line)
     if views:
         say()
-    for sentence in alert_figures.about_thresholds(first):
+    for sentence in alert_figures.about_thresholds(summaries):
         say(sentence)
 
 

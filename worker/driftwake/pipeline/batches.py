@@ -57,3 +57,5 @@ class ScoredBatch(Columns):
     """The chance that the prediction was right, as estimated when it was made, in basis points."""
     orders: list[int]
     """The position of its feature among the partition's features."""
+    user_alerts: list[bool]
+    """Whether the user's own model predicted `positive_class`, as decided when the feature came."""

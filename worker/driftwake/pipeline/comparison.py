@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from driftwake.batches import FeatureBatch
 from driftwake.pipeline.alert_rate import AlertBudget
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import DecisionConfig, TaskConfig
@@ -81,14 +82,14 @@ class ComparisonCounts(Struct):
 
     sums: list[int] = field(default_factory=lambda: [0] * (1 + _COLUMNS))
 
-    def add(self, scored: ScoredBatch, positive: str, they_said: NDArray[np.bool_]) -> list[_Column]:
-        """Count records that all have a score, with their `user_alerts`. Returns their columns."""
+    def add(self, scored: ScoredBatch, positive: str) -> list[_Column]:
+        """Count records that all have a score. Returns their columns."""
         size = len(scored)
         truth = np.fromiter(map(eq, scored.labels, repeat(positive)), np.bool_, size)
         answered = np.fromiter(map(is_not, scored.predicted, repeat(None)), np.bool_, size)
         ours = probability_of(scored.probabilities, [positive] * size)
         we_said = np.fromiter(map(eq, scored.predicted, repeat(positive)), np.bool_, size)
-        theirs = np.array(scored.scores, np.float64)
+        theirs, they_said = np.array(scored.scores, np.float64), np.array(scored.user_alerts, np.bool_)
         columns: list[_Column] = [truth, answered]
         columns += (we_said == truth) & answered, we_said, we_said & truth, _losses(ours, truth) * answered
         columns += they_said == truth, they_said, they_said & truth, _losses(theirs, truth) * answered
@@ -125,11 +126,22 @@ class RunningComparison(Struct):
             self.ours, self.theirs = ProbabilityCounts(self.positive_class), ProbabilityCounts(self.positive_class)
         self.budget.configure(config.decision)
 
-    def update(self, scored: ScoredBatch, decision: DecisionConfig) -> None:
+    def decide(self, features: FeatureBatch, decision: DecisionConfig) -> list[bool]:
+        """Whether the user's model predicts `positive_class` for each of a task's next features. False with no score.
+
+        It is decided as Driftwake's is: when the feature comes, whether or not a label will.
+        """
+        if self.score_field is None:
+            return []
+        scores = np.array(features.scores, np.float64)
+        least = (decision.threshold or 0.5) if decision.alert_rate is None else self.budget.take(features.ids, scores, features.timestamps)
+        alerts: list[bool] = (scores >= np.array(least)).tolist()
+        return alerts
+
+    def update(self, scored: ScoredBatch) -> None:
         if self.score_field is None or not (scored := with_a_score(scored)):
             return
-        they_said = user_alerts(scored, decision, self.budget)
-        self.recent.add(*self.overall.add(scored, self.positive_class or "", they_said))
+        self.recent.add(*self.overall.add(scored, self.positive_class or ""))
         if self.positive_class is not None:
             self.ours.update(scored.labels, scored.probabilities)
             theirs = probability_rows([self.positive_class], np.array(scored.scores, np.float64)[:, None])
@@ -153,17 +165,6 @@ COMPARISON = Section("comparison", RunningComparison, of_model=True)
 def with_a_score(scored: ScoredBatch) -> ScoredBatch:
     """The examples for which the user's own model gave a score."""
     return scored.where(list(map(is_not, scored.scores, repeat(None))))
-
-
-def user_alerts(scored: ScoredBatch, decision: DecisionConfig, budget: AlertBudget) -> NDArray[np.bool_]:
-    """Whether the user's model predicts `positive_class` for each of a task's next examples. False with no score.
-
-    Under `alert_rate` it gets that share of the examples, by a `budget` that follows its own scores.
-    """
-    scores = np.array(scored.scores, np.float64)
-    if decision.alert_rate is None:
-        return scores >= (decision.threshold or 0.5)
-    return scores >= np.array(budget.take(list(map(str, scored.orders)), scores))
 
 
 def _losses(probabilities: NDArray[np.float64], truth: NDArray[np.bool_]) -> NDArray[np.int64]:

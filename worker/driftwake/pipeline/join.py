@@ -1,5 +1,6 @@
 """The join stage: pairs delayed labels with their features by id, and times out those that stay alone."""
 
+from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import chain
 from typing import Any
@@ -106,11 +107,11 @@ class JoinStage(JoinExits):
         return self._output.result()
 
     def complete(
-        self, pending: PendingBatch, expected: list[int], score_from: int = 0
+        self, pending: PendingBatch, expected: list[int], score_from: int = 0, user_alerts: Sequence[bool] = ()
     ) -> tuple[ScoredBatch, OutcomeBatch]:
         """Store the predictions of the last `match`. Returns its examples from the order `score_from`, and outcomes."""
         output, self._output = self._output, JoinOutput(0)
-        output.attach(pending, expected)
+        output.attach(pending, expected, user_alerts)
         return output.scored(score_from), output.outcomes(self._partition)
 
     def start_model(self, classes: list[str]) -> None:

@@ -1,5 +1,7 @@
 """What the join makes of one batch of input."""
 
+from collections.abc import Sequence
+from itertools import compress
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -105,13 +107,15 @@ class JoinOutput:
             self.work, self.taken, *matched, *stored, first_order, self.timed_out, before, times, alarms=self._alarms
         )
 
-    def attach(self, pending: PendingBatch, expected: list[int]) -> None:
-        """Keep each prediction, and its expected accuracy, with its feature."""
+    def attach(self, pending: PendingBatch, expected: list[int], user_alerts: Sequence[bool]) -> None:
+        """Keep each prediction, its expected accuracy and the user's own model's decision with its feature."""
         columns = pending.predicted, pending.probabilities, pending.contexts, pending.last_labels, pending.majorities
         rows = zip(self.arrived, *columns, expected, strict=True)
         for record, predicted, probabilities, context, last_label, majority, chance in rows:
             record.predicted, record.probabilities, record.context = predicted, probabilities, context
             record.last_label, record.majority, record.expected = last_label, majority, chance
+        for record in compress(self.arrived, user_alerts):
+            record.user_alert = True
 
     def scored(self, first_order: int) -> ScoredBatch:
         """The labelled examples from that order on."""
@@ -127,6 +131,7 @@ class JoinOutput:
             scores=column_of(records, "score"),
             expected=column_of(records, "expected"),
             orders=column_of(records, "order"),
+            user_alerts=column_of(records, "user_alert"),
         )
 
     def outcomes(self, partition: int) -> OutcomeBatch:

@@ -36,6 +36,8 @@ class PendingFeature(Keyed):
     """The chance that the prediction is right, in basis points."""
     inherited_at: int | None = None
     """The time of a label that it took over from the feature that it replaced."""
+    user_alert: bool = False
+    """Whether `score` met the threshold of the user's own model when the feature came."""
 
     @property
     def label_time(self) -> int | None:
@@ -96,6 +98,7 @@ class _StoredFeature(Keyed, omit_defaults=True):
     """None in a record of format 1."""
     classes: bytes = b""
     inherited_at: int | None = None
+    user_alert: bool = False
 
 
 _decode = msgspec.msgpack.Decoder(_StoredFeature).decode
@@ -120,6 +123,7 @@ class PendingFeatureSerde(Serde[PendingFeature]):
             one.id, one.order, one.since, one.offset, timestamp, key, self._names.intern(one.features),
             one.last_label, one.majority, one.context, one.predicted, one.probabilities.packed, one.label, one.delay,
             one.score, one.expected, self._names.pack_classes(one.probabilities.classes), one.inherited_at,
+            one.user_alert,
         )  # fmt: skip
         return pack(stored)
 
@@ -137,5 +141,5 @@ class PendingFeatureSerde(Serde[PendingFeature]):
         return PendingFeature(
             one.id, one.order, one.since, one.offset, timestamp, key, self._names.expand(one.features), one.score,
             one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay, expected,
-            one.inherited_at,
+            one.inherited_at, one.user_alert,
         )  # fmt: skip

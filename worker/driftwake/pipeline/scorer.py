@@ -1,5 +1,6 @@
 """The part of a task that scores each stored prediction against its label."""
 
+from driftwake.batches import FeatureBatch
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.comparison import COMPARISON
 from driftwake.pipeline.config import TaskConfig
@@ -24,6 +25,10 @@ class Scorer:
         self._buffer: list[ScoredBatch] = []
         self._buffered = 0
 
+    def user_alerts(self, features: FeatureBatch) -> list[bool]:
+        """Decide the next features for the user's own model. Empty without `score_field`."""
+        return self._comparison.decide(features, self._decision)
+
     def add(self, scored: ScoredBatch) -> None:
         if scored:
             self._buffer.append(scored)
@@ -37,4 +42,4 @@ class Scorer:
             scored, self._buffer, self._buffered = ScoredBatch.concat(self._buffer), [], 0
             self._scores.update(scored)
             self._probabilities.update(scored.labels, scored.probabilities)
-            self._comparison.update(scored, self._decision)
+            self._comparison.update(scored)

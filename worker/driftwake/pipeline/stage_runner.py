@@ -107,7 +107,8 @@ class StageRunner:
         # A model is not scored on the predictions of one that was dropped.
         first_order = self._learn.state.first_order
         expected = self._expected.estimate(pending, joined, first_order)
-        scored, outcomes = self._join.complete(pending, expected, score_from=first_order)
+        user_alerts = self._scorer.user_alerts(joined.features)
+        scored, outcomes = self._join.complete(pending, expected, first_order, user_alerts)
         flags, events, episodes = self._detect.run(joined, likeliest, pending.probabilities)
         self._scorer.add(scored)
         self._alerts.add_predictions(pending.predicted, self._manifest.partitions)

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from driftwake.pipeline.comparison import BinaryScores
 from driftwake.replay.covered_time import DAY
-from driftwake.replay.figures import MISSING, duration, percent
+from driftwake.replay.figures import MISSING, duration, format_time, percent
 from driftwake.replay.summary import Summary
-from driftwake.replay.threshold_counts import OperatingPoint, Thresholds, as_decimal
+from driftwake.replay.threshold_counts import OperatingPoint, RunScores, Thresholds, as_decimal
 
 
 class ModelThresholds(NamedTuple):
@@ -16,7 +15,7 @@ class ModelThresholds(NamedTuple):
     name: str
     style: str
     thresholds: Thresholds
-    run: OperatingPoint | BinaryScores | None
+    run: OperatingPoint | RunScores | None
 
 
 class ThresholdView(NamedTuple):
@@ -34,30 +33,35 @@ class TableRow(NamedTuple):
 
 
 def threshold_views(summaries: Sequence[Summary]) -> list[ThresholdView]:
-    """The learners on all rows, and the user's model beside them. If it left rows out, that takes a second view."""
+    """The learners, and the user's model beside them. If it left rows out, that takes a second view.
+
+    A model with no table is in neither: `about_thresholds` says why.
+    """
     first = summaries[0]
+    if first.thresholds is None:
+        return []
     ours = [
         ModelThresholds(one.learner, one.learner, one.thresholds, one.thresholds.operating_point)
         for one in summaries
         if one.thresholds
     ]
-    views = [ThresholdView("all rows", ours)] if ours else []
-    if first.compared_thresholds:
-        run = first.comparison.user if first.comparison else None
-        user = ModelThresholds("your model", "user", first.compared_thresholds.user, run)
-        if user.thresholds.predictions == sum(window.size for window in first.prediction_windows):
+    size = sum(window.size for window in first.prediction_windows) - first.thresholds.left_out
+    views = [ThresholdView(f"the last {size:,} rows" if first.thresholds.left_out else "all rows", ours)]
+    if (theirs := first.compared_thresholds) and theirs.user.table:
+        user = ModelThresholds("your model", "user", theirs.user, theirs.runs["user"])
+        if theirs.user.predictions == size:
             ours.append(user)
         else:
             beside = [
-                ModelThresholds(
-                    one.learner, one.learner, compared.driftwake, one.comparison.driftwake if one.comparison else None
-                )
+                ModelThresholds(one.learner, one.learner, compared.driftwake, compared.runs["driftwake"])
                 for one in summaries
                 if (compared := one.compared_thresholds)
             ]
-            rows = f"the {user.thresholds.predictions:,} rows with a value of {first.score_field!r}"
+            among = f", among the last {size:,}" if theirs.user.left_out else ""
+            rows = f"the {theirs.user.predictions:,} rows with a value of {first.score_field!r}{among}"
             views.append(ThresholdView(rows, [*beside, user]))
-    return [view for view in views if any(model.thresholds.table for model in view.models)]
+    shown = [ThresholdView(rows, [model for model in models if model.thresholds.table]) for rows, models in views]
+    return [view for view in shown if view.models]
 
 
 def table_headings(thresholds: Thresholds) -> list[str]:
@@ -125,16 +129,46 @@ def users_rule(summary: Summary) -> str:
     name = repr(summary.positive_class)
     if summary.alert_rate is not None:
         share = f"{100 * summary.alert_rate:g}%"
-        return f"Your model predicts {name} for {share} of its labelled rows, by a threshold that follows its scores."
+        return f"Your model predicts {name} for {share} of its rows, labelled or not, as its own threshold moves."
     return f"Your model predicts {name} at a score of {as_decimal(summary.threshold or 0.5)} or more."
 
 
-def about_thresholds(summary: Summary) -> list[str]:
-    """Sentences on what the table's figures are of, and on how to use it. Or on why there is none."""
-    if (own := summary.thresholds) is None:
+def about_thresholds(summaries: Sequence[Summary]) -> list[str]:
+    """Sentences on what the tables' figures are of, and on how to use them. Or on why a model has none."""
+    summary = summaries[0]
+    if summary.thresholds is None:
         return ["With more than two classes, thresholds need --positive-class."] if len(summary.classes) > 2 else []
-    if not own.table:
-        return [f"{summary.learner} has no thresholds, since it never gave {own.positive_class!r} a score above 0."]
+    models = {one.learner: one.thresholds for one in summaries}
+    if summary.compared_thresholds or summary.comparison:
+        models["Your model"] = summary.compared_thresholds.user if summary.compared_thresholds else None
+    name, later = repr(summary.thresholds.positive_class), " in the later rows" * bool(summary.thresholds.left_out)
+    missing = [
+        f"{model} has no thresholds, since it never gave {name} a score above 0{later}."
+        for model, own in models.items()
+        if not (own and own.table)
+    ]
+    if not (own := next((own for own in models.values() if own and own.table), None)):
+        return missing
+    needs = "" if summary.positive_class else f", with positive_class {name},"
+    use = (
+        f"Set threshold{needs} to a row's value to get that row. alert_rate keeps a share at all times instead, which "
+        "is less precise where positives come in bursts."
+    )
+    return [*missing, *_about_the_start(summary, own), *_about_the_counts(own), use]
+
+
+def _about_the_start(summary: Summary, own: Thresholds) -> list[str]:
+    if not own.left_out:
+        return []
+    time = next(window.first_timestamp for window in summary.prediction_windows if window.start == own.left_out)
+    until = f", until {format_time(time, timed=True)}" if own.days else ""
+    return [
+        f"A young model scores differently, so these tables and plots leave out the first {own.left_out:,} rows{until}:"
+        " they hold up to a third of the labelled rows that had a score. All other figures include them."
+    ]
+
+
+def _about_the_counts(own: Thresholds) -> list[str]:
     span = f" in {duration(round(own.days * DAY), timed=True)}" if own.days else ""
     sentences = [
         f"Alerts are counted among the {own.predictions:,} predictions that had a score{span}, and precision and "
@@ -144,5 +178,4 @@ def about_thresholds(summary: Summary) -> list[str]:
         sentences.append("Alerts a day need rows with different times: see --time.")
     elif own.days < 1:
         sentences.append("Alerts a day are extrapolated from less than a day.")
-    needs = "" if summary.positive_class else f", with positive_class {own.positive_class!r},"
-    return [*sentences, f"Set threshold{needs} to a row's value to get that row, or alert_rate to keep a share."]
+    return sentences

@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from driftwake.pipeline.batches import CERTAIN, ScoredBatch
 from driftwake.pipeline.comparison import Comparison, ComparisonCounts, with_a_score
@@ -75,8 +74,7 @@ class Tally:
         self._compared_ranks = np.zeros((2, 2, BINS), np.int64)
         """The ranks of `positive_class` among the examples that have a score: by Driftwake, and by that score."""
 
-    def add(self, scored: ScoredBatch, they_said: NDArray[np.bool_]) -> None:
-        """`they_said` has the examples' `user_alerts`."""
+    def add(self, scored: ScoredBatch) -> None:
         self.confusion.update(self._counts.add(scored))
         self._ranks.add(scored.labels, scored.probabilities)
         answered = np.not_equal(np.array(scored.predicted, object), np.array(None))
@@ -86,7 +84,7 @@ class Tally:
         self.size += len(scored)
         self.answered += len(of_label)
         if (positive := self._decision.positive_class) is not None and scored.scores.count(None) < len(scored):
-            self._compare(with_a_score(scored), positive, they_said[[score is not None for score in scored.scores]])
+            self._compare(with_a_score(scored), positive)
 
     def merge(self, other: "Tally") -> None:
         self._ranks.merge(other._ranks)
@@ -133,8 +131,8 @@ class Tally:
             if label not in kept or not (predicted is None or predicted in kept):
                 del self.confusion[label, predicted]
 
-    def _compare(self, scored: ScoredBatch, positive: str, they_said: NDArray[np.bool_]) -> None:
-        self._compared.add(scored, positive, they_said)
+    def _compare(self, scored: ScoredBatch, positive: str) -> None:
+        self._compared.add(scored, positive)
         own = np.array([label == positive for label in scored.labels])
         both = probability_of(scored.probabilities, [positive] * len(scored)), np.array(scored.scores, np.float64)
         self._compared_ranks += [count_ranks(bins_of(probability), own) for probability in both]

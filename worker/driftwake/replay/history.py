@@ -10,16 +10,14 @@ from numpy.typing import NDArray
 
 from driftwake.batches import PredictionBatch
 from driftwake.drift.flags import LABEL_CHANGED, STOPPED_ARRIVING, FlagBatch
-from driftwake.pipeline.alert_rate import AlertBudget
 from driftwake.pipeline.batches import ScoredBatch
-from driftwake.pipeline.comparison import user_alerts
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.shared.local import Step
 from driftwake.records import ALL_CAUSES, CAUSES, Cause, DriftEvent
 from driftwake.replay.alerts import AlertLog
 from driftwake.replay.evaluation import Evaluation, Tally
-from driftwake.replay.prediction_windows import PredictionWindows
+from driftwake.replay.prediction_windows import Placed, PredictionWindows
 from driftwake.replay.threshold_sweep import ThresholdSweep
 
 MAX_WINDOWS = 200
@@ -114,16 +112,13 @@ class History:
         self.windows: list[Window] = []
         self.predictions = PredictionWindows(_window_size(rows), rows)
         self.total = Tally(config.decision)
-        self.sweep = ThresholdSweep(config)
+        self.sweep = ThresholdSweep(config, _window_size(rows), rows)
         self.alerts = None if config.decision.alert_class is None else AlertLog(config.decision.alert_class)
         self.causes = {cause: CauseCounts() for cause in ALL_CAUSES}
         self.rejections: dict[str, Rejected] = {}
         self.notices: dict[str, str] = {}
         """The latest message of each code."""
         self._episodes: dict[tuple[int, int], Episode] = {}
-        self._decision = config.decision
-        self._user_budgets: dict[int, AlertBudget] = {}
-        """One for each task, as in a worker."""
         self._held_for = config.join.label_timeout if config.join.holds else None
         self._open = Tally(config.decision)
         self._span = (0, 0)
@@ -150,20 +145,20 @@ class History:
             self.alerts.add_step(step)
         self._add({0: step.output}, self.predictions.add_step(step))
 
-    def _add(self, by_task: Mapping[int, Output], predicted_at: NDArray[np.int64]) -> None:
-        """`predicted_at` has the times of their predictions, which are counted already."""
+    def _add(self, by_task: Mapping[int, Output], placed: Placed) -> None:
+        """Their predictions are counted already."""
+        predicted_at = placed.times
         outputs, predicted_before = by_task.values(), self.predictions.count - len(predicted_at)
         scored = ScoredBatch.concat(output.scored for output in outputs)
-        they_said = np.concatenate([self._user_alerts(task, output.scored) for task, output in by_task.items()])
-        self.sweep.add_predictions(PredictionBatch.concat(output.predictions for output in outputs))
-        self.sweep.add_labels(scored)
+        self.sweep.add_predictions(PredictionBatch.concat(output.predictions for output in outputs), placed.predictions)
+        self.sweep.add_labels(scored, placed.scored)
         delays = np.array([delay for delay in scored.delays if delay is not None], np.int64).clip(0)
         times = np.array(scored.timestamps, np.int64)
         waits = [delay or 0 for delay in scored.delays] if self._held_for is None else self._held_for
         times += np.array(waits, np.int64).clip(0)
         if len(outputs) > 1:
             order = times.argsort(kind="stable")
-            scored, times, they_said = scored.take(order.tolist()), times[order], they_said[order]
+            scored, times = scored.take(order.tolist()), times[order]
 
         before = self.total.size + self._open.size
         last = max(before + len(scored) - 1, 0)
@@ -180,7 +175,7 @@ class History:
             steps, counts = np.unique(np.rint(np.log2(delays + 1) * _STEPS_PER_DOUBLING), return_counts=True)
             self._delays.update(dict(zip(steps.astype(int).tolist(), counts.tolist(), strict=True)))
             self._longest_delay = max(self._longest_delay, int(delays.max()))
-        self._add_scored(scored, times, they_said)
+        self._add_scored(scored, times)
 
     def finish(self) -> None:
         if self._open.size:
@@ -214,20 +209,12 @@ class History:
             counts = np.bincount(windows[of_kind])
             self._flags.update({(window, kind): int(counts[window]) for window in counts.nonzero()[0].tolist()})
 
-    def _user_alerts(self, task: int, scored: ScoredBatch) -> NDArray[np.bool_]:
-        if scored.scores.count(None) == len(scored):
-            return np.zeros(len(scored), np.bool_)
-        if task not in self._user_budgets:
-            self._user_budgets[task] = AlertBudget()
-            self._user_budgets[task].configure(self._decision)
-        return user_alerts(scored, self._decision, self._user_budgets[task])
-
-    def _add_scored(self, scored: ScoredBatch, times: NDArray[np.int64], they_said: NDArray[np.bool_]) -> None:
+    def _add_scored(self, scored: ScoredBatch, times: NDArray[np.int64]) -> None:
         start = 0
         while start < len(scored):
             stop = min(start + self.window_size - self._open.size, len(scored))
             self._span = (self._span[0] if self._open.size else int(times[start]), int(times[stop - 1]))
-            self._open.add(scored.slice(start, stop), they_said[start:stop])
+            self._open.add(scored.slice(start, stop))
             if self._open.size == self.window_size:
                 self._close_window()
             start = stop

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from operator import eq
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -40,6 +41,16 @@ class Unlabelled(Struct):
     expected_accuracy: float | None
 
 
+class Placed(NamedTuple):
+    """Where some outputs lie among all predictions."""
+
+    times: NDArray[np.int64]
+    """Of their predictions, in order and made to never fall."""
+    predictions: NDArray[np.int64]
+    """The window of each prediction, output by output, and below, that of each scored example's prediction."""
+    scored: NDArray[np.int64]
+
+
 class PredictionWindows:
     """Counts each prediction in its window, and later its label in the same one."""
 
@@ -55,19 +66,21 @@ class PredictionWindows:
         self._run_starts = self._run_windows = np.zeros(0, np.int64)
         """For the shared task: the first order, and the window, of each run of features with the same window."""
 
-    def add(self, outputs: Mapping[int, Output]) -> NDArray[np.int64]:
-        """Take what the partitions made of one chunk. Returns the times of its predictions, made to never fall."""
+    def add(self, outputs: Mapping[int, Output]) -> Placed:
+        """Take what the partitions made of one chunk."""
         times, own_windows = self._add_predictions([output.predictions for output in outputs.values()])
+        of_scored = []
         for (partition, output), own in zip(outputs.items(), own_windows, strict=True):
             self._by_partition[partition] = self._by_partition.get(partition, 0) + self._by_window(own)
             self._add_expected(own, output.predictions.labels, output.expected)
             ends = self._by_partition[partition].cumsum()
-            self._add_labels(ends.searchsorted(output.scored.orders, side="right"), output.scored)
-        return times
+            of_scored.append(ends.searchsorted(output.scored.orders, side="right"))
+            self._add_labels(of_scored[-1], output.scored)
+        return Placed(times, np.concatenate(own_windows), np.concatenate(of_scored))
 
-    def add_step(self, step: Step) -> NDArray[np.int64]:
+    def add_step(self, step: Step) -> Placed:
         """`add`, for the shared topology, whose task takes features later than they are predicted, or never."""
-        times, _ = self._add_predictions([step.output.predictions])
+        times, (own,) = self._add_predictions([step.output.predictions])
         windows, scored = np.array(step.numbers, np.int64) // self._size, step.output.scored
         self._add_expected(windows, step.predicted, step.output.expected)
         starts = np.flatnonzero(np.diff(windows, prepend=self._run_windows[-1] if self._taken else -1))
@@ -75,8 +88,9 @@ class PredictionWindows:
             self._run_starts = np.append(self._run_starts, self._taken + starts)
             self._run_windows = np.append(self._run_windows, windows[starts])
         self._taken += len(windows)
-        self._add_labels(self._run_windows[self._run_starts.searchsorted(scored.orders, side="right") - 1], scored)
-        return times
+        of_scored = self._run_windows[self._run_starts.searchsorted(scored.orders, side="right") - 1]
+        self._add_labels(of_scored, scored)
+        return Placed(times, own, of_scored)
 
     def windows(self) -> list[PredictionWindow]:
         columns = self._first_timestamps.tolist(), self._last_timestamps.tolist(), self._sums.tolist()

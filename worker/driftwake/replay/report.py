@@ -77,7 +77,7 @@ def render_report(source: Source, summaries: Sequence[Summary]) -> str:
         guard_episodes=figures.guard_episodes(first),
         headlines=_headlines(first),
         threshold_views=alert_figures.threshold_views(summaries),
-        about_thresholds=alert_figures.about_thresholds(first),
+        about_thresholds=alert_figures.about_thresholds(summaries),
         chart=chart_of_examples(summaries, source.timed, all_episodes=not of_predictions) if first.windows else None,
         prediction_chart=of_predictions,
         meanings=_MEANINGS,

@@ -124,7 +124,7 @@ def summarise(
         prediction_windows=history.predictions.windows(),
         alert_rate=config.decision.alert_rate,
         alerts=history.alerts.summary() if history.alerts else None,
-        thresholds=history.sweep.thresholds(ranked.overall.positive_class, scores.classes, source.timed),
+        thresholds=history.sweep.thresholds(ranked.overall.positive_class, source.timed),
         compared_thresholds=history.sweep.compared(source.timed),
     )
 

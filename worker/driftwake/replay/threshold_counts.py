@@ -4,6 +4,7 @@ Scores are counted in bins whose edges are decimals of a few digits. An edge is 
 the counts at it are exact, and memory does not grow with the stream.
 """
 
+from collections import Counter
 from itertools import pairwise
 
 import numpy as np
@@ -68,6 +69,8 @@ class Thresholds(Struct):
     """One model's scores for one class, under every threshold. The lists begin with the highest scores."""
 
     positive_class: str
+    left_out: int
+    """The first so many of all predictions are the model's start. Nothing else here counts them, but `whole_run`."""
     predictions: int
     """Those that gave the class a score, labelled or not."""
     days: float | None
@@ -79,34 +82,74 @@ class Thresholds(Struct):
     curve: list[CurvePoint]
     calibration: list[CalibrationBin]
     operating_point: OperatingPoint | None = None
-    """What the run itself gave. None in a comparison, whose own scores say that."""
+    """What the run itself gave. None in a comparison, as is the next."""
+    whole_run: OperatingPoint | None = None
+    """The same with the model's start."""
+
+
+class RunScores(Struct):
+    """The precision and recall of a model's decisions, as it ran."""
+
+    precision: float | None
+    recall: float | None
 
 
 class ThresholdCounts:
-    """The histograms of one model's scores for one class. A score of NaN is none, and meets no threshold."""
+    """The histograms of one model's scores for one class. A score of NaN is none, and meets no threshold.
+
+    The argument `alerts` has what the run itself decided.
+    """
 
     def __init__(self) -> None:
-        self._predictions, self._labelled, self._positives, self._score_sums = np.zeros((4, len(_EDGES)), np.int64)
-        self._all_positives = 0
-        self._time = CoveredTime()
+        self._histograms = np.zeros((4, len(_EDGES)), np.int64)
+        self._predictions, self._labelled, self._positives, self._score_sums = self._histograms
+        self._totals = Counter[str]()
+        self._time, self._time_before = CoveredTime(), CoveredTime()
 
-    def add_predictions(self, scores: NDArray[np.float64], timestamps: NDArray[np.int64]) -> None:
+    @property
+    def labelled_with_a_score(self) -> int:
+        return int(self._labelled.sum())
+
+    def add_predictions(
+        self, scores: NDArray[np.float64], timestamps: NDArray[np.int64], alerts: NDArray[np.bool_]
+    ) -> None:
         known = ~np.isnan(scores)
         np.add.at(self._predictions, _bins(scores[known]), 1)
         self._time.add(timestamps[known])
+        self._totals.update(alerts=int(alerts.sum()))
 
-    def add_labels(self, scores: NDArray[np.float64], truth: NDArray[np.bool_]) -> None:
+    def add_labels(self, scores: NDArray[np.float64], truth: NDArray[np.bool_], alerts: NDArray[np.bool_]) -> None:
         known = ~np.isnan(scores)
         bins = _bins(scores[known])
         np.add.at(self._labelled, bins, 1)
         np.add.at(self._positives, bins[truth[known]], 1)
         np.add.at(self._score_sums, bins, np.rint(scores[known] * _UNITS).astype(np.int64))
-        self._all_positives += int(truth.sum())
+        self._totals.update(labelled=len(truth), positives=int(truth.sum()))
+        self._totals.update(labelled_alerts=int(alerts.sum()), true_alerts=int((alerts & truth).sum()))
 
-    def summary(self, positive_class: str, labelled: int, timed: bool) -> Thresholds:
-        """`labelled` counts the examples, with or without a score."""
+    def merge(self, other: "ThresholdCounts") -> None:
+        self._histograms += other._histograms
+        self._totals.update(other._totals)
+        self._time.merge(other._time)
+
+    def leave_out(self, earlier: "ThresholdCounts") -> None:
+        """Note rows that do not count, since they may share a date with those that do."""
+        self._time_before.merge(earlier._time)
+
+    def run_scores(self) -> RunScores:
+        hits = self._totals["true_alerts"]
+        return RunScores(ratio(hits, self._totals["labelled_alerts"]), ratio(hits, self._totals["positives"]))
+
+    def operating_point(self, threshold: float | None, timed: bool) -> OperatingPoint:
+        """What the run itself gave."""
+        alerts, run = self._totals["alerts"], self.run_scores()
+        share, per_day = ratio(alerts, int(self._predictions.sum())), ratio(alerts, self._days(timed) or 0)
+        return OperatingPoint(threshold, alerts, share, per_day, run.precision, run.recall)
+
+    def summary(self, positive_class: str, left_out: int, timed: bool) -> Thresholds:
         alerts, judged, found = (_from_top(counts) for counts in (self._predictions, self._labelled, self._positives))
-        predictions, positives, days = int(alerts[0]), self._all_positives, self._time.days() if timed else None
+        predictions, days = int(alerts[0]), self._days(timed)
+        labelled, positives = self._totals["labelled"], self._totals["positives"]
         shares = [*_SHARES, *(share for share in _SHARES_OF_A_COMMON_CLASS if share * labelled < 2 * positives)]
         edges = _table_edges(alerts, shares)
         table = [
@@ -125,7 +168,12 @@ class ThresholdCounts:
             for edge in sorted({*edges, *_curve_edges(found)}, reverse=True)
             if found[edge]
         ]
-        return Thresholds(positive_class, predictions, days, labelled, positives, table, curve, self._calibration())
+        return Thresholds(
+            positive_class, left_out, predictions, days, labelled, positives, table, curve, self._calibration()
+        )
+
+    def _days(self, timed: bool) -> float | None:
+        return self._time.days(self._time_before) if timed else None
 
     def _calibration(self) -> list[CalibrationBin]:
         """A bin with few examples is joined with the next lower, and the lowest with the next higher."""

@@ -1,20 +1,20 @@
 """Follows a replay's predictions and labels, to tell what other thresholds would have given."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
+from math import ceil
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from driftwake.batches import FEATURE, PredictionBatch, RoutedBatch
 from driftwake.pipeline.alert_rate import scores_of
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import TaskConfig
-from driftwake.pipeline.scores import ratio
 from driftwake.probabilities import Probabilities, blocks
-from driftwake.replay.evaluation import ClassScores
-from driftwake.replay.threshold_counts import OperatingPoint, ThresholdCounts, Thresholds
+from driftwake.replay.threshold_counts import RunScores, Thresholds
+from driftwake.replay.threshold_parts import MOST_PARTS, ThresholdParts
 
 
 class ComparedThresholds(Struct):
@@ -22,6 +22,8 @@ class ComparedThresholds(Struct):
 
     driftwake: Thresholds
     user: Thresholds
+    runs: dict[str, RunScores]
+    """What each of the two gave as it ran, on the same rows."""
 
 
 class ThresholdSweep:
@@ -30,15 +32,18 @@ class ThresholdSweep:
     A threshold changes nothing that a model learns, so one replay serves for all of them.
     """
 
-    def __init__(self, config: TaskConfig) -> None:
+    def __init__(self, config: TaskConfig, window_size: int, rows: int) -> None:
+        """The last two are those of the `PredictionWindows`. A part is a run of its windows."""
+        self._windows_in_part = ceil(max(rows, 1) / window_size / MOST_PARTS)
+        self._part_size = self._windows_in_part * window_size
         self._positive, self._threshold = config.decision.positive_class, config.decision.threshold
-        self._by_class = {} if self._positive is None else {self._positive: ThresholdCounts()}
+        self._by_class = {} if self._positive is None else {self._positive: ThresholdParts()}
         self._finds_classes = self._positive is None
-        self._alerts = Counter[str]()
-        self._labelled = self._compared = 0
+        self._unseen = ThresholdParts()
+        """The counts of a class that has had no score and no label yet."""
         self.compares = self._positive is not None and config.score_field is not None
         """Whether it needs `add_inputs`."""
-        self._ours, self._theirs = ThresholdCounts(), ThresholdCounts()
+        self._ours, self._theirs = ThresholdParts(), ThresholdParts()
         self._unpredicted: dict[tuple[int, int], float | None] = {}
         """The user's scores by partition and offset, from when a row is read until it is predicted."""
 
@@ -50,63 +55,63 @@ class ThresholdSweep:
         )
         self._unpredicted.update(zip(zip(partitions, features.offsets, strict=True), features.scores, strict=True))
 
-    def add_predictions(self, predictions: PredictionBatch) -> None:
+    def add_predictions(self, predictions: PredictionBatch, windows: NDArray[np.int64]) -> None:
         self._find_classes([], predictions.probabilities)
-        times = np.array(predictions.timestamps, np.int64)
+        times, parts = np.array(predictions.timestamps, np.int64), windows // self._windows_in_part
         for name, counts in self._by_class.items():
-            counts.add_predictions(ours := scores_of(predictions.probabilities, name), times)
-            self._alerts[name] += predictions.labels.count(name)
+            ours = scores_of(predictions.probabilities, name)
+            counts.add_predictions(parts, ours, times, _are(predictions.labels, name))
             if self.compares:
                 rows = zip(predictions.partitions, predictions.offsets, strict=True)
                 theirs = np.array([self._unpredicted.pop(row, None) for row in rows], np.float64)
-                self._ours.add_predictions(np.where(np.isnan(theirs), np.nan, ours), times)
-                self._theirs.add_predictions(theirs, times)
+                uncounted = np.zeros(len(theirs), np.bool_)  # A comparison judges a run by its labelled rows alone.
+                self._ours.add_predictions(parts, np.where(np.isnan(theirs), np.nan, ours), times, uncounted)
+                self._theirs.add_predictions(parts, theirs, times, uncounted)
 
-    def add_labels(self, scored: ScoredBatch) -> None:
+    def add_labels(self, scored: ScoredBatch, windows: NDArray[np.int64]) -> None:
         self._find_classes(scored.labels, [])
-        self._labelled += len(scored)
+        parts = windows // self._windows_in_part
         for name, counts in self._by_class.items():
-            truth = np.fromiter(map(name.__eq__, scored.labels), np.bool_, len(scored))
-            counts.add_labels(ours := scores_of(scored.probabilities, name), truth)
+            truth, we_said = _are(scored.labels, name), _are(scored.predicted, name)
+            counts.add_labels(parts, ours := scores_of(scored.probabilities, name), truth, we_said)
             if self.compares:
-                theirs = np.array(scored.scores, np.float64)
+                theirs, they_said = np.array(scored.scores, np.float64), np.array(scored.user_alerts, np.bool_)
                 both = ~np.isnan(theirs)
-                self._compared += int(both.sum())
-                self._ours.add_labels(ours[both], truth[both])
-                self._theirs.add_labels(theirs[both], truth[both])
+                self._ours.add_labels(parts[both], ours[both], truth[both], we_said[both])
+                self._theirs.add_labels(parts[both], theirs[both], truth[both], they_said[both])
+        if self._finds_classes:
+            self._unseen.add_labels(parts, np.full(len(scored), np.nan), *np.zeros((2, len(scored)), np.bool_))
 
-    def thresholds(self, name: str | None, classes: dict[str, ClassScores], timed: bool) -> Thresholds | None:
-        """Those of a class on all rows, or None if it was not counted. `classes` has the run's own scores."""
+    def thresholds(self, name: str | None, timed: bool) -> Thresholds | None:
+        """Those of a class on all rows after the model's start, or None if it was not counted."""
         if name not in self._by_class:
             return None
-        result, alerts, own = (
-            self._by_class[name].summary(name, self._labelled, timed),
-            self._alerts[name],
-            classes.get(name),
-        )
-        result.operating_point = OperatingPoint(
-            threshold=self._threshold,
-            alerts=alerts,
-            share=ratio(alerts, result.predictions),
-            alerts_per_day=ratio(alerts, result.days or 0),
-            precision=own.precision if own else None,
-            recall=own.recall if own else None,
-        )
+        parts = self._by_class[name]
+        counts = parts.since(first := parts.end_of_start())
+        result = counts.summary(name, first * self._part_size, timed)
+        result.operating_point = counts.operating_point(self._threshold, timed)
+        result.whole_run = parts.since(0).operating_point(self._threshold, timed)
         return result
 
     def compared(self, timed: bool) -> ComparedThresholds | None:
-        """None if no row has a score."""
+        """None if no row after the model's start has a score."""
         if self._positive is None or not self.compares:
             return None
-        ours, theirs = (counts.summary(self._positive, self._compared, timed) for counts in (self._ours, self._theirs))
-        return ComparedThresholds(ours, theirs) if theirs.predictions else None
+        first = self._by_class[self._positive].end_of_start()
+        models = {"driftwake": self._ours.since(first), "user": self._theirs.since(first)}
+        ours, theirs = (counts.summary(self._positive, first * self._part_size, timed) for counts in models.values())
+        runs = {name: counts.run_scores() for name, counts in models.items()}
+        return ComparedThresholds(ours, theirs, runs) if theirs.predictions else None
 
     def _find_classes(self, labels: list[str], probabilities: Sequence[Probabilities]) -> None:
-        """A class that is found late has had no score and no label before, so its counts are whole."""
         if not self._finds_classes:
             return
         names = {*self._by_class, *labels, *(name for block in blocks(probabilities) for name in block.classes.names)}
         self._finds_classes = len(names) <= 2
         self._by_class = {
-            name: self._by_class.get(name) or ThresholdCounts() for name in (names if self._finds_classes else ())
+            name: self._by_class.get(name) or self._unseen.copy() for name in (names if self._finds_classes else ())
         }
+
+
+def _are(labels: Sequence[str | None], name: str) -> NDArray[np.bool_]:
+    return np.array([label == name for label in labels], np.bool_)
