@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from driftwake.pipeline.alert_rate import MEMORY_ALERTS, STEP, AlertBudget, scores_of
+from driftwake.pipeline.alert_rate import LEAST_MEMORY, STEP, AlertBudget, scores_of
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.task import Task
 from driftwake.probabilities import NO_PROBABILITIES, Probabilities
@@ -26,9 +26,9 @@ LOG_ODDS = {
 }
 
 
-def alerts_of(log_odds, rate):
+def alerts_of(log_odds, rate, timestamps=STEPS * 60_000):
     scores = 1 / (1 + np.exp(-log_odds))
-    return scores >= np.array(AlertBudget(rate=rate).take(list(map(str, range(len(scores)))), scores))
+    return scores >= np.array(AlertBudget(rate=rate).take(list(map(str, STEPS)), scores, timestamps.tolist()))
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.05, 0.6])
@@ -44,12 +44,21 @@ def test_the_alerts_are_the_highest_scores():
 
 
 def test_a_sudden_rise_of_all_scores_gives_a_bounded_burst():
-    assert alerts_of(LOG_ODDS["a jump up"], 0.01)[ROWS // 2 :][:2000].sum() <= 20 + MEMORY_ALERTS + STEP
+    assert alerts_of(LOG_ODDS["a jump up"], 0.01)[ROWS // 2 :][:2000].sum() <= 20 + LEAST_MEMORY + STEP
 
 
 def test_scores_that_keep_rising_never_take_more_than_a_bounded_excess():
     excess = np.cumsum(alerts_of(-18 + STEPS / 150, 0.01)[:5000] - 0.01)
-    assert 0 < excess[-1] <= excess.max() <= MEMORY_ALERTS + STEP
+    assert 0 < excess[-1] <= excess.max() <= LEAST_MEMORY + STEP
+
+
+@pytest.mark.parametrize("stray", [0, -(10**12), 10**12])
+def test_with_many_alerts_a_day_the_hours_of_high_scores_get_more_and_each_day_its_share(stray):
+    days = STEPS * 15 / ROWS
+    timestamps = (days * 86_400_000).astype(int) + 10**12 + stray * (STEPS % 320 == 31)
+    alerts = alerts_of(NOISE - 5 + np.sin(days * 2 * np.pi), 0.2, timestamps).reshape(15, 2, -1)[10:]
+    assert alerts[:, 0].mean() > 3 * alerts[:, 1].mean()
+    assert alerts.mean(axis=(1, 2)) == pytest.approx(0.2, rel=0.2)
 
 
 def budget(rate=0.1, positive_class="fraud", of=None):
@@ -60,13 +69,13 @@ def budget(rate=0.1, positive_class="fraud", of=None):
 
 def take_uniform(budget):
     scores = np.random.default_rng(0).random(50 * STEP)
-    budget.take(list(map(str, scores)), scores)
+    budget.take(list(map(str, scores)), scores, [0] * len(scores))
     return budget
 
 
 def test_predictions_without_the_class_are_not_counted():
     counted = budget()
-    counted.take(["a"] * 100, scores_of([NO_PROBABILITIES, Probabilities.of({"ok": 1.0})] * 50, "fraud"))
+    counted.take(["a"] * 100, scores_of([NO_PROBABILITIES, Probabilities.of({"ok": 1.0})] * 50, "fraud"), [0] * 100)
     assert counted == budget()
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from driftwake.errors import StateError
+from driftwake.pipeline.alert_rate import Cutoff
 from driftwake.pipeline.config import SnapshotConfig
 from driftwake.pipeline.rollback import MODEL_STORES, TaskRollback, last_snapshot_before
 from driftwake.pipeline.snapshots import SNAPSHOTS
@@ -134,6 +135,14 @@ def test_rollback_gives_the_model_of_that_time(learner):
     assert stored.model().snapshot() == then.model().snapshot()
     stored.run(examples(range(400, 420)))
     assert (stored.model().version, stored.model().classes) == (version + 20, ["False", "True"])
+
+
+def test_rollback_drops_the_scores_that_alert_rate_remembers():
+    stored = with_snapshots(join={"positive_class": "True", "alert_rate": 0.3})
+    stored.run(examples(range(400)))
+    assert stored.task().cutoff != Cutoff()
+    stored.roll_back(to=220 * MINUTE)
+    assert stored.task().cutoff == Cutoff()
 
 
 @pytest.mark.parametrize("learner", ["diwe", "dela"])

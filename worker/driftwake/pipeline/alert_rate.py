@@ -18,12 +18,12 @@ from driftwake.state.manifest import Section
 
 STEP = 32
 """The threshold moves after so many scores, counted from the first, so batching changes nothing."""
-MEMORY_ALERTS = 30
-"""The time constant of the histogram's decay, and of making up for an excess, in alerts that the budget allows."""
-_MOST_EXCESS = MEMORY_ALERTS
-"""No more unused alerts than this are saved up. With as many over the budget, there are none until it catches up."""
-_CHANCE_EXCESS = 8
-"""Steady scores seldom give more. Beyond it, either way, the histogram is stale and so decays faster."""
+LEAST_MEMORY = 30
+_YOUNG_SHARE = 0.1
+"""The memory is at most this share of all alerts so far, since a young model's scores change quickly."""
+_USUAL_EXCESS = 0.27
+"""As a share of the memory. Beyond it, either way, the histogram is stale and so decays faster."""
+_HOUR, _DAY = 3_600_000, 86_400_000
 
 _EDGES = np.array([0, *(1 / (1 + np.exp(-np.arange(-320, 321) / 16))), 1, np.nextafter(1, 2)])
 """The edges of the bins, a 16th apart in log-odds. No probability reaches the last."""
@@ -46,8 +46,8 @@ class Cutoff(Struct, array_like=True, frozen=True):
         """The edge of the bin that is nearer to the cutoff."""
         return float(_EDGES[self.bin + (self.share < 0.5)])
 
-    def thresholds(self, ids: Sequence[str], scores: NDArray[np.float64]) -> list[float]:
-        """The threshold of each prediction, which is an alert if its score reaches that."""
+    def thresholds(self, ids: Sequence[str], scores: NDArray[np.float64], timestamps: Sequence[int]) -> list[float]:
+        """`AlertBudget.take`, for a cutoff that does not move."""
         return self.of_bins(ids, _bins(scores))
 
     def of_bins(self, ids: Sequence[str], bins: NDArray[np.intp]) -> list[float]:
@@ -73,23 +73,36 @@ class AlertBudget(Struct):
     excess: float = 0.0
     """The alerts beyond the budget that are yet to be made up for. Negative if there were too few."""
     cutoff: Cutoff = Cutoff()
+    scores: int = 0
+    daily_scores: float = 0.0
+    """Those of about the last day, up to `timestamp`."""
+    timestamp: int = 0
+
+    @property
+    def memory(self) -> float:
+        """The time constant of the histogram's decay and the largest excess, in alerts that the budget allows.
+
+        It is a day's, so that the hours with the highest scores get the most alerts.
+        """
+        return max(self.rate * min(self.daily_scores, _YOUNG_SHARE * self.scores), LEAST_MEMORY)
 
     @property
     def applied(self) -> Cutoff:
         """The cutoff of the next prediction. While scores keep rising, no quantile of past ones holds the alerts."""
-        return self.cutoff if self.excess < _MOST_EXCESS else Cutoff()
+        return self.cutoff if self.excess < self.memory else Cutoff()
 
     def configure(self, config: DecisionConfig) -> None:
         """Follow the settings. The scores stay through a change of the rate."""
         if config.alert_rate is None or config.positive_class != self.positive_class:
             self.histogram, self.latest, self.latest_alerts, self.cutoff = b"", [], 0, Cutoff()
+            self.scores, self.daily_scores, self.timestamp = 0, 0.0, 0
         if (wanted := (config.alert_rate or 0.0, config.positive_class)) != (self.rate, self.positive_class):
             (self.rate, self.positive_class), self.excess = wanted, 0.0
             if self.histogram:
                 self.cutoff = _cutoff(np.frombuffer(self.histogram, _WEIGHT), self.rate)
 
-    def take(self, ids: Sequence[str], scores: NDArray[np.float64]) -> list[float]:
-        """Count the scores of the next predictions, and give the threshold of each. NaN is no score."""
+    def take(self, ids: Sequence[str], scores: NDArray[np.float64], timestamps: Sequence[int]) -> list[float]:
+        """Count the next predictions, and give the threshold from which each is an alert. NaN is no score."""
         bins, thresholds = _bins(scores), list[float]()
         ends = (np.flatnonzero(bins != _NO_SCORE)[STEP - len(self.latest) - 1 :: STEP] + 1).tolist()
         for start, stop in zip([0, *ends], [*ends, len(ids)], strict=True):
@@ -98,18 +111,26 @@ class AlertBudget(Struct):
             self.latest_alerts += int(np.count_nonzero(scores[start:stop] >= own))
             self.latest += part[part != _NO_SCORE].tolist()
             if len(self.latest) == STEP:
+                self._pass_time(timestamps[stop - 1])
                 self._step()
         return thresholds
 
+    def _pass_time(self, timestamp: int) -> None:
+        """A step counts for an hour at most, so neither a pause nor a stray timestamp cuts the memory short."""
+        elapsed = min(max(timestamp - self.timestamp, 0), _HOUR)
+        self.scores, self.daily_scores = self.scores + STEP, self.daily_scores * exp(-elapsed / _DAY) + STEP
+        if not self.timestamp - _DAY < timestamp < self.timestamp:
+            self.timestamp = timestamp
+
     def _step(self) -> None:
-        rate = self.rate
+        rate, memory = self.rate, self.memory
         weights = np.bincount(self.latest, minlength=_BINS).astype(_WEIGHT)
         if self.histogram:
-            decay = STEP * rate / MEMORY_ALERTS * (1 + (min(self.excess, _MOST_EXCESS) / _CHANCE_EXCESS) ** 2)
+            decay = STEP * rate / memory * (1 + (min(self.excess / memory, 1) / _USUAL_EXCESS) ** 2)
             weights += np.frombuffer(self.histogram, _WEIGHT) * np.float32(exp(-decay))
-        self.excess = max(self.excess + self.latest_alerts - STEP * rate, -_MOST_EXCESS)
+        self.excess = max(self.excess + self.latest_alerts - STEP * rate, -memory)
         self.histogram, self.latest, self.latest_alerts = weights.tobytes(), [], 0
-        self.cutoff = _cutoff(weights, rate * exp(-min(self.excess, _MOST_EXCESS) / MEMORY_ALERTS))
+        self.cutoff = _cutoff(weights, rate * exp(-min(self.excess / memory, 1)))
 
 
 ALERT_BUDGET = Section("alert_budget", AlertBudget, of_model=True)

@@ -134,7 +134,9 @@ class RunningComparison(Struct):
         if self.score_field is None:
             return []
         scores = np.array(features.scores, np.float64)
-        least = (decision.threshold or 0.5) if decision.alert_rate is None else self.budget.take(features.ids, scores, features.timestamps)
+        least: float | list[float] = decision.threshold or 0.5
+        if decision.alert_rate is not None:
+            least = self.budget.take(features.ids, scores, features.timestamps)
         alerts: list[bool] = (scores >= np.array(least)).tolist()
         return alerts
 

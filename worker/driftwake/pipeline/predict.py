@@ -20,12 +20,12 @@ class Thresholds:
     def __init__(
         self,
         config: DecisionConfig,
-        ids: list[str],
-        following: Callable[[list[str], NDArray[np.float64]], list[float]],
+        features: FeatureBatch,
+        following: Callable[[list[str], NDArray[np.float64], list[int]], list[float]],
         published: Sequence[Probabilities | None] = (),
     ) -> None:
         """`following` gives those of `alert_rate`. A record may have been `published` by another worker already."""
-        self._config, self._ids, self._following, self._published = config, ids, following, published
+        self._config, self._features, self._following, self._published = config, features, following, published
         self.values: list[float] = []
 
     def __call__(self, probabilities: list[Probabilities]) -> list[bool]:
@@ -35,7 +35,10 @@ class Thresholds:
                 own if given is None else given for given, own in zip(published, probabilities, strict=True)
             ]
         scores, fixed = scores_of(probabilities, self._config.positive_class or ""), self._config.threshold
-        self.values += self._following(self._ids[rows], scores) if fixed is None else [fixed] * len(scores)
+        if fixed is None:
+            self.values += self._following(self._features.ids[rows], scores, self._features.timestamps[rows])
+        else:
+            self.values += [fixed] * len(scores)
         is_alert: list[bool] = (scores >= self.values[rows]).tolist()
         return (
             [alert and given is None for alert, given in zip(is_alert, published, strict=True)]

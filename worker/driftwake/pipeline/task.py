@@ -136,7 +136,7 @@ class Task(StageRunner):
         """Run the stages after the join."""
         if not joined.work:
             return self._no_output()
-        thresholds = Thresholds(self._decision, joined.features.ids, self._budget.take)
+        thresholds = Thresholds(self._decision, joined.features, self._budget.take)
         learned = self._learn.run(joined.examples, joined.features.features, joined.order, thresholds)
         predictions, pending = self._predict.run(
             joined.features, learned.estimates, learned.baselines, joined.label_offsets, thresholds.values

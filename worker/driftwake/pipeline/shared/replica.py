@@ -85,7 +85,7 @@ class ModelReplica:
 
     def predict(self, features: FeatureBatch, partitions: list[int]) -> tuple[PredictionBatch, PendingBatch]:
         """The predictions to publish, and what is to wait with each feature. `partitions` has each one's."""
-        thresholds = Thresholds(self._decision, features.ids, self._cutoff.thresholds)
+        thresholds = Thresholds(self._decision, features, self._cutoff.thresholds)
         estimates, baselines = self._learn.read(features.features, thresholds)
         positions = [self.position] * len(features)
         predictions, pending = self._predict.run(features, estimates, baselines, positions, thresholds.values)

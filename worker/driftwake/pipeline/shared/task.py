@@ -142,7 +142,7 @@ class SharedTask(StageRunner):
         answers = batch.answers[: len(joined.features)]
         unanswered = [answer is None for answer in answers]
         published = [answer.probabilities if answer else None for answer in answers] if any(answers) else []
-        thresholds = Thresholds(self._decision, joined.features.ids, self._budget.take, published)
+        thresholds = Thresholds(self._decision, joined.features, self._budget.take, published)
         learned = self._run_model(joined, answers, thresholds)
         if any(unanswered):
             predictions, pending = self._predict.run(
