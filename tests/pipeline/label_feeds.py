@@ -67,9 +67,14 @@ class Guarded(NamedTuple):
         return (self.events[number].timestamp - START) / HOUR
 
 
-def guarded(rows, **settings):
+def guarded(rows, stamp=lambda row: row.label_time, **settings):
+    """A label comes at its `label_time`, and `stamp` gives the time that it carries."""
+    records = records_of(rows)
+    for one in records:
+        if isinstance(one, Label):
+            one.timestamp = START + stamp(rows[int(one.id)])
     config = JoinConfig(**{"label_timeout": "2d", "default_label": "ok"} | settings)
     join = JoinStage(config, 0, StoreRegistry(Manifest(0, 1), logged=False), positive_class="fraud")
-    joined = join.match(InputBatch.of(records_of(rows)), 10**9)
+    joined = join.match(InputBatch.of(records), 10**9)
     learned = dict(zip(map(int, joined.examples.ids), joined.examples.labels, strict=True))
     return Guarded([alarm.event for alarm in joined.alarms], learned)

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from driftwake.pipeline.task import Task
+from driftwake.records import GUARD_CAUSES
 from driftwake.state.manifest import drop_model
 from tests.pipeline.label_feeds import START, Row, feed_of, flooded, guarded, records_of, silenced
 from tests.pipeline.streams import DAY, HOUR, config, drain, feed, published, store
@@ -58,13 +59,68 @@ def test_a_second_flood_is_named_too():
     assert guarded(flooded(flooded(CLEAN, *BAD_DAY), 11 * DAY, 11 * DAY + 8 * HOUR)).kinds == FLOOD * 2
 
 
-def test_a_label_stamped_a_year_ahead_does_not_stretch_a_flood():
+@pytest.mark.parametrize("error", [-365 * DAY, 365 * DAY])
+def test_one_stray_timestamp_does_not_stretch_a_flood(error):
     rows = flooded(CLEAN, *BAD_DAY)
-    records = records_of(rows)
-    next(one for one in records if hasattr(one, "label") and one.timestamp > START + 6.5 * DAY).timestamp += 365 * DAY
-    feed(task := Task(config(default_label="ok", label_timeout="2d"), 0, 1), records)
-    end = next(one for one in drain(task).events if (one.kind, one.cause) == ("ended", "label_flood"))
-    assert end.last_timestamp < START + 8 * DAY
+    stray = next(row for row in rows if row.time > 6 * DAY + 20 * 60_000)
+    end = guarded(rows, lambda row: row.label_time + error * (row is stray)).events[1]
+    assert START + 5 * DAY < end.first_timestamp < end.last_timestamp < START + 8 * DAY
+
+
+def test_a_flood_is_skipped_by_when_it_came_whatever_its_labels_are_stamped_with():
+    false = [5 * DAY < row.time < 6 * DAY for row in CLEAN]
+    rows = [
+        Row(row.time, "fraud", 6 * DAY + (6 * DAY - row.time) // 1000) if is_false else row
+        for row, is_false in zip(CLEAN, false, strict=True)
+    ]
+    result = guarded(rows, lambda row: row.time + HOUR, skip_suspect_labels=True)
+    assert wrongly_learned(result, CLEAN) == []
+    assert all(number in result.learned for number, row in enumerate(CLEAN) if row.time < 4 * DAY)
+
+
+def test_a_pause_of_the_traffic_does_not_let_a_flood_that_has_ended_be_learned():
+    rows = [row for row in CLEAN if not 7 * DAY < row.time < 10 * DAY]
+    result = guarded(flooded(rows, 5 * DAY + 12 * HOUR, 6 * DAY), skip_suspect_labels=True)
+    assert result.kinds == FLOOD
+    assert wrongly_learned(result, rows) == []
+
+
+def test_the_rate_of_a_flood_that_became_usual_falls_again_when_it_stops():
+    rows = flooded(flooded(feed_of(26, 300), 4 * DAY, 8 * DAY), 24 * DAY, 24 * DAY + 12 * HOUR)
+    assert guarded(rows).kinds == FLOOD * 2
+
+
+def test_a_new_class_at_a_steady_rate_is_no_flood():
+    rows = [row._replace(label="refund") if row.time > 7 * DAY and row.time % 10 == 0 else row for row in ALL_LABELS]
+    assert guarded(rows, default_label=None).events == []
+
+
+def test_a_new_class_that_takes_the_place_of_the_others_is_a_flood():
+    rows = [row._replace(label="null") if 7 * DAY < row.time < 8 * DAY else row for row in ALL_LABELS]
+    result = guarded(rows, skip_suspect_labels=True)
+    assert ("started", "label_flood", "null") in result.kinds
+    assert wrongly_learned(result, ALL_LABELS) == []
+
+
+@pytest.mark.parametrize("odd", ["a quick first label", "a label stamped ahead"])
+def test_one_odd_label_does_not_make_a_long_gap_usual(odd):
+    clean = [Row(0, "fraud", HOUR)] * (odd == "a quick first label") + feed_of(17, arrival=lambda time: time + 4 * DAY)
+    stray = next(row for row in clean if row.label and row.time > 4 * DAY) if "ahead" in odd else None
+    rows = silenced(clean, 12 * DAY, 30 * DAY)
+    result = guarded(rows, lambda row: row.label_time + 3 * DAY * (row is stray), label_timeout="5d")
+    assert result.kinds == SILENCE[:1]
+    assert 0 < result.hours(0) - 12 * 24 < 24
+
+
+@pytest.mark.parametrize("samples", [(0.2, 1), (1, 0.1)])
+def test_a_change_of_join_sample_is_neither_a_flood_nor_a_silence(samples):
+    records, entries, events = records_of(feed_of(8, 500, 0.4)), {}, []
+    for sample, part in zip(samples, (records[:2800], records[2800:]), strict=True):
+        settings = config(default_label="ok", label_timeout="2d", join_sample=sample)
+        feed(task := Task.restore(settings, 0, 1, dict(entries)) if entries else Task(settings, 0, 1), part)
+        events += drain(task).events
+        store(entries, task.changes())
+    assert [one for one in events if one.cause in GUARD_CAUSES] == []
 
 
 def test_a_silence_is_named_before_the_first_wrong_default_and_with_the_setting_none_is_learned():

@@ -268,8 +268,10 @@ class JoinStage(JoinExits):
         if known:
             classes[label.label] += 1
             self.state.class_arrivals.add(label.label, classes)
-        if example.label != label.label and not self._redriving and (events := self._guard.count(label, example)):
-            self._output.add_alarms(events)
+        if example.label != label.label:
+            example.labelled_at = self._time.now
+            if not self._redriving and (events := self._guard.count(label, example)):
+                self._output.add_alarms(events)
         if example.label is not None:
             counts.labels_superseded += 1
             self.state.held_labels -= 1
@@ -307,7 +309,7 @@ class JoinStage(JoinExits):
         if self._time.run and old.timestamp != NO_TIME and new.timestamp - old.timestamp > self._label_timeout:
             self._leave(old, timed_out=True)  # Stream time has yet to follow a gap, after which the id came again.
             return
-        new.inherited_at = old.label_time
+        new.inherited_at, new.labelled_at = old.label_time, old.labelled_at
         new.label, new.delay, old.label, old.delay = old.label, old.delay, None, None
         self._counts.replaced += 1
         self._emit_unlabelled(old, "replaced")

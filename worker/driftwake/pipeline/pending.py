@@ -38,6 +38,8 @@ class PendingFeature(Keyed):
     """The time of a label that it took over from the feature that it replaced."""
     user_alert: bool = False
     """Whether `score` met the threshold of the user's own model when the feature came."""
+    labelled_at: int | None = None
+    """The stream time at which its label came, whatever that is stamped with."""
 
     @property
     def label_time(self) -> int | None:
@@ -99,6 +101,7 @@ class _StoredFeature(Keyed, omit_defaults=True):
     classes: bytes = b""
     inherited_at: int | None = None
     user_alert: bool = False
+    labelled_at: int | None = None
 
 
 _decode = msgspec.msgpack.Decoder(_StoredFeature).decode
@@ -123,7 +126,7 @@ class PendingFeatureSerde(Serde[PendingFeature]):
             one.id, one.order, one.since, one.offset, timestamp, key, self._names.intern(one.features),
             one.last_label, one.majority, one.context, one.predicted, one.probabilities.packed, one.label, one.delay,
             one.score, one.expected, self._names.pack_classes(one.probabilities.classes), one.inherited_at,
-            one.user_alert,
+            one.user_alert, one.labelled_at,
         )  # fmt: skip
         return pack(stored)
 
@@ -141,5 +144,5 @@ class PendingFeatureSerde(Serde[PendingFeature]):
         return PendingFeature(
             one.id, one.order, one.since, one.offset, timestamp, key, self._names.expand(one.features), one.score,
             one.last_label, one.majority, one.context, one.predicted, probabilities, one.label, one.delay, expected,
-            one.inherited_at, one.user_alert,
+            one.inherited_at, one.user_alert, one.labelled_at,
         )  # fmt: skip

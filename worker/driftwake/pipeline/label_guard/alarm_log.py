@@ -37,7 +37,7 @@ class AlarmLog:
         """
         waits_from = self._time.waits_from(example.since, example.timestamp)
         return any(
-            is_withdrawn(example.label_time if alarm.cause == "label_flood" else waits_from, [alarm.span])
+            is_withdrawn(example.labelled_at if alarm.cause == "label_flood" else waits_from, [alarm.span])
             for alarm in self._state.alarms
             if self._has_default or alarm.label is not None
         )
@@ -64,9 +64,9 @@ class AlarmLog:
         alarm.span, alarm.started, alarm.ended_at = TimeSpan(alarm.span.start, last + 1), None, self._time.now
         self._tell(alarm, report)
 
-    def forget_past(self) -> None:
-        """Drop the alarms that ended a timeout ago."""
-        state, now = self._state, self._time.now
+    def forget_past(self, now: int) -> None:
+        """Drop the alarms that ended a timeout before a time up to which the join has timed its examples out."""
+        state = self._state
         state.alarms = [one for one in state.alarms if one.ended_at is None or now - one.ended_at <= self._timeout]
         self.skipping = self._skips and bool(state.alarms)
 

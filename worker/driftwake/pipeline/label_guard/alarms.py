@@ -1,12 +1,15 @@
 """The label guard's alarms: the spans that they make suspect, and the drift events that tell of them."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 from driftwake.pipeline.label_guard.flood import Burst
 from driftwake.pipeline.withdrawal import TimeSpan
 from driftwake.records import Cause, DriftEvent
+
+Kind: TypeAlias = Literal["started", "ended", "accepted", "unwatched"]
+"""An alarm also ends when it has become the usual state, or when the settings change."""
 
 OPEN = 2**62
 """The end of the span of an alarm that has not ended."""
@@ -21,7 +24,7 @@ class Alarm(Struct, array_like=True):
     label: str | None
     """None for a silence of all labels."""
     span: TimeSpan
-    """Of a flood, the times of the labels. Of a silence, the stream times of the features that it leaves in doubt."""
+    """The stream times at which the labels of a flood came, or the features that a silence leaves in doubt."""
     started: DriftEvent | None = None
     """Its first event, while it is open."""
     ended_at: int | None = None
@@ -36,30 +39,28 @@ class Report(NamedTuple):
     labels: int
 
 
-def flood_report(label: str, flood: Burst, kind: Literal["started", "ended", "accepted"]) -> Report:
-    """`accepted` is the end of a flood that has become the usual rate."""
+def flood_report(label: str, flood: Burst, kind: Kind) -> Report:
     labels = f"{flood.labels:,} labels {label!r} came in {_length(flood.until - flood.onset)}"
     told = f"{labels}, where about {max(round(flood.expected), 1):,} would be usual"
     summaries = {
         "started": f"a flood of labels: {told}",
         "ended": f"the flood of labels is over: {told}",
         "accepted": f"the flood of labels has lasted so long that it is now the usual rate: {told}",
+        "unwatched": f"no longer watched, after a change of settings: {told}",
     }
     return Report(summaries[kind], flood.first_timestamp, flood.last_timestamp, flood.labels)
 
 
-def silence_report(
-    label: str | None, gap: TimeSpan, missing: float, kind: Literal["started", "ended", "accepted"]
-) -> Report:
-    """`accepted` is the end of a class's silence that has become usual."""
+def silence_report(label: str | None, gap: TimeSpan, missing: float, kind: Kind) -> Report:
     labels, length = "labels" if label is None else f"labels {label!r}", _length(gap.end - gap.start)
     due = f"about {round(missing):,} were due"
     summaries = {
         "started": f"a silence of the labels: no {labels} have come for {length}, in which {due}",
         "ended": f"the silence is over: {labels} come again after {length}, in which {due}",
         "accepted": f"the silence has lasted so long that it is now usual: no {labels} have come for {length}",
+        "unwatched": f"no longer watched, after a change of settings: no {labels} have come for {length}",
     }
-    return Report(summaries[kind], gap.start, gap.end, round(missing))
+    return Report(summaries[kind], gap.start, max(gap.end, gap.start), round(missing))
 
 
 def event_of(alarm: Alarm, report: Report, partition: int, trigger_id: str, timestamp: int) -> DriftEvent:

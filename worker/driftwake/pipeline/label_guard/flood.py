@@ -6,13 +6,17 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from driftwake.pipeline.label_guard.baseline import History, Peak
+from driftwake.pipeline.label_guard.baseline import DAY, History, Peak
 
 _ALLOWANCE = 2
 _LEAST_BURST = 20
 """A flood exceeds the allowance by so many labels, plus twice the largest burst that was usual."""
 _ENDING_SHARE = 0.25
 """A flood ends once the labels stay under this share of its rate, or under the allowance."""
+_NEW_CLASS_SHARE, _NEW_CLASS_TIME = 1 / 6, 3 * DAY
+"""For so long, a class that appeared late is usual only up to this share of all labels. So half of them are a flood."""
+_REVISION = 7 * DAY
+"""A rate that was taken from a flood is measured again over each such time, since the flood may yet stop."""
 
 
 class Progress(NamedTuple):
@@ -29,6 +33,8 @@ class Step(NamedTuple):
 
     progress: Progress
     timestamps: list[int]
+    arrivals: list[int]
+    """The stream times at which those came."""
 
 
 class Burst(Struct, array_like=True):
@@ -39,6 +45,8 @@ class Burst(Struct, array_like=True):
     onset: int
     first_timestamp: int
     last_timestamp: int
+    first_arrival: int
+    last_arrival: int
     credit: float
     """The allowance that a gap just before it had left unused."""
     expected: float
@@ -51,6 +59,14 @@ class Burst(Struct, array_like=True):
     """Set once it is a flood. The level is held to it, so that the end is soon seen."""
 
 
+class _Revision(Struct, array_like=True):
+    """A class's rate before a flood became usual, and where its time and labels stood when the rate was last set."""
+
+    least_rate: float
+    time: float
+    labels: float
+
+
 class FloodTest(Struct, array_like=True):
     """One class's usual rate and its present burst.
 
@@ -59,12 +75,15 @@ class FloodTest(Struct, array_like=True):
     """
 
     progress: Progress
+    absent: tuple[float, float] = 0, 0
+    """The time and the features of the history before the class appeared."""
     labels: float = 0.0
     """Those of the history, less the present burst's."""
+    revision: _Revision | None = None
     unused: tuple[float, float] = 0, 0
     """The time and the features of recent gaps. Their credit is at the rates of the burst that claims it."""
-    last_timestamp: int | None = None
-    """The earliest of the step before, in which a burst may have begun."""
+    earlier: tuple[int, int] | None = None
+    """The earliest timestamp and arrival of the step before, in which a burst may have begun."""
     burst: Burst | None = None
     peak: Peak = field(default_factory=Peak)
 
@@ -80,20 +99,21 @@ class FloodTest(Struct, array_like=True):
         rates = self.burst.rates if self.burst else self._rates(history)
         # The frontier gives no credit: it leaps ahead when a flood's labels have a shorter delay than the true ones.
         expected = max(passed := max(rates[0] * elapsed, rates[1] * arrived), rates[1] * covered)
-        earlier, self.last_timestamp = self.last_timestamp, min(step.timestamps, default=None)
+        earlier, self.earlier = self.earlier, (min(step.timestamps), step.arrivals[0]) if count else None
         if flood := self.flood:
             return self._follow(flood, step, expected, elapsed)
         burst = self.burst
         if least_ratio is None or (burst.level if burst else 0) + count <= _ALLOWANCE * expected:
             self._end_burst()
             self.labels += count
+            self._revise(history)
             share = max(1 - count / (_ALLOWANCE * passed), 0) if passed else 0
             self.unused = max(self.unused[0] - elapsed, share * elapsed), max(self.unused[1] - arrived, share * arrived)
             return None
         if burst is None:
-            first = step.timestamps[0] if earlier is None else earlier
+            first, came = earlier or (step.timestamps[0], step.arrivals[0])
             owed = max(map(mul, rates, self.unused))
-            burst = self.burst = Burst(rates, onset, first, first, _ALLOWANCE * owed, owed, onset)
+            burst = self.burst = Burst(rates, onset, first, first, came, came, _ALLOWANCE * owed, owed, onset)
         _extend(burst, step, expected)
         burst.level += count - _ALLOWANCE * expected
         burst.highest = max(burst.highest, burst.level)
@@ -110,12 +130,34 @@ class FloodTest(Struct, array_like=True):
     def accept(self, history: History) -> None:
         """End the flood, and take its rate as the usual one."""
         if flood := self.flood:
-            self.labels, self.burst = flood.labels * history.time / max(flood.until - flood.onset, 1), None
+            time = self._time(history)
+            least_rate = self.revision.least_rate if self.revision else self.labels / time
+            self.labels, self.burst = flood.labels * time / max(flood.until - flood.onset, 1), None
+            self.revision = _Revision(least_rate, time, self.labels)
+
+    def next_epoch(self) -> None:
+        """Follow the halving of the history."""
+        self.labels, self.absent = self.labels / 2, (self.absent[0] / 2, self.absent[1] / 2)
+        if revision := self.revision:
+            revision.time, revision.labels = revision.time / 2, revision.labels / 2
+        self.peak.next_epoch()
+
+    def _revise(self, history: History) -> None:
+        if (revision := self.revision) and (time := self._time(history)) >= revision.time + _REVISION:
+            self.labels = max((self.labels - revision.labels) / (time - revision.time), revision.least_rate) * time
+            revision.time, revision.labels = time, self.labels
+
+    def _time(self, history: History) -> float:
+        return max(history.time - self.absent[0], 1)
 
     def _rates(self, history: History) -> tuple[float, float]:
         """Upper bounds, so that a short history does not give too low a rate."""
         labels = (sqrt(self.labels) + 1) ** 2 + 2
-        return labels / max(history.time, 1), labels / max(history.features, 1)
+        time, features = self._time(history), max(history.features - self.absent[1], 1)
+        if not self.revision and time < min(self.absent[0], _NEW_CLASS_TIME):
+            most = _NEW_CLASS_SHARE * history.labels
+            return min(labels / time, most / history.time), min(labels / features, most / max(history.features, 1))
+        return labels / time, labels / features
 
     def _follow(self, flood: Burst, step: Step, expected: float, elapsed: int) -> Literal["ended"] | None:
         limit, count = flood.limit or 0.0, len(step.timestamps)
@@ -125,7 +167,7 @@ class FloodTest(Struct, array_like=True):
             _extend(flood, step, expected)
             flood.highest += count - _ALLOWANCE * expected
         elif flood.level == limit:  # The first step down may hold its last labels.
-            flood.last_timestamp = max([flood.last_timestamp, *step.timestamps])
+            _reach(flood, step)
         flood.level = level
         if level > 0:
             return None
@@ -144,4 +186,9 @@ def _extend(burst: Burst, step: Step, expected: float) -> None:
     burst.expected += expected
     burst.until = step.progress.time
     burst.first_timestamp = min([burst.first_timestamp, *step.timestamps])
+    _reach(burst, step)
+
+
+def _reach(burst: Burst, step: Step) -> None:
     burst.last_timestamp = max([burst.last_timestamp, *step.timestamps])
+    burst.last_arrival = max([burst.last_arrival, *step.arrivals])

@@ -1,11 +1,9 @@
 """The guard's watch for silences: how many labels are due, of all classes and of `positive_class` among the others."""
 
-from typing import Literal
-
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join_state import JoinState
 from driftwake.pipeline.label_guard.alarm_log import AlarmLog
-from driftwake.pipeline.label_guard.alarms import silence_report
+from driftwake.pipeline.label_guard.alarms import Kind, silence_report
 from driftwake.pipeline.label_guard.silence import SilenceTest
 from driftwake.pipeline.label_guard.state import GuardState
 from driftwake.pipeline.stream_time import NEVER
@@ -42,6 +40,8 @@ class SilenceWatch:
         slack = self._least_silence // 2
         state.traffic.add(now, self._counts.predicted, step, slack, jumped)
         state.next_check = now + interval
+        if jumped and feed.since is not None and not feed.silent:  # Labels may have come while stream time stood still.
+            feed.since, feed.due_before = max(feed.since, min(self._time.last_label + self._time.shift, now)), None
         if feed.since is not None and now > feed.since + slack:
             # Features that came in one burst fall due together, so a label is missing only a little after it is due.
             missing = self._missing(feed.since, now - slack)
@@ -49,9 +49,10 @@ class SilenceWatch:
                 self._start(None, feed.since, self._missing(feed.since, now))
         state.traffic.forget_before(now - 1.25 * delay - self._least_silence)
 
-    def end_gap(self, since: int, now: int) -> None:
-        """Take a label that ends a long gap of all labels."""
-        state, missing = self._state, self._missing(since, now)
+    def end_gap(self, since: int) -> None:
+        """Take a label that ends a long gap of all labels. It ends at stream time, which one label cannot move far."""
+        state, now = self._state, self._time.now
+        missing = self._missing(since, now)
         if state.feed.silent:
             self._end(None, since, missing, "ended")
             # Its labels may be lost, so the gap is no part of the history.
@@ -59,7 +60,8 @@ class SilenceWatch:
                 state.counted = state.counted[0] + now - since, state.counted[1] + int(missing / self._label_share)
             if state.positives.since is not None and not state.positives.silent:
                 state.positives.since += now - since
-        state.feed.end_gap(since, now, missing)
+        if state.labels >= _FEWEST_LABELS:  # An earlier gap was not tested, so it need not be usual.
+            state.feed.end_gap(since, now, missing)
 
     def count_positive(self, now: int) -> None:
         state, test = self._state, self._state.positives
@@ -68,8 +70,8 @@ class SilenceWatch:
         else:
             if test.silent:
                 self._end(self._positive, test.since, self._missing_positives(), "ended")
-            if test.silent or now - test.since > test.peak.latest:
-                test.end_gap(test.since, now, self._missing_positives())
+            if test.silent or self._time.now - test.since > test.peak.latest:
+                test.end_gap(test.since, self._time.now, self._missing_positives())
         state.positives.since, state.positives.due_before = now, state.labels
 
     def check_positives(self) -> None:
@@ -77,10 +79,18 @@ class SilenceWatch:
         test, now = self._state.positives, self._time.now
         if test.since is None:
             return
-        if self._state.positive_class != self._positive or (test.silent and self._alarms.is_usual_by_now(test.since)):
+        if self._state.positive_class != self._positive:
             self._restart_positives()
+        elif test.silent and self._alarms.is_usual_by_now(test.since):
+            self._restart_positives("accepted")
         elif test.starts(now - test.since, self._longest_gap(test), missing := self._missing_positives()):
             self._start(self._positive, test.since, missing)
+
+    def end_all(self) -> None:
+        """End the open silences, since what was usual no longer holds."""
+        self._restart_positives()
+        if self._state.feed.silent and (since := self._state.feed.since) is not None:
+            self._end(None, since, self._missing(since, self._time.now), "unwatched")
 
     def _missing(self, since: int, until: int) -> float:
         """The labels that have fallen due since the latest one, going by the features that are a mean delay old."""
@@ -107,10 +117,10 @@ class SilenceWatch:
         between_batches = history.delay + 4 * history.spread if history.time < 2.5 * history.spread else 0
         return test.longest_gap(max(self._least_silence, between_batches), self._timeout)
 
-    def _restart_positives(self) -> None:
+    def _restart_positives(self, kind: Kind = "unwatched") -> None:
         state, test = self._state, self._state.positives
         if test.silent and test.since is not None:
-            self._end(state.positive_class, test.since, self._missing_positives(), "accepted")
+            self._end(state.positive_class, test.since, self._missing_positives(), kind)
         state.positive_class, state.positives = self._positive, SilenceTest()
 
     def _start(self, label: str | None, since: int, missing: float) -> None:
@@ -118,7 +128,7 @@ class SilenceWatch:
         first = since - int(history.delay + _SPREADS * history.spread)
         self._alarms.start("label_silence", label, first, silence_report(label, self._gap(since), missing, "started"))
 
-    def _end(self, label: str | None, since: int, missing: float, kind: Literal["ended", "accepted"]) -> None:
+    def _end(self, label: str | None, since: int, missing: float, kind: Kind) -> None:
         history = self._state.history
         last = self._time.now - max(int(history.delay - _SPREADS * history.spread), 0)
         if self._time.now - since < history.spread / 4:  # It took at most a tenth of any feature's chance of a label.

@@ -15,7 +15,9 @@ class Arrival(Struct, array_like=True, gc=False):
 
     label: str
     timestamp: int
+    stream_time: int
     time: int
+    """The same or, where stream time stands still, the label's own."""
     delay: int
     order: int
 
@@ -39,6 +41,15 @@ class GuardState(Struct):
     positives: SilenceTest = field(default_factory=SilenceTest)
     alarms: list[Alarm] = field(default_factory=list)
     raised: int = 0
+    join_sample: float | None = None
+    first_order: int = 0
+    """That of the first feature under this `join_sample`. The labels of earlier ones come at another rate."""
+
+    def start_again(self, first_order: int) -> None:
+        """Forget the past, and keep the alarms."""
+        new = GuardState(alarms=self.alarms, raised=self.raised, first_order=first_order)
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(new, name))
 
 
 LABEL_GUARD = Section("label_guard", GuardState)
