@@ -17,6 +17,19 @@ def scenario(minutes, series, firing, interval="1m"):
     return {"interval": interval, "input_series": given, "promql_expr_test": [check]}
 
 
+def firing_at(series, hours, interval):
+    """At each of these `hours`, exactly its alerts are firing."""
+    checks = [
+        {
+            "expr": 'group by (alertname) (ALERTS{alertstate="firing"})',
+            "eval_time": f"{hour}h",
+            "exp_samples": [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in names],
+        }
+        for hour, names in hours.items()
+    ]
+    return scenario(0, series, [], interval) | {"promql_expr_test": checks}
+
+
 def check_scenarios(folder, scenarios, step, only=None):
     """Evaluates the rules, or `only` those of some names, at every `step`."""
     (group,) = yaml.safe_load(ALERTS.read_text())["groups"]

@@ -112,6 +112,10 @@ def test_each_fault_fires_its_alert_alone_and_a_healthy_worker_none(tmp_path):
     cases += [(30, changed, ["DriftwakeSettingsDiffer"])]
     cases += [(70, THRESHOLD, []), (70, THRESHOLD | {RECENT_AUC: "0.45x100"}, ["DriftwakeBelowBaseline"])]
     cases += [(70, THRESHOLD | {RECENT_AUC: "0.45x100", RECENT_EXAMPLES: "2000x100"}, [])]
+    rare = {'driftwake_baseline_accuracy_ratio,baseline="majority"': "0.99x100"}
+    for worse in {"driftwake_alert_threshold": "0.5x100"}, rare | {"driftwake_accuracy_ratio": "0.5x100"}:
+        cases += [(70, THRESHOLD | worse, ["DriftwakeBelowBaseline"])]
+    cases += [(70, THRESHOLD | rare, [])]
     for name, cause in ("DriftwakeLabelFlood", "label_flood"), ("DriftwakeLabelSilence", "label_silence"):
         started, is_open = (f'driftwake_{metric},cause="{cause}"' for metric in EPISODES)
         cases += [(3, {started: "0x2 1"}, [name]), (1, {started: "1 1", is_open: "1 1"}, [name])]
@@ -128,7 +132,7 @@ def test_rules_of_the_chart_are_valid_and_watch_only_their_release(tmp_path):
     assert f"{len(RULES) - 1} rules found" in succeed("promtool", "check", "rules", tmp_path / "rules.yaml")
     ours = f'{{namespace="ml", job="{manifests["Service"]["metadata"]["name"]}"'
     for rule in spec["groups"][0]["rules"]:
-        assert rule["expr"].count(ours) == len(re.findall(r"\b(?:up|driftwake_\w+)\b", rule["expr"]))
+        assert rule["expr"].count(ours) == len(re.findall(r"\b(?:up|ALERTS|driftwake_\w+)\b", rule["expr"]))
         assert rule["annotations"]["runbook_url"] == f"https://wiki.example.com/runbook#{rule['alert'].lower()}"
 
 
@@ -165,8 +169,8 @@ def test_every_metric_and_label_value_that_is_asked_for_exists(exposed):
         selectors = re.findall(r"(\w+)\{(.*?)\}", query)
         assert selectors
         for metric, matchers in selectors:
-            # Prometheus makes `up`, and there are figures of the process only on Linux.
-            if metric in ("up", "process_cpu_seconds_total", "process_resident_memory_bytes"):
+            # Prometheus makes `up` and `ALERTS`, and there are figures of the process only on Linux.
+            if metric in ("up", "ALERTS", "process_cpu_seconds_total", "process_resident_memory_bytes"):
                 continue
             found = {pair for sample in exposed if sample.name == metric for pair in [(), *sample.labels.items()]}
             assert found, f"{metric} does not exist"

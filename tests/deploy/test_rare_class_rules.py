@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.deploy.rule_tests import check_scenarios, scenario
+from tests.deploy.rule_tests import check_scenarios, firing_at, scenario
 
 SURGE, ABSENT, PRECISION, RECALL = AGAINST_THE_PAST = [
     f"Driftwake{name}" for name in ("AlertSurge", "AlertsAbsent", "PrecisionFell", "RecallFell")
@@ -75,21 +75,45 @@ def test_the_end_of_a_surge_is_no_absence(tmp_path):
     check_scenarios(tmp_path, [stream(days, [SURGE])], f"{STEP}h", only=[SURGE, ABSENT])
 
 
-def test_a_day_with_no_labels_fires_only_where_such_a_day_had_them_and_the_guard_is_quiet(tmp_path):
-    def labels(count_at, firing, **others):
-        halves = range(2 * 24 * 10)
+def test_alerts_that_begin_late_in_a_day_are_no_surge_and_a_new_models_first_days_no_norm(tmp_path):
+    """After an upgrade the series is new. After the first labels it has been 0."""
+
+    def begins(before, alerts):
+        predictions = {'driftwake_records_out_total,kind="prediction"': counter([12_000] * 63)}
+        return scenario(
+            63 * STEP * 60, predictions | {"driftwake_alerts_total": f"{before} {counter(alerts)}"}, [], "3h"
+        )
+
+    cases = [begins(before, [120] * 32) for before in ("_x31", "0x30")]
+    cases += [begins("0x26", [2400] * 13 + [120] * 23)]
+    check_scenarios(tmp_path, cases, f"{STEP}h", only=[SURGE, ABSENT])
+
+
+def test_a_day_with_no_labels_fires_until_one_comes_unless_earlier_weeks_had_such_days(tmp_path):
+    def labels(count_at, quiet, firing=(), **others):
+        """`quiet` and `firing` are days, of which every fourth hour is checked."""
+        halves = range(48 * max([*quiet, *firing]) + 48)
         series = {
             'driftwake_records_in_total,side="features"': counter(35 for _ in halves),
-            'driftwake_records_in_total,side="labels"': counter(count_at(half / 48) for half in halves),
+            'driftwake_records_in_total,side="labels"': counter(count_at((half + 1) / 48) for half in halves),
         }
-        return scenario(30 * len(halves), series | others, firing, interval="30m")
+        names = dict.fromkeys(quiet, ()) | dict.fromkeys(firing, ("DriftwakeNoLabels",))
+        hours = {24 * day + hour: own for day, own in names.items() for hour in range(4, 24, 4)}
+        return firing_at(series | others, hours, "30m")
 
-    silence = {'driftwake_open_episodes,cause="label_silence"': "0x400 1x80"}
+    def weekdays(day):
+        return 5 * (day % 7 < 5)
+
+    silence = {'driftwake_open_episodes,cause="label_silence"': "0x400 1x200"}
     cases = [
-        labels(lambda day: 5 * (day < 8), ["DriftwakeNoLabels"]),
-        labels(lambda day: 5 * (day < 8), [], **silence),
-        labels(lambda day: 5 * (day % 7 < 1 or day % 7 >= 3), []),
-        labels(lambda day: 900 * (day in (0.5, 7.25)), []),
-        labels(lambda day: int(day % 2 == 0.5), []),
+        labels(lambda day: 5 * (day < 2), range(3), range(3, 12)),
+        labels(lambda day: 5 * (day < 8 or day >= 18), [*range(9), 18], range(9, 18)),
+        labels(lambda day: 5 * (day < 8), [8], [9, 10], **silence),
+        labels(lambda day: 900 * (day % 1 == 0 and day <= 9), range(10), [10]),
+        labels(lambda day: 5 * (day < 8 or 11 <= day < 15), [14, 15], [9, 16]),
+        labels(weekdays, range(7, 15), [6]),
+        labels(lambda day: weekdays(day) * (day < 9), [8, 9], range(10, 15)),
+        labels(lambda day: 900 * (day in (0.5, 7.25, 14.5)), range(8, 16)),
+        labels(lambda day: int(day % 2 == 0.5), range(8, 12)),
     ]
     check_scenarios(tmp_path, cases, "2h", only=["DriftwakeNoLabels"])

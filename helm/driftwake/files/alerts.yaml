@@ -133,13 +133,21 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the labels find no feature."
 
       - alert: DriftwakeNoLabels
-        # Not where labels are rare or weekly, so that this day had few last week too, nor beside DriftwakeLabelSilence.
+        # Excused only by a past that shows such gaps: the same hours of earlier weeks had features and no labels, or
+        # there are under four labels a day. Nothing excuses a week without labels, and once it fires only a label ends it.
         expr: |
-          sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[1h])) == 0
+          sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake", side="labels"}[1h])) == 0
           and sum by (namespace, job) (rate(driftwake_records_in_total{job="driftwake", side="features"}[1h])) > 0
-          unless sum by (namespace, job) (driftwake_open_episodes{job="driftwake", cause="label_silence"}) > 0
-          unless (sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[8d])) > 0
-            unless sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[20h] offset 7d)) >= 10)
+          unless (
+            (
+              sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[25h] offset 6d12h)) == 0
+              unless sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[25h] offset 13d12h)) > 0
+              or sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[7d])) < 28
+            )
+            and sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="features"}[25h] offset 6d12h)) > 0
+            and sum by (namespace, job) (increase(driftwake_records_in_total{job="driftwake", side="labels"}[7d])) > 0
+            unless sum by (namespace, job) (count_over_time(ALERTS{job="driftwake", alertname="DriftwakeNoLabels", alertstate="firing"}[3h]))
+          )
         for: 24h
         labels: { severity: warning }
         annotations:
@@ -171,11 +179,14 @@ groups:
           summary: The state_dir of {{ $labels.instance }} has {{ $value | humanize1024 }}B free. A full disk stops the worker.
 
       - alert: DriftwakeBelowBaseline
-        # A threshold gives up accuracy on purpose, so with one the model is held to its ranking, given 50 positives.
+        # A threshold t under 0.5 says that a miss costs (1 - t) / t false alerts, so it may make that many times the
+        # baseline's errors. The model is then also held to its ranking, given 50 positives.
         expr: |
           avg by (namespace, job) (driftwake_accuracy_ratio{job="driftwake"})
             < avg by (namespace, job) (driftwake_baseline_accuracy_ratio{job="driftwake", baseline="majority"}) - 0.02
-          unless count by (namespace, job) (driftwake_alert_threshold{job="driftwake"})
+          unless 1.005 - avg by (namespace, job) (driftwake_accuracy_ratio{job="driftwake"}) - 0.02
+            <= (1.005 - avg by (namespace, job) (driftwake_baseline_accuracy_ratio{job="driftwake", baseline="majority"}))
+            * (1 / min by (namespace, job) (min_over_time(driftwake_alert_threshold{job="driftwake"}[7d])) - 1)
           or avg by (namespace, job) (driftwake_roc_auc{job="driftwake", span="recent"}) < 0.5
           and count by (namespace, job) (driftwake_alert_threshold{job="driftwake"})
           and sum by (namespace, job) (driftwake_positive_ratio{job="driftwake", span="recent"}
@@ -183,18 +194,19 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: The model does worse than always naming the commonest class or, with a threshold, than guessing.
+          summary: The model does worse than always naming the commonest class, by more than its threshold explains.
 
       # The next four set a count against what the past leads one to expect of the same traffic. The constants that are
       # added keep small counts from firing by chance. Without positive_class, all these counts are 0.
       - alert: DriftwakeAlertSurge
         # The usual share is a quantile of the last 14 days that had alerts, so that one surge does not become the norm.
+        # The day of the first alerts is left out, since they began part of the way through it.
         expr: |
           sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[6h]))
             > 20 + 4 * sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[6h]))
             * quantile_over_time(0.5, ((sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[1d])) > 0)
-              / sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[1d])))[14d:1d])
-          and sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[7d] offset 1d)) > 0
+              / sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[1d]))
+              and sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[7d] offset 1d)) > 0)[14d:1d])
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -206,12 +218,14 @@ groups:
           10 * sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[6h])) + 50
             < sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[6h]))
             * quantile_over_time(0.25, ((sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[1d])) > 0)
-              / sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[1d])))[14d:1d])
-          and sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[7d] offset 3d)) > 0
+              / sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[1d]))
+              and sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[7d] offset 1d)) > 0)[14d:1d])
+          and sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[7d] offset 3d)) > 0
           or 10 * sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[5d])) + 12
             < sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[5d]))
             * quantile_over_time(0.25, ((sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[1d])) > 0)
-              / sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[1d])))[14d:1d])
+              / sum by (namespace, job) (increase(driftwake_records_out_total{job="driftwake", kind="prediction"}[1d]))
+              and sum by (namespace, job) (increase(driftwake_alerts_total{job="driftwake"}[7d] offset 1d)) > 0)[14d:1d])
         for: 30m
         labels: { severity: warning }
         annotations:
