@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-ALERT = r"(p-\d+) +score ([\d.]+) +threshold ([\d.]+) +(\w+) = "
+ALERT = r"(p-\d+) +score (\S+) +threshold (\S+) +(\w+) = "
 
 
 class Row(NamedTuple):

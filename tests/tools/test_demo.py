@@ -22,7 +22,7 @@ def test_the_demo_prints_what_its_topics_hold_and_a_replay_of_its_file_agrees(de
     assert len(predictions) == 15_000 and sum(row.alerts for row in rows(output).values()) == len(alerts)
     for id, score, threshold, reason in re.findall(ALERT, output):
         published = predictions[id]
-        assert (score, threshold) == (f"{published['probabilities']['fraud']:.2f}", f"{published['threshold']:.2f}")
+        assert (score, threshold) == (f"{published['probabilities']['fraud']:#.2g}", f"{published['threshold']:#.2g}")
         assert id in alerts and reason == published["reasons"][0]["name"]
 
     monkeypatch.chdir(deployment.folder)

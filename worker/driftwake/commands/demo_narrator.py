@@ -67,7 +67,7 @@ class Narrator:
     def _show_alert(self, alert: Prediction) -> None:
         """One line, with as many of its reasons as fit."""
         values = alert.passthrough or {}
-        line = f"{_INDENT}{alert.id:<7}  score {alert.probabilities[FRAUD]:.2f}  threshold {alert.threshold:.2f} "
+        line = f"{_INDENT}{alert.id:<7}  score {alert.probabilities[FRAUD]:#.2g}  threshold {alert.threshold:#.2g} "
         for place, reason in enumerate(alert.reasons or []):
             value = values[f"features.{reason.name}"]
             shown = f"{value:.2f}" if isinstance(value, float) else value

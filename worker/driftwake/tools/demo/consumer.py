@@ -25,15 +25,12 @@ from driftwake.runtime.topics import ensure_topics
 from driftwake.tools.admin import Deployment
 from driftwake.tools.demo.embedded import create_topics, embedded_broker, run_embedded_worker
 from driftwake.tools.demo.producer import PaymentProducer
-from driftwake.tools.demo.scenario import DAYS, PAYMENTS_A_DAY, SHORTEST_DELAY, TIMEOUT_DAYS, scenario_records
+from driftwake.tools.demo.scenario import DAYS, PAYMENTS_A_DAY, TIMEOUT_DAYS, scenario_records
 from driftwake.tools.publish import INPUT_SETTINGS, ensure_inputs
 
 WINDOW_DAYS = 3
 _WAIT = TIMEOUT_DAYS * PAYMENTS_A_DAY
 """The payments that come between one and its outcome."""
-_SEND_BATCH = 50
-_MAX_IN_FLIGHT = SHORTEST_DELAY
-"""So no chargeback is sent before its payment has been predicted, however slow the machine."""
 _TIMEOUT_SECONDS = 120.0
 
 
@@ -49,48 +46,52 @@ class Window:
 
 
 class Demo:
-    """Sends the payments, and reads the worker's outputs."""
+    """Reads the worker's outputs."""
 
     def __init__(
-        self, settings: WorkerSettings, producer: PaymentProducer, reader: RestoreConsumer, worker: Future[None]
+        self, settings: WorkerSettings, monitor: Monitor, reader: RestoreConsumer, worker: Future[None]
     ) -> None:
-        self._topics, self._producer, self._reader, self._worker = settings.used_topics, producer, reader, worker
+        self._topics, self._monitor, self._reader, self._worker = settings.used_topics, monitor, reader, worker
         self._predictions: list[Prediction] = []
         self._outcomes: list[Outcome] = []
         self._events: list[DriftEvent] = []
-        self._sent = 0
 
     def windows(self) -> Iterator[Window]:
-        """Run the demo, yielding each window once its payments have been learned."""
+        """Yield each window once its payments have been learned."""
         size, total = WINDOW_DAYS * PAYMENTS_A_DAY, DAYS * PAYMENTS_A_DAY
         for first in range(0, total, size):
             end = first + size
             settles = end + _WAIT <= total
             # A payment times out only once a later time has come, which for the last to be due it never does.
-            self._run_until(min(end + _WAIT, total), min(end, total - _WAIT - 1) if settles else 0)
+            self._read_until(min(end + _WAIT, total), min(end, total - _WAIT - 1) if settles else 0)
             predictions = self._predictions[first:end]
             since, until = predictions[0].timestamp, predictions[-1].timestamp
             events = [event for event in self._events if since <= event.timestamp <= until]
             yield Window(first // PAYMENTS_A_DAY + 1, predictions, self._outcomes[first:end] if settles else [], events)
-        self._producer.flush()
 
-    def _run_until(self, predictions: int, outcomes: int) -> None:
-        """Send and read until so many of each have come."""
+    def _read_until(self, predictions: int, outcomes: int) -> None:
+        """Read until so many of each have come, and with them every event that was published by then."""
         last_output_at = time.monotonic()
-        while len(self._predictions) < predictions or len(self._outcomes) < outcomes:
+        while not self._has(predictions, outcomes):
             if self._worker.done():
                 self._worker.result()
             if time.monotonic() > last_output_at + _TIMEOUT_SECONDS:
                 raise DriftwakeError(f"the worker has published nothing for {_TIMEOUT_SECONDS:.0f} s")
-            # The outcomes count too: in the shared topology, predictions do not wait for the task that learns.
-            done = min(len(self._predictions), len(self._outcomes) + _WAIT)
-            while self._sent + _SEND_BATCH <= done + _MAX_IN_FLIGHT:
-                self._producer.send(_SEND_BATCH)
-                self._sent += _SEND_BATCH
             for message in self._reader.consume(10_000, 0.02):
                 if message.error() is None and (value := message.value()) is not None:
                     self._keep(message.topic(), value)
                     last_output_at = time.monotonic()
+
+    def _has(self, predictions: int, outcomes: int) -> bool:
+        """Topics are read in no order among one another, so the worker's own count says how many events to expect."""
+        return (
+            min(len(self._predictions), self._committed("prediction")) >= predictions
+            and len(self._outcomes) >= outcomes
+            and len(self._events) >= self._committed("event")
+        )
+
+    def _committed(self, kind: str) -> float:
+        return self._monitor.registry.get_sample_value("driftwake_records_out_total", {"kind": kind}) or 0
 
     def _keep(self, topic: str | None, value: bytes) -> None:
         if topic == self._topics["predictions"]:
@@ -127,11 +128,14 @@ def running_demo(connection: ConnectionConfig, settings: WorkerSettings) -> Iter
         reader.incremental_assign(
             [TopicPartition(topic, partition, OFFSET_BEGINNING) for topic in outputs for partition in range(partitions)]
         )
+        # As a backlog, the two inputs are merged by time. Live, a chargeback could overtake earlier payments.
+        with closing(PaymentProducer(connection, settings, scenario_records())) as producer:
+            producer.send(DAYS * PAYMENTS_A_DAY)
+            producer.flush()
         worker = stack.enter_context(ThreadPoolExecutor(1, "worker")).submit(work)
         stack.callback(stopping.set)
         compile_kernels(settings.task.learner, settings.task.flags)  # while the worker joins its group
-        producer = stack.enter_context(closing(PaymentProducer(connection, settings, scenario_records())))
-        yield Demo(settings, producer, reader, worker)
+        yield Demo(settings, monitor, reader, worker)
     worker.result()
 
 

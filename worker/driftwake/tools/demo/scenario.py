@@ -17,7 +17,7 @@ from driftwake.tools.demo.payments import FEATURES, FRAUD, OK, SEED, payments
 DAY = 86_400_000
 DAYS, DAYS_BEFORE_CHANGE, TIMEOUT_DAYS = 30, 15, 3
 PAYMENTS_A_DAY = 500
-SHORTEST_DELAY, _LONGEST_DELAY = PAYMENTS_A_DAY // 2, 2 * PAYMENTS_A_DAY
+_SHORTEST_DELAY, _LONGEST_DELAY = PAYMENTS_A_DAY // 2, 2 * PAYMENTS_A_DAY
 """The payments that come between one and its chargeback."""
 _INTERVAL = DAY // PAYMENTS_A_DAY
 _KEY = b"bank"
@@ -66,7 +66,7 @@ def _dated_payments() -> Iterator[_DatedPayment]:
     times = range(end - DAYS * DAY, end, _INTERVAL)
     generated = payments(DAYS_BEFORE_CHANGE * PAYMENTS_A_DAY, SEED)
     for number, (timestamp, (features, label)) in enumerate(zip(times, generated, strict=False), 1):
-        id, disputed_at = f"p-{number}", timestamp + random.randint(SHORTEST_DELAY, _LONGEST_DELAY) * _INTERVAL
+        id, disputed_at = f"p-{number}", timestamp + random.randint(_SHORTEST_DELAY, _LONGEST_DELAY) * _INTERVAL
         chargeback = Label(id, label, _KEY, 0, disputed_at) if label == FRAUD and disputed_at < end else None
         yield _DatedPayment(Feature(id, features, _KEY, 0, timestamp), chargeback)
 
