@@ -80,3 +80,11 @@ def test_a_missing_stretch_of_the_write_ahead_log_is_found(tmp_path, lost):
     sorted(copy.glob("*.log"))[lost == "middle"].unlink()
     with pytest.raises(DatabaseDamaged):
         Database(copy)
+
+
+def test_scratch_space_is_deleted_where_it_was_made_after_a_change_of_directory(tmp_path, monkeypatch):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with scratch_directory(Path("state")):
+        monkeypatch.chdir(elsewhere)
+    assert list(elsewhere.iterdir()) == list(tmp_path.glob("state/*/*")) == []

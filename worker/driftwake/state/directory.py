@@ -89,7 +89,7 @@ def remove_stores(state_dir: Path, name: str) -> None:
 @contextmanager
 def scratch_directory(state_dir: Path) -> Iterator[StateDirectory]:
     """A directory for stores that have no changelog, which is deleted afterwards, or else by the next such call."""
-    scratch = state_dir / _SCRATCH
+    scratch = state_dir.absolute() / _SCRATCH  # The working directory may change before the end.
     with _changing(scratch):
         for folder in filter(Path.is_dir, list_folder(scratch)):
             with suppress(DriftwakeError):  # It is in use.
