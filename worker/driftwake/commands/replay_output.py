@@ -14,7 +14,7 @@ from driftwake.replay import alert_figures, figures
 from driftwake.replay.sources import Source
 from driftwake.replay.summary import Summary
 from driftwake.replay.text_plots import text_plots
-from driftwake.replay.threshold_counts import Thresholds
+from driftwake.replay.threshold_counts import ThresholdSummary
 
 _EPISODES_SHOWN = 5
 """Of each cause."""
@@ -104,7 +104,7 @@ def _show_thresholds(summaries: list[Summary]) -> None:
         say(sentence)
 
 
-def _show_calibration(own: Thresholds) -> None:
+def _show_calibration(own: ThresholdSummary) -> None:
     if examples := sum(one.examples for one in own.calibration):
         mean = sum(one.mean_score * one.examples for one in own.calibration) / examples
         rate, top = sum(one.positives for one in own.calibration) / examples, own.calibration[0]

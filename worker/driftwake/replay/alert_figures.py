@@ -6,7 +6,7 @@ from typing import NamedTuple
 from driftwake.replay.covered_time import DAY
 from driftwake.replay.figures import MISSING, duration, format_time, percent
 from driftwake.replay.summary import Summary
-from driftwake.replay.threshold_counts import OperatingPoint, RunScores, Thresholds, as_decimal
+from driftwake.replay.threshold_counts import OperatingPoint, RunScores, ThresholdSummary, as_decimal
 
 
 class ModelThresholds(NamedTuple):
@@ -14,7 +14,7 @@ class ModelThresholds(NamedTuple):
 
     name: str
     style: str
-    thresholds: Thresholds
+    thresholds: ThresholdSummary
     run: OperatingPoint | RunScores | None
 
 
@@ -64,12 +64,12 @@ def threshold_views(summaries: Sequence[Summary]) -> list[ThresholdView]:
     return [view for view in shown if view.models]
 
 
-def table_headings(thresholds: Thresholds) -> list[str]:
+def table_headings(thresholds: ThresholdSummary) -> list[str]:
     """Those of `table_rows`."""
     return ["threshold", "alerts", "share", *["alerts a day"] * bool(thresholds.days), "precision", "recall"]
 
 
-def table_rows(thresholds: Thresholds, alert_rate: float | None) -> list[TableRow]:
+def table_rows(thresholds: ThresholdSummary, alert_rate: float | None) -> list[TableRow]:
     """The formatted table, with the run's own row in its place."""
     run = thresholds.operating_point
     points = [point for point in thresholds.table if not run or point.threshold != run.threshold]
@@ -157,7 +157,7 @@ def about_thresholds(summaries: Sequence[Summary]) -> list[str]:
     return [*missing, *_about_the_start(summary, own), *_about_the_counts(own), use]
 
 
-def _about_the_start(summary: Summary, own: Thresholds) -> list[str]:
+def _about_the_start(summary: Summary, own: ThresholdSummary) -> list[str]:
     if not own.left_out:
         return []
     time = next(window.first_timestamp for window in summary.prediction_windows if window.start == own.left_out)
@@ -168,7 +168,7 @@ def _about_the_start(summary: Summary, own: Thresholds) -> list[str]:
     ]
 
 
-def _about_the_counts(own: Thresholds) -> list[str]:
+def _about_the_counts(own: ThresholdSummary) -> list[str]:
     span = f" in {duration(round(own.days * DAY), timed=True)}" if own.days else ""
     sentences = [
         f"Alerts are counted among the {own.predictions:,} predictions that had a score{span}, and precision and "

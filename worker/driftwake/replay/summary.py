@@ -16,7 +16,7 @@ from driftwake.replay.evaluation import Evaluation
 from driftwake.replay.history import CauseCounts, Delays, Episode, History, Rejected, Window
 from driftwake.replay.prediction_windows import PredictionWindow, Unlabelled
 from driftwake.replay.sources import Source
-from driftwake.replay.threshold_counts import Thresholds
+from driftwake.replay.threshold_counts import ThresholdSummary
 from driftwake.replay.threshold_sweep import ComparedThresholds
 
 _NOTABLE_SHARE = 0.05
@@ -70,7 +70,7 @@ class Summary(Evaluation):
     alert_rate: float | None = None
     alerts: Alerts | None = None
     """None without `threshold` or `alert_rate`."""
-    thresholds: Thresholds | None = None
+    thresholds: ThresholdSummary | None = None
     """Of `positive_class`, or else of the rarer of two classes."""
     compared_thresholds: ComparedThresholds | None = None
 

@@ -65,7 +65,7 @@ class CalibrationBin(Struct):
         return self.positives / self.examples
 
 
-class Thresholds(Struct):
+class ThresholdSummary(Struct):
     """One model's scores for one class, under every threshold. The lists begin with the highest scores."""
 
     positive_class: str
@@ -146,7 +146,7 @@ class ThresholdCounts:
         share, per_day = ratio(alerts, int(self._predictions.sum())), ratio(alerts, self._days(timed) or 0)
         return OperatingPoint(threshold, alerts, share, per_day, run.precision, run.recall)
 
-    def summary(self, positive_class: str, left_out: int, timed: bool) -> Thresholds:
+    def summary(self, positive_class: str, left_out: int, timed: bool) -> ThresholdSummary:
         alerts, judged, found = (_from_top(counts) for counts in (self._predictions, self._labelled, self._positives))
         predictions, days = int(alerts[0]), self._days(timed)
         labelled, positives = self._totals["labelled"], self._totals["positives"]
@@ -168,7 +168,7 @@ class ThresholdCounts:
             for edge in sorted({*edges, *_curve_edges(found)}, reverse=True)
             if found[edge]
         ]
-        return Thresholds(
+        return ThresholdSummary(
             positive_class, left_out, predictions, days, labelled, positives, table, curve, self._calibration()
         )
 

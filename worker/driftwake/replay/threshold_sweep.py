@@ -13,15 +13,15 @@ from driftwake.pipeline.alert_rate import scores_of
 from driftwake.pipeline.batches import ScoredBatch
 from driftwake.pipeline.config import TaskConfig
 from driftwake.probabilities import Probabilities, blocks
-from driftwake.replay.threshold_counts import RunScores, Thresholds
+from driftwake.replay.threshold_counts import RunScores, ThresholdSummary
 from driftwake.replay.threshold_parts import MOST_PARTS, ThresholdParts
 
 
 class ComparedThresholds(Struct):
     """Both models' thresholds, on the rows that have a value of `score_field`."""
 
-    driftwake: Thresholds
-    user: Thresholds
+    driftwake: ThresholdSummary
+    user: ThresholdSummary
     runs: dict[str, RunScores]
     """What each of the two gave as it ran, on the same rows."""
 
@@ -82,7 +82,7 @@ class ThresholdSweep:
         if self._finds_classes:
             self._unseen.add_labels(parts, np.full(len(scored), np.nan), *np.zeros((2, len(scored)), np.bool_))
 
-    def thresholds(self, name: str | None, timed: bool) -> Thresholds | None:
+    def thresholds(self, name: str | None, timed: bool) -> ThresholdSummary | None:
         """Those of a class on all rows after the model's start, or None if it was not counted."""
         if name not in self._by_class:
             return None
