@@ -72,7 +72,7 @@ class Model:
         self.classes: list[str] = []
         """Those that the learner has, in the order first seen. The encoder is ahead in the middle of a batch."""
         self._columns: list[Column] = []
-        self.explainer = None if alert_class is None else Explainer(alert_class)
+        self.explainer = None if alert_class is None else Explainer(alert_class, config)
         self._config = config
         self._partition = partition
         self._renumberings = Renumberings()
@@ -133,7 +133,7 @@ class Model:
         steps = np.array(order.positions, np.intp) + np.arange(len(examples))  # of each example, among all
         total = len(features) + len(examples)
         explainer = self.explainer
-        copies = set((steps[explainer.copies_after(examples.labels, self._learner)] + 1).tolist() if explainer else ())
+        copies = set((steps[explainer.copies_after(examples.labels)] + 1).tolist() if explainer else ())
         for first_step, last_step in pairwise(sorted({*range(0, total, LARGEST_BATCH), *copies, total})):
             first, last = steps.searchsorted([first_step, last_step]).tolist()
             step = first_step

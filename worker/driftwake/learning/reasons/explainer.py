@@ -13,7 +13,8 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from driftwake.learning.deriver import Deriver, DerivingLearner
+from driftwake.learning.config import LearnerConfig
+from driftwake.learning.deriver import Deriver
 from driftwake.learning.learner import PREDICT, Column, Kept, Learner
 from driftwake.learning.reasons.reference import Alert, Reference
 from driftwake.learning.reasons.typical import SAMPLE_SIZE, Encoded, Sample
@@ -24,8 +25,8 @@ from driftwake.records import Features, Reason
 AlertTest: TypeAlias = Callable[[list[Probabilities]], list[bool]]
 """Says which of a batch's next predictions are alerts. It is given every prediction once, in order."""
 
-LONG_MEMORY_INTERVAL, INTERVAL = 1024, 256
-"""The most examples between two copies: of the blend, which is large and has a history, and of another learner."""
+_INTERVAL, _DIWE_INTERVAL = 1024, 256
+"""The most examples between two copies. DiwE is quick to copy, and holds only the latest examples."""
 _FIRST_POSITIVES = 16
 """Each of so many examples of the class changes what the model knows of it, and is followed by a copy."""
 _SAMPLE_STRIDE = 31
@@ -59,16 +60,17 @@ class StoredExplainer(Struct):
 class Explainer:
     """Keeps the reference model for the alerts of one class."""
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, config: LearnerConfig) -> None:
         self.label = label
+        self._interval = _DIWE_INTERVAL if config.learner in ("diwe", "diwe-paper") else _INTERVAL
         self.reference: Reference | None = None
         self._state = StoredExplainer(label)
 
-    def copies_after(self, labels: list[str], learner: Learner) -> list[int]:
+    def copies_after(self, labels: list[str]) -> list[int]:
         """Those of the next examples after which `renew` is due."""
-        seen, longest = self._state.examples, LONG_MEMORY_INTERVAL if isinstance(learner, DerivingLearner) else INTERVAL
+        seen = self._state.examples
         due, count = set(), seen
-        while (count := _next_copy(count, longest)) <= seen + len(labels):
+        while (count := _next_copy(count, self._interval)) <= seen + len(labels):
             due.add(count - seen - 1)
         if (first := _FIRST_POSITIVES - self._state.positives) > 0:
             due.update([row for row, label in enumerate(labels) if label == self.label][:first])
