@@ -1,13 +1,12 @@
 """The alerts of a task, which are its predictions of `positive_class`, and what their labels have made of them."""
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct, field
 
-from driftwake.pipeline.batches import ExampleBatch, ScoredBatch
+from driftwake.pipeline.batches import ExampleBatch, ScoredBatch, is_class
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.recent_sums import BLOCK, RecentSums
 from driftwake.pipeline.scores import ratio
@@ -34,7 +33,7 @@ class Confusion(NamedTuple):
 def confusion_of(scored: ScoredBatch, positive: str) -> Confusion:
     """The confusion matrix of a batch."""
     alerts, positives = scored.predicted.count(positive), scored.labels.count(positive)
-    hits = sum(compress(map(positive.__eq__, scored.labels), _are(scored.predicted, positive))) if alerts else 0
+    hits = int((is_class(scored.labels, positive) & is_class(scored.predicted, positive)).sum()) if alerts else 0
     return Confusion(hits, alerts - hits, positives - hits, len(scored) - alerts - positives + hits)
 
 
@@ -92,7 +91,7 @@ class AlertCounts(Struct):
         """Count the predictions of a task that is one of so many."""
         if self.positive_class is None or not predicted:
             return
-        is_alert = np.array(_are(predicted, self.positive_class))
+        is_alert = is_class(predicted, self.positive_class)
         self.predictions += len(predicted)
         self.alerts += int(np.count_nonzero(is_alert))
         self.latest_predictions.add(is_alert, block=max(_PREDICTIONS_IN_BLOCK // partitions, BLOCK))
@@ -148,7 +147,3 @@ def _latest(tasks: list[list[_Case]]) -> Share:
 
 def _share(count: int, of: int, since: int | None = None) -> Share:
     return Share(count, of, ratio(count, of), since)
-
-
-def _are(labels: list[str | None], positive: str) -> list[bool]:
-    return [label == positive for label in labels]

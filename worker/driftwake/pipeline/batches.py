@@ -1,5 +1,12 @@
 """The batches that pass between the stages."""
 
+from collections.abc import Sequence
+from itertools import repeat
+from operator import eq
+
+import numpy as np
+from numpy.typing import NDArray
+
 from driftwake.batches import Columns
 from driftwake.probabilities import Probabilities
 from driftwake.records import Features
@@ -59,3 +66,8 @@ class ScoredBatch(Columns):
     """The position of its feature among the partition's features."""
     user_alerts: list[bool]
     """Whether the user's own model predicted `positive_class`, as decided when the feature came."""
+
+
+def is_class(labels: Sequence[str | None], name: str) -> NDArray[np.bool_]:
+    """Which of a column's labels or predictions are this class."""
+    return np.fromiter(map(eq, labels, repeat(name)), np.bool_, len(labels))

@@ -1,7 +1,7 @@
 """The user's own model (`score_field`), scored beside Driftwake's on the same records."""
 
 from itertools import repeat
-from operator import eq, is_not
+from operator import is_not
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from driftwake.batches import FeatureBatch
 from driftwake.pipeline.alert_rate import AlertBudget
-from driftwake.pipeline.batches import ScoredBatch
+from driftwake.pipeline.batches import ScoredBatch, is_class
 from driftwake.pipeline.config import DecisionConfig, TaskConfig
 from driftwake.pipeline.probability_scores import ProbabilityCounts
 from driftwake.pipeline.recent_sums import RecentSums
@@ -85,10 +85,10 @@ class ComparisonCounts(Struct):
     def add(self, scored: ScoredBatch, positive: str) -> list[_Column]:
         """Count records that all have a score. Returns their columns."""
         size = len(scored)
-        truth = np.fromiter(map(eq, scored.labels, repeat(positive)), np.bool_, size)
+        truth = is_class(scored.labels, positive)
         answered = np.fromiter(map(is_not, scored.predicted, repeat(None)), np.bool_, size)
         ours = probability_of(scored.probabilities, [positive] * size)
-        we_said = np.fromiter(map(eq, scored.predicted, repeat(positive)), np.bool_, size)
+        we_said = is_class(scored.predicted, positive)
         theirs, they_said = np.array(scored.scores, np.float64), np.array(scored.user_alerts, np.bool_)
         columns: list[_Column] = [truth, answered]
         columns += (we_said == truth) & answered, we_said, we_said & truth, _losses(ours, truth) * answered

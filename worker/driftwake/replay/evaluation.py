@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from msgspec import Struct
 
-from driftwake.pipeline.batches import CERTAIN, ScoredBatch
+from driftwake.pipeline.batches import CERTAIN, ScoredBatch, is_class
 from driftwake.pipeline.comparison import Comparison, ComparisonCounts, with_a_score
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.ranking import BINS, bins_of, count_ranks, ranking_scores
@@ -133,7 +133,7 @@ class Tally:
 
     def _compare(self, scored: ScoredBatch, positive: str) -> None:
         self._compared.add(scored, positive)
-        own = np.array([label == positive for label in scored.labels])
+        own = is_class(scored.labels, positive)
         both = probability_of(scored.probabilities, [positive] * len(scored)), np.array(scored.scores, np.float64)
         self._compared_ranks += [count_ranks(bins_of(probability), own) for probability in both]
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from driftwake.batches import FEATURE, PredictionBatch, RoutedBatch
 from driftwake.pipeline.alert_rate import scores_of
-from driftwake.pipeline.batches import ScoredBatch
+from driftwake.pipeline.batches import ScoredBatch, is_class
 from driftwake.pipeline.config import TaskConfig
 from driftwake.probabilities import Probabilities, blocks
 from driftwake.replay.threshold_counts import RunScores, ThresholdSummary
@@ -60,7 +60,7 @@ class ThresholdSweep:
         times, parts = np.array(predictions.timestamps, np.int64), windows // self._windows_in_part
         for name, counts in self._by_class.items():
             ours = scores_of(predictions.probabilities, name)
-            counts.add_predictions(parts, ours, times, _are(predictions.labels, name))
+            counts.add_predictions(parts, ours, times, is_class(predictions.labels, name))
             if self.compares:
                 rows = zip(predictions.partitions, predictions.offsets, strict=True)
                 theirs = np.array([self._unpredicted.pop(row, None) for row in rows], np.float64)
@@ -72,7 +72,7 @@ class ThresholdSweep:
         self._find_classes(scored.labels, [])
         parts = windows // self._windows_in_part
         for name, counts in self._by_class.items():
-            truth, we_said = _are(scored.labels, name), _are(scored.predicted, name)
+            truth, we_said = is_class(scored.labels, name), is_class(scored.predicted, name)
             counts.add_labels(parts, ours := scores_of(scored.probabilities, name), truth, we_said)
             if self.compares:
                 theirs, they_said = np.array(scored.scores, np.float64), np.array(scored.user_alerts, np.bool_)
@@ -111,7 +111,3 @@ class ThresholdSweep:
         self._by_class = {
             name: self._by_class.get(name) or self._unseen.copy() for name in (names if self._finds_classes else ())
         }
-
-
-def _are(labels: Sequence[str | None], name: str) -> NDArray[np.bool_]:
-    return np.array([label == name for label in labels], np.bool_)
