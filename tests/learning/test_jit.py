@@ -43,14 +43,16 @@ def test_compiled_code_is_reused_until_a_callee_in_another_file_changes(tmp_path
     (package / "caller.py").write_text(CALLER)
     (package / "callee.py").write_text(CALLEE.format(1))
 
-    def run():
+    def run(folder=tmp_path):
         command = [sys.executable, "-B", "-c", "import driftwake.caller"]
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+        output = subprocess.check_output(command, cwd=folder, env=environment, text=True)
         return output.count("compiling the learner"), int(output.split()[-1])
 
     assert run() == (1, 2)
     assert run() == (0, 2)
+    shutil.copytree(package, tmp_path / "elsewhere" / "driftwake")
+    assert run(tmp_path / "elsewhere") == (0, 2)
     (package / "callee.py").write_text(CALLEE.format(21))
     assert run() == (1, 42)
 
@@ -131,4 +133,4 @@ def test_the_cache_folder_of_the_users_own_functions_is_left_alone(monkeypatch, 
     monkeypatch.setattr(jit, "cache_root", lambda: tmp_path)
     declared = jit.kernel(lambda: 1)
     assert Path(declared.stats.cache_path).is_relative_to(tmp_path)
-    assert numba.config.CACHE_DIR == "theirs"
+    assert (numba.config.CACHE_DIR, numba.config.CACHE_LOCATOR_CLASSES) == ("theirs", "")

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 import structlog
-from numba.core import event
+from numba.core import caching, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,18 +46,24 @@ def inline_kernel(function: Function) -> Function:
 
 
 def _compile(function: Function, **options: bool) -> Function:
-    root = cache_root()
-    # numba reads its folder when a function is decorated. The setting is put back for the user's own functions.
-    previous_folder = _numba.config.CACHE_DIR
-    if root is not None:
-        _numba.config.CACHE_DIR = str(root / source_hash(Path(inspect.getfile(function))))
+    # numba reads its locators when a function is decorated. The setting is put back for the user's own functions.
+    previous = _numba.config.CACHE_LOCATOR_CLASSES
+    _numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{_Locator.__name__}"
     try:
         decorate = _numba.njit(
-            cache=root is not None, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
+            cache=cache_root() is not None, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
         )
         return cast(Function, decorate(function))
     finally:
-        _numba.config.CACHE_DIR = previous_folder
+        _numba.config.CACHE_LOCATOR_CLASSES = previous
+
+
+class _Locator(caching.InTreeCacheLocator):
+    """The folder of a file's compiled kernels. It depends on the source alone, and not on where that is installed."""
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        _numba.core.caching.InTreeCacheLocator.__init__(self, function, file)
+        self._cache_path = f"{cache_root()}/{source_hash(Path(file))}"
 
 
 @cache
