@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from driftwake.drift.regions import absences
 from driftwake.drift.regions.gaps import Gaps, update_gaps
-from driftwake.drift.regions.jit import inlined_kernel, inner_kernel
 from driftwake.drift.regions.metric import (
     CURRENT,
     PROBE,
@@ -30,7 +29,7 @@ from driftwake.drift.regions.serial import compare
 from driftwake.drift.thresholds import CONFIRMED, N_BALLS, NEVER, PHIS, UNFLAGGED, Thresholds, log_p_value
 from driftwake.drift.windows import Windows
 from driftwake.learning.distances import BLOCK, DOUBLING, INFINITE_RADIUS, INITIAL_RADIUS, find_radius
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
 from driftwake.learning.scaling import Scales, observe
 
 SILENCE = np.dtype(

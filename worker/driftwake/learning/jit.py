@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import inspect
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = __name__.partition(".")[0]
 _SOURCE_ROOT = Path(__file__).parents[__name__.count(".")]
 """The folder that holds the top-level package, however deep this module lies in it."""
+_INNER = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _numba: Any = numba
 
 
@@ -43,6 +43,19 @@ def inline_kernel(function: Function) -> Function:
     A call copies seven words or more for each array in its arguments, which in a hot loop can cost more than the work.
     """
     return _compile(function, _nrt=False, forceinline=True)
+
+
+def inner_kernel(function: Function) -> Function:
+    """Decorator: a `noalloc_kernel` that only other kernels call. Calling it from Python crashes the interpreter.
+
+    It gets no entry point for Python and no file in the cache, which can take longer to compile than the kernel does.
+    """
+    return cast(Function, _numba.njit(**_INNER)(function))
+
+
+def inlined_kernel(function: Function) -> Function:
+    """Decorator: an `inline_kernel` that only other kernels call, as an `inner_kernel` is."""
+    return cast(Function, _numba.njit(forceinline=True, **_INNER)(function))
 
 
 def _compile(function: Function, **options: bool) -> Function:

@@ -9,7 +9,7 @@ from math import log, log1p
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.regions.jit import inlined_kernel
+from driftwake.learning.jit import inlined_kernel
 
 ABSENCE = np.dtype(
     [

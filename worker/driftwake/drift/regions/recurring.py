@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.regions.absences import ABSENCE, MEMORY, observe, required_silence
-from driftwake.drift.regions.jit import inlined_kernel, inner_kernel
 from driftwake.drift.regions.metric import PROBE, Metric
 from driftwake.drift.windows import Windows
 from driftwake.learning.distances import quantize, squared_diff_with_missing
+from driftwake.learning.jit import inlined_kernel, inner_kernel
 
 CAPACITY = 32
 """The balls that are remembered for each class."""

@@ -6,7 +6,7 @@ On a linear scale, all the small values of such a column look alike, and each la
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.regions.jit import inlined_kernel
+from driftwake.learning.jit import inlined_kernel
 
 _MIN_VALUES = 50
 _MIN_SKEWNESS, _STANDARD_ERRORS = 0.25, 2.5
