@@ -9,10 +9,11 @@ import pytest
 from driftwake.learning.batches import Interleaving
 from driftwake.learning.categories import find_strings, hash_categories
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.derived import unseal
+from driftwake.learning.derived import MISSING, SCALE
+from driftwake.learning.envelope import unseal
 from driftwake.learning.history.history import History, StoredRows
 from driftwake.learning.history.layout import IDLE_RECORDS
-from driftwake.learning.history.statistics import MISSING, NEVER_SEEN_AGE, SCALE
+from driftwake.learning.history.statistics import NEVER_SEEN_AGE
 from driftwake.learning.learner import PREDICT
 from driftwake.learning.model import Model
 from tests.learning.helpers import prequential_call, run_calls, run_prequential, training_batch

@@ -5,8 +5,9 @@ import pytest
 
 from driftwake.learning.categories import find_strings
 from driftwake.learning.config import LearnerConfig
+from driftwake.learning.derived import MAX_TOKENS
 from driftwake.learning.model import Model
-from driftwake.learning.text import LONGEST_TEXT, MAX_TOKENS, Tokenizer
+from driftwake.learning.text import LONGEST_TEXT, Tokenizer
 from tests.learning.helpers import accuracy, prequential_call, run_calls
 
 ALPHABETS = {

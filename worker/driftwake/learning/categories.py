@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.learning.derived import Categories
 from driftwake.learning.hashing import combine, hash_name
 from driftwake.learning.jit import inline_kernel, kernel
 from driftwake.records import Features
@@ -17,15 +18,6 @@ class Strings(NamedTuple):
     names: NDArray[np.uint64]
     """The hash of each one's feature."""
     values: list[str]
-
-
-class Categories(NamedTuple):
-    """`Strings` as categories, for kernels. Those of one record are in the order of `names`, whatever the record's."""
-
-    starts: NDArray[np.int64]
-    names: NDArray[np.uint64]
-    keys: NDArray[np.uint64]
-    """The hash of each one's feature and value together."""
 
 
 def find_strings(records: list[Features]) -> Strings:

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from driftwake.learning.categories import find_strings, hash_categories
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.derived import NO_DELAY, Derived, is_sealed, unseal
+from driftwake.learning.derived import NO_DELAY, Derived
+from driftwake.learning.envelope import is_sealed, unseal
 from driftwake.learning.history.history import History, widened
 from driftwake.learning.learner import Arrays, Batch, Learner
 from driftwake.learning.text import Tokenizer

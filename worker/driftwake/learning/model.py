@@ -22,10 +22,11 @@ from driftwake.learning.batches import (
     merge_steps,
 )
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.derived import Derived, seal
+from driftwake.learning.derived import Derived
 from driftwake.learning.deriver import Deriver, DerivingLearner
 from driftwake.learning.diwe.paper import DiwePaper
 from driftwake.learning.encoding import MAX_CATEGORY_COLUMNS, MAX_NUMBER_COLUMNS
+from driftwake.learning.envelope import seal
 from driftwake.learning.example_encoder import LARGEST_BATCH, TOO_MANY_CLASSES, ExampleEncoder, Segment
 from driftwake.learning.factory import build_learner
 from driftwake.learning.history.history import History

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT, Column
 
 Scales: TypeAlias = NDArray[np.float64]
@@ -76,104 +76,93 @@ def check_scales(stored: Scales, like: Scales) -> Scales:
     return stored
 
 
-@noalloc_kernel
+@inner_kernel
 def observe(scales: Scales, row: NDArray[np.float64]) -> None:
     """Update the running mean and variance with a learned row. FACTOR is 0 until a column has had a value."""
     for column in range(scales.shape[1]):
-        value = row[column]
+        value, own = row[column], scales[:, column]
         if np.isnan(value):
             continue
-        seen = scales[COUNT, column]
-        scales[COUNT, column] = seen + 1
+        seen = own[COUNT]
+        own[COUNT] = seen + 1
         rate = 1 / min(seen + 1, HORIZON)
-        if scales[IS_CATEGORY, column]:
+        if own[IS_CATEGORY]:
             # Two different categories then lie as far apart as two standardized numbers do on average.
-            scales[MEAN, column] += rate * (value - scales[MEAN, column])
-            scales[FACTOR, column] = 1.0
+            own[MEAN] += rate * (value - own[MEAN])
+            own[FACTOR] = 1.0
             continue
 
-        distinct = _count_distinct(scales, column, value)
-        offset = value - scales[MEAN, column]
-        if seen >= SAMPLE_SIZE and distinct > 2 and scales[FACTOR, column] > 0:
+        if own[DISTINCT] == 0:
+            own[FIRST_VALUE] = own[SECOND_VALUE] = value
+            own[DISTINCT] = 1.0
+        elif own[DISTINCT] < 3 and value != own[FIRST_VALUE] and value != own[SECOND_VALUE]:
+            own[SECOND_VALUE] = value
+            own[DISTINCT] += 1
+        distinct = own[DISTINCT]
+        offset = value - own[MEAN]
+        if seen >= SAMPLE_SIZE and distinct > 2 and own[FACTOR] > 0:
             # Consecutive outliers are a level shift, so each widens the limit for the next.
-            deviations = max(scales[OUTLIER_LIMIT, column], OUTLIER_DEVIATIONS)
-            limit = deviations / scales[FACTOR, column]
-            scales[OUTLIER_LIMIT, column] = 1.5 * deviations if abs(offset) > limit else OUTLIER_DEVIATIONS
+            deviations = max(own[OUTLIER_LIMIT], OUTLIER_DEVIATIONS)
+            limit = deviations / own[FACTOR]
+            own[OUTLIER_LIMIT] = 1.5 * deviations if abs(offset) > limit else OUTLIER_DEVIATIONS
             if abs(offset) > limit:
-                scales[LAST_OUTLIER, column] = seen + 1
+                own[LAST_OUTLIER] = seen + 1
             offset = min(max(offset, -limit), limit)
-        scales[MEAN, column] += rate * offset
-        scales[VARIANCE, column] = (1 - rate) * (scales[VARIANCE, column] + rate * offset * offset)
+        own[MEAN] += rate * offset
+        own[VARIANCE] = (1 - rate) * (own[VARIANCE] + rate * offset * offset)
         if 0 <= seen < SAMPLE_SIZE:
-            scales[SAMPLE + int(seen), column] = value
+            own[SAMPLE + np.intp(seen)] = value
             if seen == SAMPLE_SIZE - 1:
-                _drop_early_outliers(scales, column)
-        _add_to_block(scales, column, value)
-        if scales[BLOCK_COUNT, column] >= BLOCK_SIZE:
-            _end_block(scales, column)
+                _drop_early_outliers(own)
+
+        own[BLOCK_COUNT] += 1
+        offset = value - own[BLOCK_MEAN]
+        own[BLOCK_MEAN] += offset / own[BLOCK_COUNT]
+        own[BLOCK_SQUARES] += offset * (value - own[BLOCK_MEAN])
+        if own[BLOCK_COUNT] >= BLOCK_SIZE:
+            _end_block(own)
 
         if distinct == 1:
             deviation = 1.0
         elif distinct == 2:
             # An indicator is scaled as if balanced. By its deviation, a rare one would outweigh all other columns.
-            deviation = abs(scales[SECOND_VALUE, column] - scales[FIRST_VALUE, column]) / 2
+            deviation = abs(own[SECOND_VALUE] - own[FIRST_VALUE]) / 2
         else:
-            deviation = np.sqrt(scales[VARIANCE, column])
-        scales[FACTOR, column] = 1 / deviation if deviation > SMALLEST_DEVIATION else 0.0
+            deviation = np.sqrt(own[VARIANCE])
+        own[FACTOR] = 1 / deviation if deviation > SMALLEST_DEVIATION else 0.0
 
 
-@inline_kernel
-def _add_to_block(scales: Scales, column: int, value: float) -> None:
-    scales[BLOCK_COUNT, column] += 1
-    offset = value - scales[BLOCK_MEAN, column]
-    scales[BLOCK_MEAN, column] += offset / scales[BLOCK_COUNT, column]
-    scales[BLOCK_SQUARES, column] += offset * (value - scales[BLOCK_MEAN, column])
-
-
-@noalloc_kernel
-def _end_block(scales: Scales, column: int) -> None:
-    """Start again from the block's mean and variance if past values, such as sentinels, inflate the column's.
+@inner_kernel
+def _end_block(own: NDArray[np.float64]) -> None:
+    """Start a column's `own` scales again from its block if past values, such as sentinels, inflate its variance.
 
     A slow feature also varies far less within a block than in all. So either the variance has jumped with outliers and
     the values are back where they were, or it is far beyond what a trend explains.
     """
-    variance, usual = scales[VARIANCE, column], scales[USUAL_VARIANCE, column]
-    mean, recent = scales[BLOCK_MEAN, column], scales[BLOCK_SQUARES, column] / BLOCK_SIZE
-    blocks = min(scales[COUNT, column] / BLOCK_SIZE, LONGEST_TREND)
-    jumped = scales[LAST_OUTLIER, column] > 0 and variance > INFLATION * usual > 0
+    variance, usual = own[VARIANCE], own[USUAL_VARIANCE]
+    mean, recent = own[BLOCK_MEAN], own[BLOCK_SQUARES] / BLOCK_SIZE
+    blocks = min(own[COUNT] / BLOCK_SIZE, LONGEST_TREND)
+    jumped = own[LAST_OUTLIER] > 0 and variance > INFLATION * usual > 0
     if variance > INFLATION * recent > 0:
-        if jumped and (mean - scales[USUAL_MEAN, column]) ** 2 <= OUTLIER_DEVIATIONS**2 * max(usual, recent):
-            scales[MEAN, column], scales[VARIANCE, column] = mean, max(usual, recent)
+        shift = mean - own[USUAL_MEAN]
+        if jumped and shift * shift <= OUTLIER_DEVIATIONS * OUTLIER_DEVIATIONS * max(usual, recent):
+            own[MEAN], own[VARIANCE] = mean, max(usual, recent)
         elif variance > INFLATION * blocks * blocks * recent:
-            scales[MEAN, column], scales[VARIANCE, column] = mean, recent
+            own[MEAN], own[VARIANCE] = mean, recent
             jumped = False
         else:
             jumped = False  # The values have settled elsewhere.
-    has_outlier = scales[LAST_OUTLIER, column] > scales[COUNT, column] - BLOCK_SIZE
+    has_outlier = own[LAST_OUTLIER] > own[COUNT] - BLOCK_SIZE
     if usual == 0 or not (jumped or has_outlier):
-        scales[USUAL_MEAN, column], scales[USUAL_VARIANCE, column] = scales[MEAN, column], scales[VARIANCE, column]
-        scales[LAST_OUTLIER, column] = 0
-    scales[BLOCK_COUNT, column] = scales[BLOCK_MEAN, column] = scales[BLOCK_SQUARES, column] = 0
+        own[USUAL_MEAN], own[USUAL_VARIANCE] = own[MEAN], own[VARIANCE]
+        own[LAST_OUTLIER] = 0
+    own[BLOCK_COUNT] = own[BLOCK_MEAN] = own[BLOCK_SQUARES] = 0
 
 
-@noalloc_kernel
-def _count_distinct(scales: Scales, column: int, value: float) -> float:
-    """Update and return the column's number of distinct values: 1, 2, or 3 for more."""
-    distinct: float = scales[DISTINCT, column]
-    if distinct == 0:
-        scales[FIRST_VALUE, column] = scales[SECOND_VALUE, column] = value
-        distinct = 1.0
-    elif distinct < 3 and value != scales[FIRST_VALUE, column] and value != scales[SECOND_VALUE, column]:
-        scales[SECOND_VALUE, column] = value
-        distinct += 1
-    scales[DISTINCT, column] = distinct
-    return distinct
-
-
-@noalloc_kernel
-def _drop_early_outliers(scales: Scales, column: int) -> None:
+@inner_kernel
+def _drop_early_outliers(own: NDArray[np.float64]) -> None:
     """Estimate mean and variance again from the first values, without those far beyond the middle three quarters."""
-    sample = scales[SAMPLE : SAMPLE + SAMPLE_SIZE, column]
+    sample = own[SAMPLE : SAMPLE + SAMPLE_SIZE]
     for end in range(1, SAMPLE_SIZE):
         at = end
         while at > 0 and sample[at - 1] > sample[at]:
@@ -190,11 +179,11 @@ def _drop_early_outliers(scales: Scales, column: int) -> None:
             offset = value - mean
             mean += offset / kept
             squares += offset * (value - mean)
-    scales[MEAN, column] = mean
-    scales[VARIANCE, column] = squares / kept
+    own[MEAN] = mean
+    own[VARIANCE] = squares / kept
 
 
-@noalloc_kernel
+@inlined_kernel
 def imputed_value(scales: Scales, column: int) -> float:
     """The value that replaces a missing one: the column's mean.
 
@@ -202,19 +191,6 @@ def imputed_value(scales: Scales, column: int) -> float:
     """
     fill: float = scales[MEAN, column] - (scales[DISTINCT, column] == 1)
     return fill
-
-
-@noalloc_kernel
-def standardize(scales: Scales, row: NDArray[np.float64], scores: NDArray[np.float32]) -> None:
-    """Write the row's z-scores to `scores`, clipped to ±CLIP."""
-    for column in range(scales.shape[1]):
-        value = imputed_value(scales, column) if np.isnan(row[column]) else row[column]
-        offset = value - scales[MEAN, column]
-        if scales[DISTINCT, column] == 1:
-            # One value gives no scale, and any assumed scale would depend on the unit.
-            scores[column] = -1 if np.isnan(row[column]) else np.sign(offset)
-        else:
-            scores[column] = min(max(offset * scales[FACTOR, column], -CLIP), CLIP)
 
 
 class StandardizedBatch(NamedTuple):
@@ -229,21 +205,33 @@ class StandardizedBatch(NamedTuple):
 
 
 def standardize_batch(scales: Scales, rows: NDArray[np.float64], labels: NDArray[np.int32]) -> StandardizedBatch:
-    """Standardize the steps in order, updating `scales` with each example among them."""
+    """Standardize the steps in order, clipped to ±CLIP, and update `scales` with each example among them."""
     inputs = StandardizedBatch(np.empty(rows.shape, np.float32), labels, np.empty(len(rows), np.bool_))
-    _standardize_steps(scales, rows, inputs)
+    _standardize_steps(scales, rows, *inputs)
     return inputs
 
 
 @noalloc_kernel
-def _standardize_steps(scales: Scales, rows: NDArray[np.float64], inputs: StandardizedBatch) -> None:
+def _standardize_steps(
+    scales: Scales,
+    rows: NDArray[np.float64],
+    scores: NDArray[np.float32],
+    labels: NDArray[np.int32],
+    repeats: NDArray[np.bool_],
+) -> None:
     for step in range(len(rows)):
-        standardize(scales, rows[step], inputs.scores[step])
-        repeats = step > 0 and inputs.labels[step - 1] == PREDICT
-        if repeats:
-            for column in range(rows.shape[1]):
-                now, before = rows[step, column], rows[step - 1, column]
-                repeats &= now == before or (np.isnan(now) and np.isnan(before))
-        inputs.repeats[step] = repeats
-        if inputs.labels[step] != PREDICT:
-            observe(scales, rows[step])
+        row, before = rows[step], rows[step - 1]
+        same = step > 0 and labels[step - 1] == PREDICT
+        for column in range(len(row)):
+            value = row[column]
+            missing = np.isnan(value)
+            same &= (value == before[column]) | (missing & np.isnan(before[column]))
+            offset = 0.0 if missing else value - scales[MEAN, column]
+            if scales[DISTINCT, column] == 1:
+                # One value gives no scale, and any assumed scale would depend on the unit.
+                scores[step, column] = -1.0 if missing else np.sign(offset)
+            else:
+                scores[step, column] = min(max(offset * scales[FACTOR, column], -CLIP), CLIP)
+        repeats[step] = same
+        if labels[step] != PREDICT:
+            observe(scales, row)

@@ -2,39 +2,29 @@
 
 import unicodedata
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.categories import Strings, code_points
+from driftwake.learning.derived import KIND_MASK, MAX_TOKENS, Tokens
 from driftwake.learning.hashing import combine, hash_name
 from driftwake.learning.jit import inline_kernel, kernel, noalloc_kernel
 
 LONGEST_TEXT = 4096
 """The characters of a value that are read."""
-MAX_TOKENS = 8192
-"""The most tokens of one record."""
 CHARACTER_GRAM = 4
 """The length of the character n-grams within a word. They match its other forms and its misspellings."""
 SHORTEST_LONE_WORD = 4
 
 WORD, WORD_PAIR, GRAM = range(3)
-"""The kinds of token. A token's two lowest bits hold its kind."""
-KIND_MASK = np.uint64(3)
+"""The kinds of token."""
 
 _UNKNOWN, _SPACE, _SYMBOL, _DIGIT, _LETTER, _UNSPACED = range(6)
 """The kinds of character. `_UNSPACED` is a letter of a script that puts no space between words."""
 _UNSPACED_ALPHABETS = ("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "HALFWIDTH")
 _character_kinds = np.zeros(0x110000, np.uint8)
 """By code point, filled in as characters are met."""
-
-
-class Tokens(NamedTuple):
-    """The distinct tokens of each record's text, sorted. Those of record n are `starts[n]` to `starts[n + 1]`."""
-
-    starts: NDArray[np.int64]
-    hashes: NDArray[np.uint64]
 
 
 class Tokenizer:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from driftwake.learning.batches import NOT_IN_BATCH, Estimates, Interleaving, TrainingBatch
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.derived import without_votes
+from driftwake.learning.envelope import without_votes
 from driftwake.learning.model import Model
 from driftwake.learning.reasons.explainer import AlertTest
 from driftwake.pipeline.baselines import BaselinePredictions, Baselines

@@ -7,7 +7,7 @@ from zlib import crc32
 from driftwake.errors import StateError
 from driftwake.learning.batches import TrainingBatch
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.derived import without_votes
+from driftwake.learning.envelope import without_votes
 from driftwake.learning.model import Model
 from driftwake.learning.model_snapshot import decode_model
 from driftwake.pipeline.alert_rate import ALERT_BUDGET

@@ -8,11 +8,8 @@ from numpy.typing import NDArray
 from driftwake.learning.blend import hashed
 from driftwake.learning.blend.base import DerivedLearner, Votes, zero_pad
 from driftwake.learning.blend.hashed import HashedSoftmax, Posterior, Sparse
-from driftwake.learning.categories import Categories
-from driftwake.learning.derived import Derived
+from driftwake.learning.derived import MAX_COLUMNS, MISSING, SCALE, Categories, Derived
 from driftwake.learning.hashing import combine, hash_name
-from driftwake.learning.history.layout import MAX_COLUMNS
-from driftwake.learning.history.statistics import MISSING, SCALE
 from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT, Arrays, Column, Kept
 from driftwake.learning.scaling import CLIP, HORIZON, StandardizedBatch

@@ -6,11 +6,10 @@ from numpy.typing import NDArray
 from driftwake.learning.blend import hashed
 from driftwake.learning.blend.base import DerivedLearner, Votes
 from driftwake.learning.blend.hashed import HashedSoftmax, Posterior, Sparse
-from driftwake.learning.derived import Derived
+from driftwake.learning.derived import KIND_MASK, MAX_TOKENS, Derived, Tokens
 from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import PREDICT, Arrays, Column, Kept
 from driftwake.learning.scaling import StandardizedBatch
-from driftwake.learning.text import KIND_MASK, MAX_TOKENS, Tokens
 
 WEIGHT_BITS, FREQUENCY_BITS = 20, 17
 KIND_WEIGHTS = (1.0, 0.8, 0.7, 0.0)

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from driftwake.learning.categories import Categories
+from driftwake.learning.derived import MISSING, Categories
 from driftwake.learning.history import statistics
 from driftwake.learning.history.layout import FEATURES, Layout
-from driftwake.learning.history.statistics import MISSING, Steps
+from driftwake.learning.history.statistics import Steps
 from driftwake.learning.history.table import CLASSES, HAND, LABELS, NUMBERS, RECORDS, ROW, SIZE, new_table, resized
 from driftwake.learning.learner import PREDICT
 from driftwake.records import Features

@@ -7,13 +7,13 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from driftwake.learning.derived import MAX_COLUMNS
 from driftwake.learning.hashing import hash_name
 from driftwake.learning.history.table import CLASSES, HORIZONS, NUMBERS, TRAFFIC_HALF_LIVES
 from driftwake.records import Features
 
 FEATURES = 64
 """The most categorical features that have a history."""
-MAX_COLUMNS = 640
 MAX_PAIRS = 48
 """The most pairs of an id and a number whose usual value is compared."""
 ID_VALUES = 32

@@ -1,14 +1,11 @@
-"""The kernels that count records and labels in the history table, and read a record's history features from it.
-
-A feature is an int16 in units of 1/`SCALE`, since it waits with its record for the label.
-"""
+"""The kernels that count records and labels in the history table, and read a record's history features from it."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.categories import Categories
+from driftwake.learning.derived import MISSING, SCALE, Categories
 from driftwake.learning.history.layout import (
     BASE,
     FIRST_NUMBER,
@@ -39,8 +36,6 @@ from driftwake.learning.history.table import (
 from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT
 
-SCALE = 512.0
-MISSING = -32768
 PRIOR_LABELS = 2.0
 """The pseudo-count that shrinks a category's share of a class to the stream's."""
 OWN_DECAY = 0.5

@@ -7,10 +7,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.derived import Derived
+from driftwake.learning.derived import MISSING, Derived
 from driftwake.learning.deriver import DerivingLearner
 from driftwake.learning.example_encoder import LARGEST_BATCH
-from driftwake.learning.history.statistics import MISSING
 from driftwake.learning.learner import NO_CONTEXT, PREDICT, Batch, Column, Learner
 from driftwake.learning.reasons.shapley import MOST_GROUPS, Coalitions, estimate_shapley
 from driftwake.learning.reasons.typical import Encoded

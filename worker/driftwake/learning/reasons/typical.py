@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from driftwake.learning.history.statistics import MISSING
+from driftwake.learning.derived import MISSING
 from driftwake.learning.learner import Column
 
 SAMPLE_SIZE = 32

@@ -8,7 +8,7 @@ import numpy as np
 from driftwake.learning.blend.learner import new_base_learners
 from driftwake.learning.blend.stacker import context_size
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.derived import seal
+from driftwake.learning.envelope import seal
 from driftwake.learning.history.layout import FEATURES, ID_VALUES, Layout
 from driftwake.learning.prediction_context import pack_contexts
 from driftwake.pipeline.batches import CERTAIN

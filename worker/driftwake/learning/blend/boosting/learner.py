@@ -20,8 +20,7 @@ from driftwake.learning.blend.boosting.training_set import (
 )
 from driftwake.learning.blend.boosting.trees import N_TREES, Ensemble, TrainingSet
 from driftwake.learning.blend.boosting.validation import ABSENT_COLUMN, check_ensemble, check_fit, check_sample
-from driftwake.learning.derived import Derived
-from driftwake.learning.history.statistics import MISSING
+from driftwake.learning.derived import MISSING, Derived
 from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import COUNTER, DROPPED, PREDICT, Arrays, Column, Kept, load_in_place
 from driftwake.learning.scaling import StandardizedBatch

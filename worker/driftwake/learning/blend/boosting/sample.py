@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.learning.derived import MISSING
 from driftwake.learning.hashing import combine
-from driftwake.learning.history.statistics import MISSING
 from driftwake.learning.jit import noalloc_kernel
 
 SAMPLE_SIZE = 12_288

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from driftwake.learning.blend.boosting.sample import Sample
 from driftwake.learning.blend.boosting.training_set import MAX_GROUPS, MAX_NUMBERS, NO_GROUP
 from driftwake.learning.blend.boosting.trees import LEAF, N_BINS, N_NODES, N_TREES, Ensemble, TrainingSet, new_ensemble
-from driftwake.learning.history.layout import MAX_COLUMNS
+from driftwake.learning.derived import MAX_COLUMNS
 
 ABSENT_COLUMN = MAX_NUMBERS + MAX_COLUMNS
 """The last number in `Ensemble.columns`: that of a retired column, whose value is always missing."""
