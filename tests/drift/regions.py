@@ -6,7 +6,7 @@ from driftwake.drift.config import FlagConfig
 from driftwake.drift.findings import Finding
 from driftwake.drift.flags import FlagBatch
 from driftwake.drift.instances import InstanceRef
-from driftwake.drift.region_detector import RegionDetector
+from driftwake.drift.regions.detector import RegionDetector
 from driftwake.learning.example_encoder import ExampleEncoder
 from driftwake.records import DriftFlag
 

@@ -13,7 +13,7 @@ from benchmarks.flags import measure
 from benchmarks.streams import STABLE, clusters, gaussian, rare_class_moves, table
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import DriftDetector
-from driftwake.drift.thresholds import CONFIRMED, NEVER, PHIS, UNFLAGGED, compute_thresholds, log_p_value
+from driftwake.drift.regions.thresholds import CONFIRMED, NEVER, PHIS, UNFLAGGED, compute_thresholds, log_p_value
 from tests.drift.detecting import detect, examples, flagged_rows, flags_of, sorted_examples
 from tests.drift.regions import detect_regions
 

@@ -12,7 +12,7 @@ from driftwake.drift.findings import LABELS, REGIONS, Finding
 from driftwake.drift.flags import RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
 from driftwake.drift.labels.detector import LabelDetector, LabelState
-from driftwake.drift.region_detector import RegionDetector, RegionState
+from driftwake.drift.regions.detector import RegionDetector, RegionState
 from driftwake.learning.example_encoder import Segment
 
 _PRUNE_AFTER = 50_000

@@ -11,8 +11,8 @@ from driftwake.drift.episode_log import EpisodeLog
 from driftwake.drift.findings import LABELS, REGIONS, Finding
 from driftwake.drift.flags import FlagBatch, RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
-from driftwake.drift.region_detector import RegionState
-from driftwake.drift.weight_decay import WeightDecayDetector, WeightDecayState
+from driftwake.drift.regions.detector import RegionState
+from driftwake.drift.weight_decay.detector import WeightDecayDetector, WeightDecayState
 from driftwake.learning.encoding import StoredEncoder
 from driftwake.learning.example_encoder import LARGEST_BATCH, ExampleEncoder, Segment
 from driftwake.learning.learner import Column, Kept

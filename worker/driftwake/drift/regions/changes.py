@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.explain import describe_region, describe_values, name_region
+from driftwake.drift.regions.explain import describe_region, describe_values, name_region
 from driftwake.drift.regions.metric import PROBE, Metric, measure_instance
 from driftwake.drift.regions.stops import Stop, is_named
+from driftwake.drift.regions.thresholds import N_BALLS
+from driftwake.drift.regions.windows import Windows
 from driftwake.drift.segments import Condition, Segment
-from driftwake.drift.thresholds import N_BALLS
-from driftwake.drift.windows import Windows
 from driftwake.learning.learner import Column
 from driftwake.records import Cause, RegionFeature
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.episodes import Episode
 from driftwake.drift.regions.changes import View, in_segment, segment_of
+from driftwake.drift.regions.episodes import Episode
 from driftwake.drift.regions.stops import confirm
-from driftwake.drift.thresholds import log_p_value
+from driftwake.drift.regions.thresholds import log_p_value
 
 _MAX_RATE = 0.1
 """Since the onset, a class may have had at most this share of its usual arrivals in a segment that it has left."""

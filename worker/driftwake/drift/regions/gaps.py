@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from driftwake.drift.regions.absences import CHANCE_MARGIN, MEMORY, required_silence
 from driftwake.drift.regions.serial import POOLED, is_serial
-from driftwake.drift.thresholds import MIN_BALL_SIZE, log_p_value
+from driftwake.drift.regions.thresholds import MIN_BALL_SIZE, log_p_value
 from driftwake.learning.jit import inlined_kernel, inner_kernel
 from driftwake.learning.scaling import IS_CATEGORY, Scales
 

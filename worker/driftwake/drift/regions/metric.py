@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.distances import is_complete, padded_length, quantize, squared_diff, squared_diff_with_missing
 from driftwake.drift.regions.serial import has_returned, is_serial, was_serial
 from driftwake.drift.regions.skew import log_scaled, log_unit
-from driftwake.drift.thresholds import MIN_BALL_SIZE
-from driftwake.drift.windows import Windows
-from driftwake.learning.distances import is_complete, padded_length, quantize, squared_diff, squared_diff_with_missing
+from driftwake.drift.regions.thresholds import MIN_BALL_SIZE
+from driftwake.drift.regions.windows import Windows
 from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
 from driftwake.learning.learner import Column
 from driftwake.learning.scaling import BLOCK_COUNT, DISTINCT, FACTOR, IS_CATEGORY, MEAN, VARIANCE, Scales

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.distances import quantize, squared_diff_with_missing
 from driftwake.drift.regions.absences import ABSENCE, MEMORY, observe, required_silence
 from driftwake.drift.regions.metric import PROBE, Metric
-from driftwake.drift.windows import Windows
-from driftwake.learning.distances import quantize, squared_diff_with_missing
+from driftwake.drift.regions.windows import Windows
 from driftwake.learning.jit import inlined_kernel, inner_kernel
 
 CAPACITY = 32

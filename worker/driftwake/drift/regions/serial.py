@@ -8,7 +8,7 @@ exchangeable column, either is as likely to be the nearer, and the arrival is as
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.windows import Windows
+from driftwake.drift.regions.windows import Windows
 from driftwake.learning.jit import inlined_kernel, inner_kernel
 
 _PREVIOUS_NEARER, _ARBITRARY_NEARER, _ABOVE, _BELOW = range(4)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.region_kernels import SILENCE, Detector
 from driftwake.drift.regions.gaps import JUST_STOPPED, STOPPED
-from driftwake.drift.thresholds import CONFIRMED, UNFLAGGED, log_p_value
-from driftwake.drift.windows import Windows
+from driftwake.drift.regions.kernels import SILENCE, Detector
+from driftwake.drift.regions.thresholds import CONFIRMED, UNFLAGGED, log_p_value
+from driftwake.drift.regions.windows import Windows
 from driftwake.learning.learner import Column
 
 

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 from numpy.typing import NDArray
 
-from driftwake.drift.region_kernels import Detector
 from driftwake.drift.regions.absences import ABSENCE
 from driftwake.drift.regions.gaps import GAPS, Gaps, new_gaps
+from driftwake.drift.regions.kernels import Detector
 from driftwake.drift.regions.recurring import CAPACITY, Remembered, new_remembered
-from driftwake.drift.thresholds import NEVER, STRONGLY_CONFIRMED
-from driftwake.drift.windows import CLASS, INSTANCE, TOTALS, Windows, copy_into, new_windows, resized, with_only
+from driftwake.drift.regions.thresholds import NEVER, STRONGLY_CONFIRMED
+from driftwake.drift.regions.windows import CLASS, INSTANCE, TOTALS, Windows, copy_into, new_windows, resized, with_only
 from driftwake.learning.learner import Arrays, Column, Kept
 from driftwake.learning.scaling import Scales, check_scales, grow_scales, keep_scales
 from driftwake.learning.snapshot import StoredArray, read_arrays

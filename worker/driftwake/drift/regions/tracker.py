@@ -7,12 +7,12 @@ import numpy as np
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 
-from driftwake.drift.episodes import Episode, Flag, Period, Trigger, new_episode
 from driftwake.drift.instances import InstanceRef
 from driftwake.drift.regions.changes import Change, View, describe_silences, describe_stop
+from driftwake.drift.regions.episodes import Episode, Flag, Period, Trigger, new_episode
 from driftwake.drift.regions.stops import Stop
-from driftwake.drift.thresholds import CONFIRMED
-from driftwake.drift.windows import Windows
+from driftwake.drift.regions.thresholds import CONFIRMED
+from driftwake.drift.regions.windows import Windows
 from driftwake.learning.learner import DROPPED
 from driftwake.records import DriftEvent, RegionFeature
 

@@ -9,8 +9,8 @@ from msgspec import Struct, field, structs
 
 from driftwake.drift.instances import InstanceRef
 from driftwake.drift.regions.changes import Change
+from driftwake.drift.regions.windows import Windows
 from driftwake.drift.segments import Segment
-from driftwake.drift.windows import Windows
 from driftwake.learning.learner import DROPPED
 from driftwake.records import DriftEvent, RegionFeature
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.flags import NO_CAUSE, RaisedFlags
 from driftwake.drift.instances import InstanceRef
-from driftwake.drift.weight_decay_kernels import (
+from driftwake.drift.weight_decay.kernels import (
     COUNTERS,
     MILLION,
     Members,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.distances import (
+from driftwake.drift.distances import (
     BLOCK,
     INFINITE_RADIUS,
     INITIAL_RADIUS,

@@ -9,21 +9,21 @@ from numpy.typing import NDArray
 
 from driftwake.batches import gather
 from driftwake.drift.config import FlagConfig
-from driftwake.drift.episodes import Episode, Trigger
 from driftwake.drift.findings import Finding
 from driftwake.drift.flags import STOPPED_ARRIVING, RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
-from driftwake.drift.region_kernels import SILENCE, Arrivals, new_workspace, update
 from driftwake.drift.regions.changes import View
 from driftwake.drift.regions.emptied import confirm_emptied
+from driftwake.drift.regions.episodes import Episode, Trigger
 from driftwake.drift.regions.gaps import fix_bins
+from driftwake.drift.regions.kernels import SILENCE, Arrivals, new_workspace, update
 from driftwake.drift.regions.metric import adopt_log_scales, new_metric
 from driftwake.drift.regions.stops import confirm_stops
 from driftwake.drift.regions.storage import empty_state, grown, load_state, shrunk, stored_arrays
+from driftwake.drift.regions.thresholds import CONFIRMED, EPISODE_P_FACTOR, compute_thresholds
 from driftwake.drift.regions.tracker import Context, EpisodeTracker, Report
+from driftwake.drift.regions.windows import silence_limits
 from driftwake.drift.reorder import BufferedExample, ReorderBuffer
-from driftwake.drift.thresholds import CONFIRMED, EPISODE_P_FACTOR, compute_thresholds
-from driftwake.drift.windows import silence_limits
 from driftwake.learning.learner import Column, Kept
 from driftwake.learning.scaling import new_scales
 from driftwake.learning.snapshot import StoredArray, store_arrays
@@ -50,7 +50,7 @@ class RegionState(Struct):
 class RegionDetector:
     """Flags an instance when its class has missed its nearest-neighbour region for significantly long.
 
-    The test is distribution-free: `thresholds.py` derives it, and `region_kernels.py` runs it.
+    The test is distribution-free: `thresholds.py` derives it, and `kernels.py` runs it.
     """
 
     def __init__(self, config: FlagConfig, partition: int) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.thresholds import N_BALLS, NEVER, Thresholds
+from driftwake.drift.regions.thresholds import N_BALLS, NEVER, Thresholds
 from driftwake.learning.learner import Kept
 
 # A snapshot holds these three as plain integers, so the order of their fields is part of its format.
@@ -50,7 +50,7 @@ class Windows(NamedTuple):
     values: NDArray[np.float32]
     """Classes × columns × slots: the features."""
     factors: NDArray[np.float32]
-    """The same shape: each column's scale when the instance arrived, which its balls keep. See regions/metric.py."""
+    """The same shape: each column's scale when the instance arrived, which its balls keep. See metric.py."""
     radii: NDArray[np.int16]
     """Classes × balls × slots, as quantized squared distances."""
     silences: NDArray[np.int16]

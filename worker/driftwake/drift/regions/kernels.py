@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.distances import BLOCK, DOUBLING, INFINITE_RADIUS, INITIAL_RADIUS, find_radius
 from driftwake.drift.regions import absences
 from driftwake.drift.regions.gaps import Gaps, update_gaps
 from driftwake.drift.regions.metric import (
@@ -26,9 +27,8 @@ from driftwake.drift.regions.metric import (
 )
 from driftwake.drift.regions.recurring import Remembered, remember, visit
 from driftwake.drift.regions.serial import compare
-from driftwake.drift.thresholds import CONFIRMED, N_BALLS, NEVER, PHIS, UNFLAGGED, Thresholds, log_p_value
-from driftwake.drift.windows import Windows
-from driftwake.learning.distances import BLOCK, DOUBLING, INFINITE_RADIUS, INITIAL_RADIUS, find_radius
+from driftwake.drift.regions.thresholds import CONFIRMED, N_BALLS, NEVER, PHIS, UNFLAGGED, Thresholds, log_p_value
+from driftwake.drift.regions.windows import Windows
 from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
 from driftwake.learning.scaling import Scales, observe
 

@@ -1,0 +1,1 @@
+"""The weight-decay detector, which raises `below_alpha` flags."""
