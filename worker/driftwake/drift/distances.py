@@ -21,7 +21,7 @@ DOUBLING = 1 << 10
 """What doubling a squared distance adds to its quantized value."""
 _QUANTIZED_ONE = 12 * DOUBLING
 INITIAL_RADIUS = _QUANTIZED_ONE + DOUBLING
-"""A first guess at a radius."""
+"""The first guess at a radius."""
 _SECANT_STEPS = 6
 _MAX_SQUARED_DIFF, _ONE_MISSING_PENALTY = np.float32(100), np.float32(2)
 """What a column adds to a squared distance: at most, and when just one of two instances lacks it."""

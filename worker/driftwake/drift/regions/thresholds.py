@@ -2,7 +2,7 @@
 
 A ball holds the k nearest of n examples, and a silence is a run of arrivals that miss it. If arrivals are exchangeable
 with those examples, τ of them in a row miss it with probability ∏ (1 − k / (n + 1 + i)) over i = 0 … τ − 1, whatever
-their distribution. Ties only make a ball larger.
+their distribution. Ties can only make a ball larger.
 """
 
 from functools import lru_cache
