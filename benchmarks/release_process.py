@@ -50,9 +50,15 @@ class Release:
         """The standard output of a `driftwake` command. A failure ends the benchmark."""
         return self._output([*self.command, *map(str, arguments)])
 
-    def _output(self, command: list[str]) -> str:
+    def attempt(self, *arguments: object) -> subprocess.CompletedProcess[str]:
+        """A `driftwake` command that may fail."""
+        return self._completed([*self.command, *map(str, arguments)])
+
+    def _completed(self, command: list[str]) -> subprocess.CompletedProcess[str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("DRIFTWAKE_")}
-        done = subprocess.run(command, env=inherited | self.variables, capture_output=True, text=True)
-        if done.returncode:
+        return subprocess.run(command, env=inherited | self.variables, capture_output=True, text=True)
+
+    def _output(self, command: list[str]) -> str:
+        if (done := self._completed(command)).returncode:
             sys.exit(f"{' '.join(command)} exited with {done.returncode}:\n{done.stderr}")
         return done.stdout

@@ -48,12 +48,14 @@ def flags_of(settings):
 class WorkerProcess:
     """`driftwake run`, started at once. Keywords become flags: `label_timeout="1s"`, `until_caught_up=True`.
 
-    As a context manager, it kills the worker if it still runs, and prints its log if the block failed.
+    As a context manager, it kills the worker if it still runs, and prints its log if the block failed. `program` is
+    the command line of another release.
     """
 
-    def __init__(self, bootstrap, name, *arguments, learner="diwe", env=None, **settings):
+    def __init__(self, bootstrap, name, *arguments, learner="diwe", env=None, program=None, **settings):
         compile_once(learner)
-        command = [*COMMAND, "run", "--bootstrap-servers", bootstrap, "--name", name, "--learner", learner]
+        command = [*(program or COMMAND)]
+        command += ["run", "--bootstrap-servers", bootstrap, "--name", name, "--learner", learner]
         command += flags_of(settings)
         self._folder = tempfile.TemporaryDirectory(prefix="driftwake-worker-")
         self._log = Path(self._folder.name, "worker.log")
