@@ -24,7 +24,7 @@ from driftwake.files.warm_start import WarmStart
 from driftwake.formats.config import FormatConfig
 from driftwake.kafka.config import WorkerConfig
 from driftwake.learning.config import LearnerConfig
-from driftwake.pipeline.config import TaskConfig
+from driftwake.pipeline.config import SnapshotConfig, TaskConfig
 from driftwake.replay.driver import run_tasks
 from driftwake.replay.export import last_models
 from driftwake.replay.files import RecordFiles, staged
@@ -40,7 +40,7 @@ log = structlog.get_logger()
 _MAX_PARTITIONS = 10_000
 
 
-@command(unlisted=WorkerConfig.model_fields.keys() - {"start_from"})
+@command(unlisted={*WorkerConfig.model_fields, *SnapshotConfig.model_fields} - {"start_from"})
 def replay(
     file: Path,
     /,
