@@ -10,7 +10,7 @@ from confluent_kafka import murmur2
 from driftwake.files import recording
 from driftwake.files.recording import RawRecord, TaskOrder, write_recording
 from driftwake.formats.config import FormatConfig
-from driftwake.pipeline.join import is_sampled
+from driftwake.pipeline.id_hash import is_sampled
 from driftwake.records import Side
 from tests.replay.tables import as_csv, two_classes
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from driftwake.batches import InputBatch
 from driftwake.kafka.framing import Assembler
-from driftwake.pipeline.join import is_sampled
+from driftwake.pipeline.id_hash import is_sampled
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.shared.messages import ForwardedBatch, ModelUpdate, answers_of
 from driftwake.pipeline.shared.task import SharedTask

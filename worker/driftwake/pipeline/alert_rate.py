@@ -5,7 +5,6 @@ aims at is corrected by how far the alerts have been over or under their budget.
 """
 
 from collections.abc import Sequence
-from hashlib import blake2b
 from math import exp
 
 import numpy as np
@@ -13,6 +12,7 @@ from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from driftwake.pipeline.config import DecisionConfig
+from driftwake.pipeline.id_hash import draw
 from driftwake.probabilities import Probabilities, blocks
 from driftwake.state.manifest import Section
 
@@ -54,7 +54,7 @@ class Cutoff(Struct, array_like=True, frozen=True):
         low, high = _EDGES[self.bin : self.bin + 2].tolist()
         thresholds = [low] * len(ids)
         for row in np.flatnonzero(bins == self.bin).tolist():
-            if _draw(ids[row]) >= self.share:
+            if draw(ids[row], b"alert_rate") >= self.share:
                 thresholds[row] = high
         return thresholds
 
@@ -156,8 +156,3 @@ def _cutoff(weights: NDArray[np.float32], share: float) -> Cutoff:
     above = int(from_top.searchsorted(wanted))
     weight = float(weights[-1 - above])
     return Cutoff(_BINS - 1 - above, 1 - float(from_top[above] - wanted) / weight if weight else 0.0)
-
-
-def _draw(id: str) -> float:
-    """A number from 0 up to 1 that is independent of the one by which `join_sample` chooses."""
-    return int.from_bytes(blake2b(id.encode(), digest_size=6, person=b"alert_rate").digest()) / 2**48

@@ -1,37 +1,25 @@
 """The join stage: pairs delayed labels with their features by id, and times out those that stay alone."""
 
 from collections.abc import Sequence
-from hashlib import blake2b
 from itertools import chain
-from typing import Any
 
 from msgspec import structs
 
-from driftwake.batches import FEATURE, LABEL, UNUSABLE, InputBatch, OutcomeBatch
+from driftwake.batches import FEATURE, UNUSABLE, InputBatch, OutcomeBatch
 from driftwake.pipeline.batches import PendingBatch, ScoredBatch
-from driftwake.pipeline.join_exits import JoinExits
 from driftwake.pipeline.join_result import JoinOutput, JoinResult
-from driftwake.pipeline.label_rejections import label_rejection
-from driftwake.pipeline.pending import PendingFeature, PendingLabel, pending_labels
-from driftwake.pipeline.redrive.messages import TOO_MANY_CLASSES
-from driftwake.pipeline.withdrawal import is_withdrawn
-from driftwake.records import (
-    MAX_CLASSES,
-    NO_TIME,
-    Rejection,
-    Side,
-    Tombstone,
-    class_spelling,
-    other_id,
-)
+from driftwake.pipeline.join_runs import JoinRuns
+from driftwake.pipeline.pending import PendingFeature, PendingLabel, pending_label
+from driftwake.records import Rejection, Side, Tombstone
 from driftwake.state.store import Keyed
 
 _MOST_READ_BYTES = 4 * 1024 * 1024
 """A `match` ends early once it has taken so much out of the stores, since all later stages hold and copy that."""
-_LONGEST_DELAY = 2**62
+_SHORTEST_RUN, _AFTER_SHORT_RUN = 8, 32
+"""A shorter run does not repay the start of the fast path, and so many records then pass before the next attempt."""
 
 
-class JoinStage(JoinExits):
+class JoinStage(JoinRuns):
     """A stream-stream join in stream time. Features and early labels wait in its stores.
 
     A batch takes two calls. `match` reads no prediction, so it can run over the whole batch before the model does,
@@ -62,44 +50,60 @@ class JoinStage(JoinExits):
 
     def take(self, batch: InputBatch) -> int:
         """Take records from the start of one piece, and say how many. Unless it is all of them, there is no `room`."""
-        state, time, waiting, early, output = self.state, self._time, self.features, self.early_labels, self._output
+        waiting, early, output = self.features, self.early_labels, self._output
         self._near_full = len(waiting) + len(batch.features) > self._max_pending
-        features, labels = iter(output.add_features(batch.features)), pending_labels(batch.labels)
-        unusable, guard = iter(batch.unusable), self._guard.state
+        self._overfull = max(len(waiting), len(early)) > self._max_pending
         for store in waiting, early, self._closed:
             store.prefetch(chain(batch.features.ids, batch.labels.ids if store is waiting else ()))
-        jump, timeout, limit, taken = self._jump, self._label_timeout, self._limit, 0
-        for kind in batch.kinds:
-            if output.work >= limit:
-                break
-            if kind == UNUSABLE:
-                self._skip(next(unusable))
+        arrived, kinds = output.add_features(batch.features), batch.kinds
+        row = features = labels = 0
+        next_run = len(kinds) if self._sampling or self._near_full or self._overfull else 0
+        while row < len(kinds) and output.work < self._limit:
+            if row == next_run:
+                start, unusable = row, row - features - labels
+                if len(kinds) - row >= _SHORTEST_RUN:
+                    features, labels = self._take_run(batch, arrived, row, features, labels)
+                row = features + labels + unusable
+                next_run = row + (1 if row - start >= _SHORTEST_RUN else _AFTER_SHORT_RUN)
+                continue
+            if (kind := kinds[row]) == UNUSABLE:
+                self._skip(batch.unusable[row - features - labels])
+            elif kind == FEATURE:
+                if not self._reach(feature := arrived[features], kind):
+                    break
+                self._take_feature(feature)
+                features += 1
             else:
-                # Stream time moves first, and whatever timed out before this record came leaves before it is taken.
-                record: Any = next(labels if kind == LABEL else features)
-                if state.observed != kind:
-                    time.observe(record.timestamp, kind, jump, timeout, len(waiting))
-                oldest, now = waiting.oldest, time.now
-                if now >= guard.next_check and (events := self._guard.check(record.id)):
-                    output.add_alarms(events)
-                if early.oldest is not None or not (oldest is None or now - timeout <= oldest.since <= now):
-                    self._time_out()
-                    if state.overdue:
-                        state.observed = Side(kind)
-                        break
-                record.since, state.observed = now, None
-                if kind == FEATURE:
-                    self._take_feature(record)
-                else:
-                    self.take_label(record)
-            taken += 1
+                if not self._reach(label := pending_label(batch.labels, labels), kind):
+                    break
+                self.take_label(label)
+                labels += 1
+            row += 1
             output.work += self._cost
             if waiting.read_bytes + early.read_bytes > self._read_limit:
-                output.work = max(output.work, limit)
-            if state.overdue:
+                output.work = max(output.work, self._limit)
+            if self.state.overdue:
                 self._time_out()
-        output.taken += taken
-        return taken
+        output.taken += row
+        return row
+
+    def _reach(self, record: PendingFeature | PendingLabel, kind: int) -> bool:
+        """Move stream time for a record, and let all leave that timed out before it. False if some have yet to."""
+        state, time, timeout = self.state, self._time, self._label_timeout
+        if state.observed != kind:
+            time.observe(record.timestamp, kind, self._jump, timeout, self.features)
+        oldest, early, now = self.features.oldest, self.early_labels.oldest, time.now
+        if now >= self._guard.state.next_check:
+            self._check_guard(record.id)
+        if not (oldest is None or now - timeout <= oldest.since <= now) or (
+            early is not None and (self._overfull or not now - self._early_timeout <= early.since <= now)
+        ):
+            self._time_out()
+            if state.overdue:
+                state.observed = Side(kind)
+                return False
+        record.since, state.observed = now, None
+        return True
 
     def end(self) -> JoinResult:
         """What came of the pieces since `begin`."""
@@ -155,71 +159,8 @@ class JoinStage(JoinExits):
 
     def never_default(self, feature: PendingFeature) -> None:
         """Let a waiting feature expire if it gets no label."""
-        if self._config.default_label is not None:
+        if self._default is not None:
             self._undefaulted.add(Keyed(feature.id, feature.order, feature.since))
-
-    def _take_feature(self, feature: PendingFeature) -> None:
-        offsets = self.state.offsets
-        offsets[0] = feature.offset + 1
-        self._counts.predicted += 1
-        self._output.label_offsets.append(offsets[1] or 0)
-        self._output.timed_out_before.append(self._output.timed_out)
-        if (self._sampling or self._near_full) and not self._admit(feature.id):
-            return
-        if (replaced := self.features.add(feature)) is not None:
-            self._replace(replaced, feature)
-        if (self._closed.oldest is not None and self._closed.pop(feature.id)) or replaced:
-            self.state.repeated_ids += 1
-        if self.early_labels.oldest is not None and (label := self._early_label(feature)) is not None:
-            self._give_label(label, feature.timestamp)
-        if self._near_full and len(self.features) > self._max_pending:
-            self.state.overdue = True
-
-    def _early_label(self, feature: PendingFeature) -> PendingLabel | None:
-        label = self.early_labels.pop(feature.id)
-        if label is None and (other := other_id(feature.id, feature.key)) and (label := self.early_labels.pop(other)):
-            label.id = feature.id
-        return label
-
-    def _admit(self, id: str) -> bool:
-        """Whether a feature may wait. One that may not is counted."""
-        if id in self.features:
-            return True
-        if self._sampling and not self._sampled(id) and id not in self.early_labels:
-            self._counts.unsampled += 1
-            return False
-        if self._holds and len(self.features) >= self._max_pending:
-            self._counts.not_admitted += 1
-            self._close(id, defaulted=False)
-            if self.early_labels.pop(id) is not None:
-                self._counts.labels_not_admitted += 1
-            return False
-        return True
-
-    def take_label(self, label: PendingLabel) -> None:
-        """Give a label to its feature, or let it wait. It moves no time."""
-        counts = self._counts
-        self.state.offsets[1] = label.offset + 1
-        counts.labels += 1
-        if self._give_label(label, label.timestamp):
-            return
-        if (other := other_id(label.id, label.key)) and (other in self.features or other in self._closed):
-            label.id = other
-            if self._give_label(label, label.timestamp):
-                return
-        if (closed := self._closed.get(label.id)) is not None:
-            if closed.defaulted:
-                counts.labels_after_default += 1
-            else:
-                counts.labels_not_admitted += 1
-        elif self._sampling and not self._sampled(label.id):
-            counts.labels_unsampled += 1
-        else:
-            label.order = counts.labels
-            if self.early_labels.add(label) is not None:
-                counts.labels_superseded += 1
-            if len(self.early_labels) > self._max_pending:
-                self.state.overdue = True
 
     def _skip(self, record: Tombstone | Rejection) -> None:
         """Count an unusable record. It moves no time: a tombstone leaves no output for a recording to go by."""
@@ -235,86 +176,3 @@ class JoinStage(JoinExits):
             counts.labels += 1
             counts.labels_rejected += 1
             self._dead_letter(record)
-
-    def _dead_letter(self, rejection: Rejection) -> None:
-        if self._redriving or (rejection.partition is not None and rejection.reason != TOO_MANY_CLASSES):
-            pass  # It says nothing of the input, or its source has a breaker of its own.
-        elif self._config.stop_on_bad_stream:
-            self.state.breaker.check(rejection, self._counts.good_records(rejection.side))
-        else:
-            self.state.breaker.reset(rejection)
-        self._output.rejections.append(rejection)
-
-    def _sampled(self, id: str) -> bool:
-        return is_sampled(id, self._config.join_sample)
-
-    def _give_label(self, label: PendingLabel, now: int) -> bool:
-        """Give a label to the feature that waits for it. False if none does."""
-        counts, classes = self._counts, self.state.classes
-        if self.state.withdrawn and self._drops_withdrawn(label):
-            counts.labels_withdrawn += 1
-            return True
-        if not label.label.isascii():
-            label.label = class_spelling(label.label, self._named_classes, classes)
-        known = label.label in classes
-        if not known and label.id in self.features and not self._admit_class(label.label):
-            detail = f"{label.label!r} would be one class more than {MAX_CLASSES}"
-            counts.labels_rejected += 1
-            self._dead_letter(label_rejection(label, TOO_MANY_CLASSES, detail))
-            return True
-        example = self.features.edit(label.id) if self._holds else self.features.pop(label.id)
-        if example is None:
-            return False
-        if known:
-            classes[label.label] += 1
-            self.state.class_arrivals.add(label.label, classes)
-        if example.label != label.label:
-            example.labelled_at = self._time.now
-            if not self._redriving and (events := self._guard.count(label, example)):
-                self._output.add_alarms(events)
-        if example.label is not None:
-            counts.labels_superseded += 1
-            self.state.held_labels -= 1
-        example.label, example.inherited_at = label.label, None
-        if label.timestamp == NO_TIME or example.timestamp == NO_TIME:
-            example.delay = None
-        else:
-            delay = example.delay = label.timestamp - example.timestamp
-            if not -self._early_margin <= delay <= self._label_timeout + self._jump:
-                example.delay = max(min(delay, _LONGEST_DELAY), -_LONGEST_DELAY)
-                self.state.skewed_labels += 1
-        # A label that lags does not show the inputs level, unless it is stamped before its own feature.
-        margin = self._early_margin
-        if label.timestamp + margin >= self._time.timestamp or label.timestamp + margin < example.timestamp:
-            self.state.paired_at = counts.predicted
-        if self._holds:
-            self.state.held_labels += 1
-        elif self._alarms.skipping and self._alarms.doubts(example):
-            self._withdraw(example)
-            counts.expired += 1
-            self._emit_unlabelled(example, "expired")
-        else:
-            counts.learned += 1
-            self._emit_labelled(example, "learned", now)
-        return True
-
-    def _drops_withdrawn(self, label: PendingLabel) -> bool:
-        """Whether to drop a label now. One that is held instead keeps its feature from getting the default."""
-        if not is_withdrawn(label.timestamp, self.state.withdrawn) or (feature := self.features.get(label.id)) is None:
-            return False
-        return not self._holds or feature.label is not None
-
-    def _replace(self, old: PendingFeature, new: PendingFeature) -> None:
-        """Count a feature that another of its id has replaced. A held label belongs to the id, so it passes on."""
-        if self._time.run and old.timestamp != NO_TIME and new.timestamp - old.timestamp > self._label_timeout:
-            self._leave(old, timed_out=True)  # Stream time has yet to follow a gap, after which the id came again.
-            return
-        new.inherited_at, new.labelled_at = old.label_time, old.labelled_at
-        new.label, new.delay, old.label, old.delay = old.label, old.delay, None, None
-        self._counts.replaced += 1
-        self._emit_unlabelled(old, "replaced")
-
-
-def is_sampled(id: str, share: float) -> bool:
-    """Whether an id is in the sample of this share. A smaller sample is part of a larger one."""
-    return int.from_bytes(blake2b(id.encode(), digest_size=6).digest()) < share * 2**48

@@ -15,11 +15,7 @@ from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureS
 from driftwake.pipeline.redrive.messages import ORPHAN_LABEL, letter_id
 from driftwake.pipeline.redrive.orphans import RecentOrphans
 from driftwake.pipeline.withdrawal import is_withdrawn
-from driftwake.records import (
-    MAX_CLASSES,
-    NO_TIME,
-    OutcomeStatus,
-)
+from driftwake.records import MAX_CLASSES, NO_TIME, OutcomeStatus
 from driftwake.state.registry import StoreRegistry
 from driftwake.state.store import Keyed, Serde
 
@@ -28,7 +24,7 @@ _CLASSES_PER_COST = 8
 
 
 class JoinExits:
-    """The base of `JoinStage`, which takes records in. This part owns the stores, and times records out."""
+    """The part of `JoinStage` that owns the stores, and times records out."""
 
     def __init__(
         self,
@@ -58,7 +54,12 @@ class JoinExits:
         self._time, self._counts = self.state.stream_time, self.state.counts
         self._near_full = False
         """Whether this batch could take the waiting features to `max_pending`."""
-        self._jump, self._early_margin = config.jump, config.early_margin
+        self._overfull = False
+        """Whether more records wait than `max_pending`, which has been lowered."""
+        self._early_timeout = config.early_label_timeout
+        self._jump, self._default = config.jump, config.default_label
+        self._least_delay, self._most_delay = -config.early_margin, config.label_timeout + config.jump
+        """A label's delay beyond these shows a wrong clock."""
         self._output, self._limit, self._cost, self._by_cost = JoinOutput(0), 0, 1, False
         self._read_limit, self._redriving = 0, False
 
@@ -97,7 +98,7 @@ class JoinExits:
 
     def _leave(self, example: PendingFeature, timed_out: bool) -> None:
         """End the wait of a feature that was taken out of the store."""
-        counts, time, default = self._counts, self._time, self._config.default_label
+        counts, time, default = self._counts, self._time, self._default
         if self._undefaulted.oldest is not None and self._undefaulted.pop(example.id):
             default = None
         if example.label is not None:
@@ -134,7 +135,7 @@ class JoinExits:
         time, oldest = self._time, self.early_labels.oldest
         if oldest is None:
             return False
-        timeout = self._config.early_label_timeout
+        timeout = self._early_timeout
         if is_due(self.early_labels, timeout, time):
             when = f"within {format_duration(timeout)} of it"
         elif len(self.early_labels) > self._max_pending:
@@ -166,14 +167,18 @@ class JoinExits:
             return False
         classes[label] = seen + 1
         arrivals.add(label, classes)
-        self._cost = self._record_cost()
+        if self._by_cost:
+            self._cost = self._record_cost()
         if not seen and self._config.stop_on_bad_stream and not self._redriving:
             check_classes(classes)
         return True
 
     def _emit_labelled(self, example: PendingFeature, status: OutcomeStatus, now: int) -> None:
         output, oldest = self._output, self.features.oldest
-        output.labelled.append((example, now, None if oldest is None else oldest.order, len(output.label_offsets)))
+        output.labelled.append(example)
+        output.learned_at.append(now)
+        output.oldest_waiting.append(None if oldest is None else oldest.order)
+        output.positions.append(len(output.label_offsets))
         if self._outcomes:
             output.completed.append((example, status))
 

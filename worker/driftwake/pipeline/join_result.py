@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import compress
-from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from driftwake.batches import FeatureBatch, OutcomeBatch, column_of
+from driftwake.batches import FeatureBatch, OutcomeBatch
 from driftwake.learning.batches import NOT_IN_BATCH, Interleaving
 from driftwake.pipeline.batches import ExampleBatch, PendingBatch, ScoredBatch
 from driftwake.pipeline.pending import PendingFeature, pending_features
@@ -60,8 +59,12 @@ class JoinOutput:
         self.label_offsets: list[int] = []
         """One for each feature taken so far, as has the next."""
         self.timed_out_before: list[int] = []
-        self.labelled: list[tuple[PendingFeature, int, int | None, int]] = []
-        """Each with the time, the order of the oldest feature still waiting, and the number of features taken."""
+        self.labelled: list[PendingFeature] = []
+        self.learned_at: list[int] = []
+        """One for each labelled example, as have the next two."""
+        self.oldest_waiting: list[int | None] = []
+        self.positions: list[int] = []
+        """The number of features that had been taken."""
         self.completed: list[tuple[PendingFeature, OutcomeStatus]] = []
         """Every example that left the join, if outcomes are published."""
         self.rejections: list[Rejection] = []
@@ -82,27 +85,26 @@ class JoinOutput:
 
     def result(self) -> JoinResult:
         del self.arrived[len(self.label_offsets) :]
-        records, timestamps, oldest, positions = (list(map(itemgetter(item), self.labelled)) for item in range(4))
-        first_order = self._first_order
-        orders = column_of(records, "order")
+        records, first_order = self.labelled, self._first_order
+        orders = [one.order for one in records]
         examples = ExampleBatch(
-            ids=column_of(records, "id"),
-            keys=column_of(records, "key"),
-            features=column_of(records, "features"),
-            labels=column_of(records, "label"),
-            contexts=column_of(records, "context"),
-            feature_timestamps=column_of(records, "timestamp"),
-            timestamps=timestamps,
+            ids=[one.id for one in records],
+            keys=[one.key for one in records],
+            features=[one.features for one in records],
+            labels=[one.label or "" for one in records],
+            contexts=[one.context for one in records],
+            feature_timestamps=[one.timestamp for one in records],
+            timestamps=self.learned_at,
             orders=orders,
-            oldest_waiting=oldest,
-            scores=column_of(records, "score"),
+            oldest_waiting=self.oldest_waiting,
+            scores=[one.score for one in records],
         )
         rows = [order - first_order if order >= first_order else NOT_IN_BATCH for order in orders]
         features = FeatureBatch.concat(self._features).slice(0, len(self.arrived))
-        order = Interleaving(positions, rows)
-        stored = column_of(records, "predicted"), column_of(records, "probabilities")
+        order = Interleaving(self.positions, rows)
+        stored = [one.predicted for one in records], [one.probabilities for one in records]
         matched = features, self.label_offsets, examples, order, self.rejections
-        before, times = self.timed_out_before, column_of(records, "label_time")
+        before, times = self.timed_out_before, [one.label_time for one in records]
         return JoinResult(
             self.work, self.taken, *matched, *stored, first_order, self.timed_out, before, times, alarms=self._alarms
         )
@@ -119,33 +121,33 @@ class JoinOutput:
 
     def scored(self, first_order: int) -> ScoredBatch:
         """The labelled examples from that order on."""
-        records = [labelled[0] for labelled in self.labelled if labelled[0].order >= first_order]
+        records = [one for one in self.labelled if one.order >= first_order]
         return ScoredBatch(
-            labels=column_of(records, "label"),
-            predicted=column_of(records, "predicted"),
-            probabilities=column_of(records, "probabilities"),
-            last_labels=column_of(records, "last_label"),
-            majorities=column_of(records, "majority"),
-            timestamps=column_of(records, "timestamp"),
-            delays=column_of(records, "delay"),
-            scores=column_of(records, "score"),
-            expected=column_of(records, "expected"),
-            orders=column_of(records, "order"),
-            user_alerts=column_of(records, "user_alert"),
+            labels=[one.label or "" for one in records],
+            predicted=[one.predicted for one in records],
+            probabilities=[one.probabilities for one in records],
+            last_labels=[one.last_label for one in records],
+            majorities=[one.majority for one in records],
+            timestamps=[one.timestamp for one in records],
+            delays=[one.delay for one in records],
+            scores=[one.score for one in records],
+            expected=[one.expected for one in records],
+            orders=[one.order for one in records],
+            user_alerts=[one.user_alert for one in records],
         )
 
     def outcomes(self, partition: int) -> OutcomeBatch:
         records = [record for record, _ in self.completed]
         return OutcomeBatch(
-            keys=column_of(records, "key"),
-            ids=column_of(records, "id"),
+            keys=[one.key for one in records],
+            ids=[one.id for one in records],
             statuses=[status for _, status in self.completed],
-            features=column_of(records, "features"),
-            predictions=column_of(records, "predicted"),
-            probabilities=column_of(records, "probabilities"),
-            labels=column_of(records, "label"),
-            delays=column_of(records, "delay"),
+            features=[one.features for one in records],
+            predictions=[one.predicted for one in records],
+            probabilities=[one.probabilities for one in records],
+            labels=[one.label for one in records],
+            delays=[one.delay for one in records],
             partitions=[partition] * len(records),
-            offsets=column_of(records, "offset"),
-            timestamps=column_of(records, "timestamp"),
+            offsets=[one.offset for one in records],
+            timestamps=[one.timestamp for one in records],
         )

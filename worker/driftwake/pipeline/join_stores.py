@@ -39,6 +39,8 @@ def count_due(features: KeyedStore[PendingFeature], timeout: int, time: StreamTi
 def add_closed(closed: KeyedStore[ClosedId], new: ClosedId, config: JoinConfig) -> None:
     """Remember a closed id, and forget the oldest if there are too many."""
     closed.add(new)
+    if len(closed) <= _CLOSED_IDS_KEPT:
+        return
     # Two leave for one that comes, so that the store shrinks after a burst with no burst of its own.
     for _ in range(2):
         size, oldest = len(closed), closed.oldest

@@ -1,6 +1,5 @@
 """The records that wait in the join, and the compact form in which a waiting feature is stored."""
 
-from collections.abc import Iterator
 from itertools import count, repeat
 
 import msgspec
@@ -72,10 +71,12 @@ def pending_features(batch: FeatureBatch, first_order: int) -> list[PendingFeatu
     return list(map(PendingFeature, batch.ids, count(first_order), repeat(0), *columns))
 
 
-def pending_labels(batch: LabelBatch) -> Iterator[PendingLabel]:
-    """A record for each label. The join sets `since` when it takes one, and `order` if it is to wait."""
-    columns = batch.offsets, batch.timestamps, batch.keys, batch.labels, batch.values, batch.from_snapshot
-    return map(PendingLabel, batch.ids, repeat(0), repeat(0), *columns)
+def pending_label(batch: LabelBatch, row: int) -> PendingLabel:
+    """The record of one label. The join sets `since` when it takes it, and `order` if it is to wait."""
+    return PendingLabel(
+        batch.ids[row], 0, 0, batch.offsets[row], batch.timestamps[row], batch.keys[row], batch.labels[row],
+        batch.values[row], batch.from_snapshot[row],
+    )  # fmt: skip
 
 
 class _StoredFeature(Keyed, omit_defaults=True):

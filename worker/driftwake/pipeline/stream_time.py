@@ -1,6 +1,6 @@
 """Stream time: the event time that a task has reached, by which its records time out."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 from msgspec import Struct, field
 
@@ -66,8 +66,8 @@ class StreamTime(Struct):
         """Now, as the records write it."""
         return self.now - self.shift
 
-    def observe(self, timestamp: int, is_label: int, jump: int, timeout: int, waiting: int) -> None:
-        """Take in a record's timestamp, while `waiting` features wait for `timeout`."""
+    def observe(self, timestamp: int, is_label: int, jump: int, timeout: int, waiting: Sized) -> None:
+        """Take in a record's timestamp, while the `waiting` features wait for `timeout`."""
         timed = 0 <= timestamp < LAST_DATE
         if not is_label:
             self.stalled_for += 1
@@ -84,21 +84,22 @@ class StreamTime(Struct):
             self.stalled_for = 0
             if self.run:
                 self.run = []
-        elif self.run or not -jump <= step <= 0:
+        elif self.run or (step and not -jump <= step <= 0):
             if is_label:
-                self._observe_distant_label(timestamp, jump, timeout, waiting)
+                self._observe_distant_label(timestamp, jump, timeout, len(waiting))
             else:
-                self._extend_run(timestamp, jump, timeout, waiting)
+                self._extend_run(timestamp, jump, timeout, len(waiting))
 
     def waits_from(self, since: int, timestamp: int) -> int:
         """When the wait began, for a record with this timestamp that was taken at the stream time `since`.
 
         The first records after a real gap are taken before time follows them, and wait from their own timestamps.
         """
-        since = max(since, self.start)
-        for end, shift in self.last_jump, (max(self.run, default=NEVER), self.shift):
-            if 0 <= timestamp <= end and since < timestamp + shift:
-                return timestamp + shift
+        since, (end, shift) = since if since > self.start else self.start, self.last_jump
+        if 0 <= timestamp <= end and since < timestamp + shift:
+            return timestamp + shift
+        if self.run and since < timestamp + self.shift and 0 <= timestamp <= max(self.run):
+            return timestamp + self.shift
         return since
 
     def advance(self, timestamp: int) -> None:

@@ -49,12 +49,20 @@ class BufferedStore(ABC, Generic[Record]):
         return id in self._added or self._flushed.get(id) is not None
 
     def add(self, record: Record) -> Record | None:
+        if self.add_new(record):
+            return None
+        replaced = self.pop(record.id)
+        self.add_new(record)
+        return replaced
+
+    def add_new(self, record: Record) -> bool:
         id = record.id
-        replaced = self.pop(id) if id in self._added or self._flushed.get(id) else None
+        if id in self._added or self._flushed.get(id):
+            return False
         self._added[id] = record
         if self.oldest is None:
             self.oldest = record
-        return replaced
+        return True
 
     def get(self, id: str) -> Record | None:
         return self._added.get(id) or (self._read(id) if self._flushed.get(id) else None)

@@ -82,6 +82,9 @@ class KeyedStore(Store, Protocol[Record]):
     def add(self, record: Record) -> Record | None:
         """Append a record. One with the same id is removed first, and returned."""
 
+    def add_new(self, record: Record) -> bool:
+        """Append a record, unless there is one with its id."""
+
     def get(self, id: str) -> Record | None:
         """The record of an id, which is not to be changed."""
 

@@ -27,8 +27,12 @@ class AlarmLog:
         self.skipping = self._skips and bool(state.alarms)
         """Whether any example may have to pass unlearned."""
         self.events: list[DriftEvent] = []
-        """Those that were raised since this list was last replaced."""
+        """Those that were raised since `take_events`."""
         self.trigger_id = ""
+
+    def take_events(self) -> list[DriftEvent]:
+        events, self.events = self.events, []
+        return events
 
     def doubts(self, example: PendingFeature) -> bool:
         """Whether its label came in a flood, or may have been lost in a silence.

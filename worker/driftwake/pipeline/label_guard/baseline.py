@@ -1,7 +1,9 @@
 """What the label guard knows of the past: the features' traffic, the labels' delays, and the peaks that were usual."""
 
 from bisect import bisect_right
-from math import sqrt
+from collections.abc import Sequence
+from math import inf, sqrt
+from operator import mul
 
 import numpy as np
 from msgspec import Struct, field
@@ -27,15 +29,21 @@ class Traffic(Struct):
 
         That line may misplace features by `tolerance`. Stream time has `jumped` only after the features that showed it.
         """
-        uneven = bool(self.times) and self._is_uneven(now, features, tolerance)
-        if jumped and self.times and now > self.seen[0] + step:
-            self._append(*self.seen)
-            self._append(now - 1, self.seen[1])
-        elif uneven:
-            self._append(*self.seen)
-        if not self.times or jumped or uneven or now >= self.times[-1] + step:
+        (time, count), self.seen = self.seen, (now, features)
+        if not self.times:
             self._append(now, features)
-        self.seen = now, features
+            return
+        last_time, last_count = self.times[-1], self.counts[-1]
+        rate = (features - last_count) / (now - last_time if now > last_time else 1)
+        error = abs(last_count + rate * (time - last_time) - count)
+        uneven = error >= _LEAST_ERROR and error >= rate * tolerance
+        if jumped and now > time + step:
+            self._append(time, count)
+            self._append(now - 1, count)
+        elif uneven:
+            self._append(time, count)
+        if jumped or uneven or now >= last_time + step:
+            self._append(now, features)
 
     def forget_before(self, time: float) -> None:
         """Drop earlier points. The first stays, for a delay that turns out to be longer."""
@@ -48,11 +56,6 @@ class Traffic(Struct):
             for place in sorted(2 * np.argsort(errors, kind="stable")[: _MOST_POINTS // 8] + 1, reverse=True):
                 del times[place], counts[place]
 
-    def _is_uneven(self, now: int, features: int, tolerance: int) -> bool:
-        rate = (features - self.counts[-1]) / max(now - self.times[-1], 1)
-        error = abs(self.counts[-1] + rate * (self.seen[0] - self.times[-1]) - self.seen[1])
-        return error >= max(_LEAST_ERROR, rate * tolerance)
-
     def _append(self, time: int, count: int) -> None:
         if not self.times or time > self.times[-1]:
             self.times.append(time)
@@ -60,11 +63,22 @@ class Traffic(Struct):
 
     def count_at(self, time: float, now: int, features: int, at_least: int = 0) -> float:
         """The features that had come by a time, interpolated. It is raised to `at_least` as far as the points allow."""
-        times, counts = [*self.times, now + 1], [*self.counts, features]
-        if not (after := bisect_right(times, time := min(time, now))):
-            return counts[0]
-        share = (time - times[after - 1]) / (times[after] - times[after - 1])
-        return max(counts[after - 1] + share * (counts[after] - counts[after - 1]), min(at_least, counts[after]))
+        times, counts, time = self.times, self.counts, now if now < time else time
+        if not (after := bisect_right(times, time)):
+            return counts[0] if counts else features
+        end, total = (times[after], counts[after]) if after < len(times) else (now + 1, features)
+        start, before = times[after - 1], counts[after - 1]
+        count = before + (time - start) / (end - start) * (total - before)
+        return count if count >= at_least else max(count, min(at_least, total))
+
+    def between(self, start: float, end: float, now: int, features: int) -> float:
+        """The features that came between two past times, for less work than `count_at`. Infinite across a point."""
+        times, counts = self.times, self.counts
+        if (after := bisect_right(times, start)) == len(times):
+            return (end - start) * (features - counts[-1]) / (now + 1 - times[-1]) if after else 0.0
+        if end > times[after]:
+            return inf
+        return (end - start) * (counts[after] - counts[after - 1]) / (times[after] - times[after - 1]) if after else 0.0
 
 
 class History(Struct):
@@ -76,10 +90,10 @@ class History(Struct):
     delays: float = 0.0
     squared_delays: float = 0.0
 
-    def add(self, delays: list[int]) -> None:
+    def add(self, delays: Sequence[int]) -> None:
         self.labels += len(delays)
         self.delays += sum(delays)
-        self.squared_delays += sum(delay * delay for delay in delays)
+        self.squared_delays += sum(map(mul, delays, delays))
 
     def halved(self) -> "History":
         return History(self.labels / 2, self.time / 2, self.features / 2, self.delays / 2, self.squared_delays / 2)
@@ -87,11 +101,13 @@ class History(Struct):
     @property
     def delay(self) -> float:
         """The mean, and below, the standard deviation."""
-        return self.delays / max(self.labels, 1)
+        return self.delays / self.labels if self.labels > 1 else self.delays
 
     @property
     def spread(self) -> float:
-        return sqrt(max(self.squared_delays / max(self.labels, 1) - self.delay**2, 0))
+        labels = self.labels if self.labels > 1 else 1.0
+        variance = self.squared_delays / labels - (self.delays / labels) ** 2
+        return sqrt(variance) if variance > 0 else 0.0
 
 
 class Peak(Struct, array_like=True):
@@ -104,13 +120,14 @@ class Peak(Struct, array_like=True):
 
     def usual(self, onset: int) -> float:
         """The size that is usual for one that begins then. An alarm that recurs a day or a week later is a cycle."""
-        usual = max(self.latest, self.earlier)
+        usual = self.earlier if self.earlier > self.latest else self.latest
         if self.alarm and any(abs(onset - self.alarm[0] - cycle) <= _CYCLE_SLACK for cycle in _CYCLES):
             return max(usual, self.alarm[1])
         return usual
 
     def add(self, size: float) -> None:
-        self.latest = max(self.latest, size)
+        if size > self.latest:
+            self.latest = size
 
     def next_epoch(self) -> None:
         self.latest, self.earlier = 0.0, self.latest

@@ -1,12 +1,12 @@
 """The test for a flood of one class: a CUSUM of its labels, less twice as many as were expected."""
 
 from math import sqrt
-from operator import mul, sub
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct, field
 
 from driftwake.pipeline.label_guard.baseline import DAY, History, Peak
+from driftwake.pipeline.stream_time import NEVER
 
 _ALLOWANCE = 2
 _LEAST_BURST = 20
@@ -19,7 +19,7 @@ _REVISION = 7 * DAY
 """A rate that was taken from a flood is measured again over each such time, since the flood may yet stop."""
 
 
-class Progress(NamedTuple):
+class Progress(Struct, array_like=True, frozen=True, gc=False):
     """How far the stream has come, by each of three measures that may explain a number of labels."""
 
     time: int
@@ -28,13 +28,20 @@ class Progress(NamedTuple):
     """The order of the latest feature that has had a label."""
 
 
-class Step(NamedTuple):
+class Step(Struct, gc=False):
     """One class's part of the latest labels."""
 
-    progress: Progress
-    timestamps: list[int]
-    arrivals: list[int]
-    """The stream times at which those came."""
+    labels: int
+    first_timestamp: int
+    """That of the label that came first. The next two are the least and the greatest."""
+    earliest: int
+    latest: int
+    first_arrival: int
+    """The stream time at which the first came, and below, the last."""
+    last_arrival: int
+
+
+NO_LABELS = Step(0, NEVER, -NEVER, NEVER, NEVER, NEVER)
 
 
 class Burst(Struct, array_like=True):
@@ -91,32 +98,40 @@ class FloodTest(Struct, array_like=True):
     def flood(self) -> Burst | None:
         return self.burst if self.burst and self.burst.limit is not None else None
 
-    def add(self, step: Step, history: History, least_ratio: float | None) -> Literal["started", "ended"] | None:
+    def add(
+        self, step: Step, progress: Progress, history: History, least_ratio: float | None
+    ) -> Literal["started", "ended"] | None:
         """Take a step. A flood has `least_ratio` times the expected labels; with None, nothing is one."""
-        onset, count = self.progress.time, len(step.timestamps)
-        elapsed, arrived, covered = map(sub, step.progress, self.progress)
-        self.progress = step.progress
-        rates = self.burst.rates if self.burst else self._rates(history)
+        before, self.progress, burst, count = self.progress, progress, self.burst, step.labels
+        onset, elapsed, arrived = before.time, progress.time - before.time, progress.features - before.features
+        rates = in_time, for_feature = burst.rates if burst else self._rates(history)
+        by_time, by_traffic = in_time * elapsed, for_feature * arrived
+        passed = by_time if by_time > by_traffic else by_traffic
         # The frontier gives no credit: it leaps ahead when a flood's labels have a shorter delay than the true ones.
-        expected = max(passed := max(rates[0] * elapsed, rates[1] * arrived), rates[1] * covered)
-        earlier, self.earlier = self.earlier, (min(step.timestamps), step.arrivals[0]) if count else None
-        if flood := self.flood:
-            return self._follow(flood, step, expected, elapsed)
-        burst = self.burst
-        if least_ratio is None or (burst.level if burst else 0) + count <= _ALLOWANCE * expected:
-            self._end_burst()
+        by_frontier = for_feature * (progress.frontier - before.frontier)
+        expected = passed if passed > by_frontier else by_frontier
+        earlier, self.earlier = self.earlier, (step.earliest, step.first_arrival) if count else None
+        if burst and burst.limit is not None:
+            return self._follow(burst, step, expected, elapsed)
+        if least_ratio is None or (burst.level + count if burst else count) <= _ALLOWANCE * expected:
+            if burst:
+                self._end_burst(burst)
             self.labels += count
-            self._revise(history)
-            share = max(1 - count / (_ALLOWANCE * passed), 0) if passed else 0
-            self.unused = max(self.unused[0] - elapsed, share * elapsed), max(self.unused[1] - arrived, share * arrived)
+            if self.revision:
+                self._revise(self.revision, history)
+            share = 1 - count / (_ALLOWANCE * passed) if 0 < passed >= count / _ALLOWANCE else 0
+            time, features = self.unused[0] - elapsed, self.unused[1] - arrived
+            own_time, own_features = share * elapsed, share * arrived
+            self.unused = own_time if own_time > time else time, own_features if own_features > features else features
             return None
         if burst is None:
-            first, came = earlier or (step.timestamps[0], step.arrivals[0])
-            owed = max(map(mul, rates, self.unused))
+            first, came = earlier or (step.first_timestamp, step.first_arrival)
+            owed = max(in_time * self.unused[0], for_feature * self.unused[1])
             burst = self.burst = Burst(rates, onset, first, first, came, came, _ALLOWANCE * owed, owed, onset)
-        _extend(burst, step, expected)
+        _extend(burst, step, expected, progress.time)
         burst.level += count - _ALLOWANCE * expected
-        burst.highest = max(burst.highest, burst.level)
+        if burst.level > burst.highest:
+            burst.highest = burst.level
         if burst.level > burst.credit + (limit := 2 * self.peak.usual(burst.onset) + _LEAST_BURST):
             if burst.labels >= least_ratio * burst.expected:
                 burst.level = burst.limit = min(limit, burst.labels)
@@ -124,7 +139,7 @@ class FloodTest(Struct, array_like=True):
                 return "started"
             if burst.expected > burst.credit + 2 * limit:  # Its ratio is known well enough by now.
                 self.unused = 0, 0
-                self._end_burst()
+                self._end_burst(burst)
         return None
 
     def accept(self, history: History) -> None:
@@ -142,29 +157,31 @@ class FloodTest(Struct, array_like=True):
             revision.time, revision.labels = revision.time / 2, revision.labels / 2
         self.peak.next_epoch()
 
-    def _revise(self, history: History) -> None:
-        if (revision := self.revision) and (time := self._time(history)) >= revision.time + _REVISION:
+    def _revise(self, revision: _Revision, history: History) -> None:
+        if (time := self._time(history)) >= revision.time + _REVISION:
             self.labels = max((self.labels - revision.labels) / (time - revision.time), revision.least_rate) * time
             revision.time, revision.labels = time, self.labels
 
     def _time(self, history: History) -> float:
-        return max(history.time - self.absent[0], 1)
+        time = history.time - self.absent[0]
+        return time if time >= 1 else 1
 
     def _rates(self, history: History) -> tuple[float, float]:
         """Upper bounds, so that a short history does not give too low a rate."""
         labels = (sqrt(self.labels) + 1) ** 2 + 2
-        time, features = self._time(history), max(history.features - self.absent[1], 1)
-        if not self.revision and time < min(self.absent[0], _NEW_CLASS_TIME):
+        time, features = self._time(history), history.features - self.absent[1]
+        features = features if features > 1 else 1
+        if time < self.absent[0] and time < _NEW_CLASS_TIME and not self.revision:
             most = _NEW_CLASS_SHARE * history.labels
             return min(labels / time, most / history.time), min(labels / features, most / max(history.features, 1))
         return labels / time, labels / features
 
     def _follow(self, flood: Burst, step: Step, expected: float, elapsed: int) -> Literal["ended"] | None:
-        limit, count = flood.limit or 0.0, len(step.timestamps)
+        limit, count = flood.limit or 0.0, step.labels
         at_its_rate = flood.labels * elapsed / max(flood.until - flood.onset, 1)
         level = min(flood.level + count - max(_ALLOWANCE * expected, _ENDING_SHARE * at_its_rate), limit)
         if count and level >= flood.level:
-            _extend(flood, step, expected)
+            _extend(flood, step, expected, self.progress.time)
             flood.highest += count - _ALLOWANCE * expected
         elif flood.level == limit:  # The first step down may hold its last labels.
             _reach(flood, step)
@@ -174,21 +191,23 @@ class FloodTest(Struct, array_like=True):
         self.burst, self.peak.alarm = None, (flood.onset, flood.highest - flood.credit)
         return "ended"
 
-    def _end_burst(self) -> None:
-        if self.burst:
-            self.labels += self.burst.labels
-            self.peak.add(self.burst.highest - self.burst.credit)
-            self.burst = None
+    def _end_burst(self, burst: Burst) -> None:
+        self.labels += burst.labels
+        self.peak.add(burst.highest - burst.credit)
+        self.burst = None
 
 
-def _extend(burst: Burst, step: Step, expected: float) -> None:
-    burst.labels += len(step.timestamps)
+def _extend(burst: Burst, step: Step, expected: float, until: int) -> None:
+    burst.labels += step.labels
     burst.expected += expected
-    burst.until = step.progress.time
-    burst.first_timestamp = min([burst.first_timestamp, *step.timestamps])
+    burst.until = until
+    if step.earliest < burst.first_timestamp:
+        burst.first_timestamp = step.earliest
     _reach(burst, step)
 
 
 def _reach(burst: Burst, step: Step) -> None:
-    burst.last_timestamp = max([burst.last_timestamp, *step.timestamps])
-    burst.last_arrival = max([burst.last_arrival, *step.arrivals])
+    if step.latest > burst.last_timestamp:
+        burst.last_timestamp = step.latest
+    if step.last_arrival > burst.last_arrival:
+        burst.last_arrival = step.last_arrival

@@ -6,7 +6,7 @@ from driftwake.pipeline.label_guard.baseline import Peak
 
 _LEAST_MISSING = 12
 """The labels that must have been due. Independent arrivals leave such a gap once in 160,000."""
-_FEW_MISSING = 3
+FEW_MISSING = 3
 """A gap in which fewer were due is explained by the traffic, and says nothing of the feed."""
 _GAP_RATIO = 1.5
 
@@ -25,15 +25,14 @@ class SilenceTest(Struct, array_like=True):
         """The longest that the present gap may be. No gap of a whole timeout is usual."""
         return max(least, min(_GAP_RATIO * self.peak.usual(self.since or 0), timeout))
 
-    def starts(self, gap: int, longest: float, missing: float) -> bool:
-        """Whether the present gap turns out to be a silence."""
-        starts = not self.silent and gap > longest and missing >= _LEAST_MISSING
-        self.silent |= starts
-        return starts
+    def starts(self, missing: float) -> bool:
+        """Whether the present gap, which has become too long, turns out to be a silence."""
+        self.silent = missing >= _LEAST_MISSING
+        return self.silent
 
     def end_gap(self, onset: int, now: int, missing: float) -> None:
         if self.silent:
             self.peak.alarm = onset, now - onset
-        elif missing >= _FEW_MISSING:
+        elif missing >= FEW_MISSING:
             self.peak.add(now - onset)
         self.silent = False

@@ -4,7 +4,7 @@ from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join_state import JoinState
 from driftwake.pipeline.label_guard.alarm_log import AlarmLog
 from driftwake.pipeline.label_guard.alarms import Kind, silence_report
-from driftwake.pipeline.label_guard.silence import SilenceTest
+from driftwake.pipeline.label_guard.silence import FEW_MISSING, SilenceTest
 from driftwake.pipeline.label_guard.state import GuardState
 from driftwake.pipeline.stream_time import NEVER
 from driftwake.pipeline.withdrawal import TimeSpan
@@ -13,6 +13,8 @@ _FEWEST_LABELS = 16
 _LEAST_SILENCE = 300_000
 """A shorter gap is no silence, unless it is a twentieth of `label_timeout`."""
 _POINTS_PER_DELAY = 32
+_SURELY_FEW = FEW_MISSING - 0.01
+"""Leaves room for rounding."""
 _SPREADS = 3
 """Delays are taken to lie within so many standard deviations of their mean."""
 
@@ -26,32 +28,39 @@ class SilenceWatch:
         self._state, self._time, self._counts, self._alarms = state, join.stream_time, join.counts, alarms
         self._timeout, self._jump, self._positive = config.label_timeout, config.jump, positive_class
         self._least_silence = min(self._timeout // 20, _LEAST_SILENCE)
+        self._interval, self._slack = self._least_silence // 5 + 1, self._least_silence // 2
 
     @property
     def age(self) -> int:
         """For how long the guard has seen features."""
-        return self._time.now - next(iter(self._state.traffic.times), self._time.now)
+        times = self._state.traffic.times
+        return self._time.now - times[0] if times else 0
 
     def check_feed(self) -> None:
         """Note the traffic, and test for a silence of all labels."""
         state, feed, now = self._state, self._state.feed, self._time.now
-        delay, interval = state.history.delay if state.history.labels else self.age, self._least_silence // 5 + 1
-        jumped, step = now > state.next_check + self._jump, max(int(delay) // _POINTS_PER_DELAY, interval)
-        slack = self._least_silence // 2
-        state.traffic.add(now, self._counts.predicted, step, slack, jumped)
+        delay, interval, slack = state.history.delay if state.history.labels else self.age, self._interval, self._slack
+        jumped, step = now > state.next_check + self._jump, int(delay) // _POINTS_PER_DELAY
+        state.traffic.add(now, self._counts.predicted, step if step > interval else interval, slack, jumped)
         state.next_check = now + interval
         if jumped and feed.since is not None and not feed.silent:  # Labels may have come while stream time stood still.
             feed.since, feed.due_before = max(feed.since, min(self._time.last_label + self._time.shift, now)), None
-        if feed.since is not None and now > feed.since + slack:
+        if (since := feed.since) is not None and now > since + slack:
+            self._due_before(since)
+            tested = state.labels >= _FEWEST_LABELS and self._is_too_long(feed, now - since)
             # Features that came in one burst fall due together, so a label is missing only a little after it is due.
-            missing = self._missing(feed.since, now - slack)
-            if state.labels >= _FEWEST_LABELS and feed.starts(now - feed.since, self._longest_gap(feed), missing):
-                self._start(None, feed.since, self._missing(feed.since, now))
+            if tested and feed.starts(self._missing(since, now - slack)):
+                self._start(None, since, self._missing(since, now))
         state.traffic.forget_before(now - 1.25 * delay - self._least_silence)
 
     def end_gap(self, since: int) -> None:
         """Take a label that ends a long gap of all labels. It ends at stream time, which one label cannot move far."""
         state, now = self._state, self._time.now
+        if not state.feed.silent and state.feed.due_before is None:
+            # At an even pace no gap is ever noted as usual, so every label comes here.
+            delay = state.history.delay
+            if state.traffic.between(since - delay, now - delay, now, self._counts.predicted) < _SURELY_FEW:
+                return
         missing = self._missing(since, now)
         if state.feed.silent:
             self._end(None, since, missing, "ended")
@@ -83,7 +92,7 @@ class SilenceWatch:
             self._restart_positives()
         elif test.silent and self._alarms.is_usual_by_now(test.since):
             self._restart_positives("accepted")
-        elif test.starts(now - test.since, self._longest_gap(test), missing := self._missing_positives()):
+        elif self._is_too_long(test, now - test.since) and test.starts(missing := self._missing_positives()):
             self._start(self._positive, test.since, missing)
 
     def end_all(self) -> None:
@@ -94,11 +103,17 @@ class SilenceWatch:
 
     def _missing(self, since: int, until: int) -> float:
         """The labels that have fallen due since the latest one, going by the features that are a mean delay old."""
-        state, history, present = self._state, self._state.history, (self._time.now, self._counts.predicted)
-        if state.feed.due_before is None:
-            state.feed.due_before = state.traffic.count_at(since - history.delay, *present, at_least=state.frontier + 1)
-        due = state.traffic.count_at(until - history.delay, *present) - state.feed.due_before
+        state, before = self._state, self._due_before(since)
+        due = state.traffic.count_at(until - state.history.delay, self._time.now, self._counts.predicted) - before
         return max(due, 0) * self._label_share
+
+    def _due_before(self, since: int) -> float:
+        """The features that were old enough at the latest label. The first answer holds until the next label."""
+        state = self._state
+        if state.feed.due_before is None:
+            time, features = since - state.history.delay, self._counts.predicted
+            state.feed.due_before = state.traffic.count_at(time, self._time.now, features, state.frontier + 1)
+        return state.feed.due_before
 
     @property
     def _label_share(self) -> float:
@@ -111,11 +126,14 @@ class SilenceWatch:
         share = test.labels / max(state.history.labels, 1) if test and test.labels >= _FEWEST_LABELS else 0
         return min(share, 1) * (state.labels - (state.positives.due_before or 0))
 
-    def _longest_gap(self, test: SilenceTest) -> float:
+    def _is_too_long(self, test: SilenceTest, gap: int) -> bool:
+        """Whether a gap that is not yet a silence is longer than it may be."""
+        if test.silent or gap <= self._least_silence or gap <= test.peak.latest <= self._timeout:
+            return False
         history = self._state.history
         # Labels that span much less time than their delays do are one batch, and the next may be as far away.
         between_batches = history.delay + 4 * history.spread if history.time < 2.5 * history.spread else 0
-        return test.longest_gap(max(self._least_silence, between_batches), self._timeout)
+        return gap > test.longest_gap(max(self._least_silence, between_batches), self._timeout)
 
     def _restart_positives(self, kind: Kind = "unwatched") -> None:
         state, test = self._state, self._state.positives

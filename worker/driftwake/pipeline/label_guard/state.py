@@ -1,5 +1,7 @@
 """The label guard's section of the manifest."""
 
+from typing import TypeAlias
+
 from msgspec import Struct, field
 
 from driftwake.pipeline.label_guard.alarms import Alarm
@@ -9,17 +11,9 @@ from driftwake.pipeline.label_guard.silence import SilenceTest
 from driftwake.pipeline.stream_time import NEVER
 from driftwake.state.manifest import Section
 
-
-class Arrival(Struct, array_like=True, gc=False):
-    """A label that has found its feature."""
-
-    label: str
-    timestamp: int
-    stream_time: int
-    time: int
-    """The same or, where stream time stands still, the label's own."""
-    delay: int
-    order: int
+Arrival: TypeAlias = tuple[str, int, int, int, int, int]
+"""A label that has found its feature: its class, its timestamp, the stream time, the same or, where stream time stands
+still, the label's own time, its delay, and its feature's order."""
 
 
 class GuardState(Struct):

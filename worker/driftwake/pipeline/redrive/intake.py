@@ -9,7 +9,7 @@ from driftwake.batches import FeatureBatch, LabelBatch
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join import JoinStage
 from driftwake.pipeline.join_result import JoinOutput, JoinResult
-from driftwake.pipeline.pending import PendingFeature, pending_labels
+from driftwake.pipeline.pending import PendingFeature, pending_label
 from driftwake.pipeline.redrive.ledger import Ledger
 from driftwake.pipeline.redrive.messages import LabelLetter, RedriveRequest
 from driftwake.pipeline.redrive.orphans import KEPT_ORPHANS
@@ -94,7 +94,7 @@ class RedriveIntake:
             self._counts.labels += 1
             self._counts.labels_superseded += 1
         else:
-            (pending,) = pending_labels(LabelBatch.of([label]))
+            pending = pending_label(LabelBatch.of([label]), 0)
             pending.since = self._time.now
             self._join.take_label(pending)
 

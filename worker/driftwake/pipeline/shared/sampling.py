@@ -4,7 +4,7 @@ from itertools import compress, count, repeat
 from typing import NamedTuple
 
 from driftwake.batches import InputBatch
-from driftwake.pipeline.join import is_sampled
+from driftwake.pipeline.id_hash import is_sampled
 from driftwake.records import other_id
 
 
