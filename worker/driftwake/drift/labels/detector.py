@@ -1,12 +1,12 @@
 """The detector behind `label_changed`: it tests each label, given its features, against a slow reference model."""
 
-from itertools import chain, repeat
+from collections.abc import Iterable
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
-from driftwake.batches import column_of
+from driftwake.batches import column_of, gather
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.findings import Finding
 from driftwake.drift.flags import RaisedFlags
@@ -102,16 +102,21 @@ class LabelDetector:
         """The examples that are next in the order of their features, and the row of the one that released each."""
         guesses = zip(examples.likeliest, examples.labels, strict=True)
         hits = [-1 if likeliest is None else int(likeliest == label) for likeliest, label in guesses]
-        if self._reorder.try_bypass(examples.orders):
-            return LabelledBatch(refs, examples.features, examples.scores, hits), list(range(len(refs)))
-        packed = map(msgspec.msgpack.encode, zip(examples.features, examples.scores, strict=True))
-        pushed = examples.orders, examples.oldest_waiting, packed, repeat(0), hits, refs, repeat(self._reorder_limit)
-        by_trigger = list(map(self._reorder.push, *pushed))
-        released = list(chain.from_iterable(by_trigger))
-        unpacked = [_decode(buffered.row) for buffered in released]
-        features, scores = [one[0] for one in unpacked], [one[1] for one in unpacked]
-        batch = LabelledBatch(column_of(released, "ref"), features, scores, column_of(released, "predicted"))
-        return batch, np.arange(len(refs)).repeat(list(map(len, by_trigger))).tolist()
+        batch = LabelledBatch(refs, examples.features, examples.scores, hits)
+
+        def pack(rows: list[int]) -> tuple[Iterable[bytes], list[int], list[int], list[InstanceRef]]:
+            take = gather(rows)
+            packed = map(msgspec.msgpack.encode, zip(take(examples.features), take(examples.scores), strict=True))
+            return packed, [0] * len(rows), take(hits), take(refs)
+
+        released = self._reorder.release(examples.orders, examples.oldest_waiting, self._reorder_limit, pack)
+        if earlier := released.earlier:
+            features, scores = map(list, zip(*map(_decode, column_of(earlier, "row")), strict=True))
+            held = LabelledBatch(column_of(earlier, "ref"), features, scores, column_of(earlier, "predicted"))
+            batch = LabelledBatch.concat([held, batch])
+        if not released.is_whole(len(refs)):
+            batch = batch.take(released.positions.tolist())
+        return batch, released.triggers.tolist()
 
     def _fit_reference(self, regime: int | None) -> None:
         """Fit the reference again, from the row `regime` on. In an open episode's segment it keeps the old concept."""

@@ -1,13 +1,15 @@
 """The detector of regions, categories and classes that have stopped arriving: its flags and its episodes."""
 
-from itertools import chain, repeat
+from collections.abc import Iterable
+from itertools import repeat
 from math import log
+from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from driftwake.batches import gather
+from driftwake.batches import column_of, gather
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.findings import Finding
 from driftwake.drift.flags import STOPPED_ARRIVING, RaisedFlags
@@ -118,38 +120,35 @@ class RegionDetector:
     ) -> tuple[Arrivals, NDArray[np.intp]]:
         """The examples that are due, and for each the row of the batch that made it so."""
         predicted = np.fromiter(map(self._class_numbers.get, examples.likeliest, repeat(-1)), np.int32, len(examples))
-        triggers = np.arange(len(examples))
-        widths = np.full(len(rows), rows.shape[1])
-        if not self._reorder.try_bypass(examples.orders):
-            triggers, released = self._reorder_batch(rows, labels.tolist(), predicted.tolist(), examples, refs)
-            widths = np.array([len(buffered.row) // rows.itemsize for buffered in released], np.int64)
-            padded = b"".join(
-                buffered.row + self._fill_values[width:].tobytes()
-                for buffered, width in zip(released, widths, strict=True)
-            )
-            rows = np.frombuffer(bytearray(padded)).reshape(len(released), rows.shape[1])
-            labels = np.array([buffered.label for buffered in released], np.int32)
-            predicted = np.array([buffered.predicted for buffered in released], np.int32)
-            refs = [buffered.ref for buffered in released]
+
+        def pack(staying: list[int]) -> tuple[Iterable[bytes], list[int], list[int], list[InstanceRef]]:
+            numbers = labels[staying].tolist(), predicted[staying].tolist()
+            return map(np.ndarray.tobytes, rows[staying]), *numbers, gather(staying)(refs)
+
+        released = self._reorder.release(
+            examples.orders, examples.oldest_waiting, self._config.flag_reorder_limit, pack
+        )
+        earlier, positions, triggers = released
+        columns: list[NDArray[Any]] = [rows, labels, predicted, np.full(len(rows), rows.shape[1])]
+        if earlier:
+            columns = [np.concatenate(parts) for parts in zip(self._unpack(earlier), columns, strict=True)]
+        if not released.is_whole(len(rows)):
+            columns = [column.take(positions, axis=0) for column in columns]
+            refs = gather(positions.tolist())(column_of(earlier, "ref") + refs)
         timestamps = np.array(examples.timestamps, np.int64)[triggers]
         if len(self._refs) > 2 * self._state.windows.instances.size:
             self._prune_refs()
         self._refs.update(enumerate(refs, self._seen))
-        return Arrivals(rows, labels, predicted, widths, timestamps), triggers
+        return Arrivals._make([*columns, timestamps]), triggers
 
-    def _reorder_batch(
-        self,
-        rows: NDArray[np.float64],
-        labels: list[int],
-        predicted: list[int],
-        examples: ObservedBatch,
-        refs: list[InstanceRef],
-    ) -> tuple[NDArray[np.intp], list[BufferedExample]]:
-        """For each example that the buffer releases, the row of the example that released it; and those examples."""
-        limit = repeat(self._config.flag_reorder_limit)
-        pushed = examples.orders, examples.oldest_waiting, map(np.ndarray.tobytes, rows), labels, predicted, refs, limit
-        released = list(map(self._reorder.push, *pushed))
-        return np.arange(len(released)).repeat(list(map(len, released))), list(chain.from_iterable(released))
+    def _unpack(self, buffered: list[BufferedExample]) -> list[NDArray[Any]]:
+        """Their rows, with the columns that have been added since; their labels, predictions and former widths."""
+        _, _, packed, labels, predicted, _ = zip(*buffered, strict=True)
+        fill, sizes = self._fill_values.tobytes(), list(map(len, packed))
+        if min(sizes) < len(fill):
+            packed = tuple(row + fill[len(row) :] for row in packed)
+        rows = np.frombuffer(b"".join(packed)).reshape(len(packed), len(self._fill_values))
+        return [rows, np.array(labels, np.int32), np.array(predicted, np.int32), np.array(sizes) // rows.itemsize]
 
     @property
     def _seen(self) -> int:
