@@ -12,7 +12,7 @@ from llvmlite.binding import get_host_cpu_name
 from numba.core.caching import UserProvidedCacheLocator
 
 import driftwake
-from driftwake.learning.jit import cache_root, source_hash
+from driftwake.learning.kernel_cache import cache_root, source_hash
 from tests.brokers import compile_once, wait_until
 from tests.deploy.tools import ROOT, pod_of
 

@@ -20,7 +20,7 @@ try:
     (runpy.run_path if sys.argv[0].endswith(".py") else runpy.run_module)(sys.argv[0], run_name="__main__")
 except SystemExit as error:
     assert not error.code, error.code
-kernels = [one for one in gc.get_objects() if type(one).__name__ == "CPUDispatcher"]
+kernels = [one for one in gc.get_objects() if type(one).__name__ == "Kernel"]
 kernels = [one for one in kernels if one.py_func.__module__.startswith("driftwake.")]
 def names(wanted):
     return [f"{one.py_func.__module__}.{one.__name__}{types}" for one in kernels for types in wanted(one)]

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numba
 import pytest
+from numba.core import event
 
-from driftwake.learning import jit
+from driftwake.learning import jit, kernel_cache, kernel_compiler
 
 CALLEE = "from driftwake.learning.jit import kernel\n@kernel\ndef answer():\n    return {}\n"
 CALLER = """
@@ -30,7 +31,7 @@ def folders(tmp_path, monkeypatch):
     """The three places that are tried, in order. None exists yet."""
     places = [tmp_path / "chosen", tmp_path / "home/kernels", tmp_path / f"driftwake-kernels-{os.getuid()}"]
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(places[0]))
-    monkeypatch.setattr(jit.platformdirs, "user_cache_path", lambda _: places[1].parent)
+    monkeypatch.setattr(kernel_cache.platformdirs, "user_cache_path", lambda _: places[1].parent)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     return places
 
@@ -39,7 +40,8 @@ def test_compiled_code_is_reused_until_a_callee_in_another_file_changes(tmp_path
     package = tmp_path / "driftwake"
     (package / "learning").mkdir(parents=True)
     (package / "__init__.py").touch()
-    shutil.copy(jit.__file__, package / "learning")
+    for module in jit, kernel_cache, kernel_compiler:
+        shutil.copy(module.__file__, package / "learning")
     (package / "caller.py").write_text(CALLER)
     (package / "callee.py").write_text(CALLEE.format(1))
 
@@ -60,7 +62,7 @@ def test_compiled_code_is_reused_until_a_callee_in_another_file_changes(tmp_path
 def hash_changes_with_callee(root, files, jit_module="driftwake.learning.jit"):
     """Whether an edit of `driftwake/kernels/callee.py` changes the source hash of `driftwake/app/caller.py`."""
     files = {"__init__.py": "", "kernels/__init__.py": "", "kernels/callee.py": "answer = 1"} | files
-    files[jit_module.removeprefix("driftwake.").replace(".", "/") + ".py"] = Path(jit.__file__).read_text()
+    files[jit_module.removeprefix("driftwake.").replace(".", "/") + ".py"] = Path(kernel_cache.__file__).read_text()
     for name, text in files.items():
         (root / "driftwake" / name).parent.mkdir(parents=True, exist_ok=True)
         (root / "driftwake" / name).write_text(text)
@@ -114,23 +116,34 @@ def test_the_first_folder_that_can_be_written_is_used(folders, blocked):
     for folder in folders[:blocked]:
         folder.parent.mkdir(exist_ok=True)
         folder.touch()
-    assert jit.cache_root.__wrapped__() == [*folders, None][blocked]
+    assert kernel_cache.cache_root.__wrapped__() == [*folders, None][blocked]
 
 
 def test_a_temporary_folder_that_another_user_made_is_not_used(folders, monkeypatch):
     other_user = os.getuid() + 1
     monkeypatch.setattr(os, "getuid", lambda: other_user)
-    assert list(jit._cache_folders()) == folders[:2]
+    assert list(kernel_cache._cache_folders()) == folders[:2]
 
 
 def test_a_kernel_runs_where_nothing_can_be_written(monkeypatch):
-    monkeypatch.setattr(jit, "cache_root", lambda: None)
+    monkeypatch.setattr(kernel_cache, "cache_root", lambda: None)
     assert jit.noalloc_kernel(lambda x: x + 1)(1) == 2
 
 
 def test_the_cache_folder_of_the_users_own_functions_is_left_alone(monkeypatch, tmp_path):
     monkeypatch.setattr(numba.config, "CACHE_DIR", "theirs")
-    monkeypatch.setattr(jit, "cache_root", lambda: tmp_path)
+    monkeypatch.setattr(kernel_cache, "cache_root", lambda: tmp_path)
     declared = jit.kernel(lambda: 1)
     assert Path(declared.stats.cache_path).is_relative_to(tmp_path)
     assert (numba.config.CACHE_DIR, numba.config.CACHE_LOCATOR_CLASSES) == ("theirs", "")
+
+
+def test_a_callee_is_compiled_once_for_all_constants_and_can_still_be_called_from_python(monkeypatch):
+    monkeypatch.setattr(kernel_cache, "cache_root", lambda: None)
+    double = jit.noalloc_kernel(lambda x: 2 * x)
+    caller = jit.kernel(lambda x: double(1) + double(2) + double(x))
+    with event.install_recorder("numba:compile") as recorder:
+        assert caller(4) == 14
+    assert sum(one.is_start and one.data["dispatcher"].py_func is double.py_func for _, one in recorder.buffer) == 1
+    assert not double.signatures
+    assert double(21) == 42
