@@ -7,8 +7,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from driftwake.drift.labels.boxes import members
+from driftwake.drift.labels.outcomes import DISAGREEMENT
 from driftwake.drift.labels.reference import Expected, Reference
-from driftwake.drift.labels.scan import DISAGREEMENT, Grid
+from driftwake.drift.labels.scan import Scanner
 from driftwake.drift.labels.statistics import Sample, logit
 from driftwake.drift.labels.transition import apply_transition, fit_transition, likelihood_ratios
 from driftwake.drift.labels.window import ExampleWindow
@@ -50,15 +51,17 @@ class Baseline:
     ) -> None:
         self.window, self.reference, self.adjustments = window, reference, adjustments
         self._expected = expected
-        self._sizes = np.array([bins.size for bins in reference.bins], np.int64)
+        self.scanner = Scanner(reference.is_category, np.array([bins.size for bins in reference.bins], np.int64))
         self.refresh()
 
     @property
     def labels(self) -> NDArray[np.int16]:
         return self._expected.labels
 
-    def grid(self, rows: slice) -> Grid:
-        return Grid(self._expected.codes[rows], self.reference.is_category, self._sizes)
+    @property
+    def codes(self) -> NDArray[np.uint8]:
+        """Rows × binned features."""
+        return self._expected.codes
 
     def row_of(self, stream_index: int) -> int:
         """The row of an example in the window, or 0 if it has left."""
@@ -107,7 +110,7 @@ class Baseline:
             return None
         rows = slice(start, start + _REGIME_ROWS)
         proba, labels = self.current.proba[rows], expected.labels[rows]
-        ratios = likelihood_ratios(proba, labels, fit_transition(proba, labels))
+        ratios = likelihood_ratios(proba, labels, fit_transition(proba, labels, np.arange(len(labels))))
         return start if np.log(ratios).sum() >= _REGIME_EVIDENCE else None
 
     def extend(self) -> None:

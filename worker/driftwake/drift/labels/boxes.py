@@ -1,13 +1,15 @@
 """Between the scan's boxes of bins, the window's values, and segments in the user's names and units."""
 
-from math import floor, inf, log10
+from functools import reduce
+from math import floor, inf, log10, nextafter
+from operator import iand, ior
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.labels.bins import MISSING, N_BINS, FeatureBins
+from driftwake.drift.labels.bins import MISSING, FeatureBins
 from driftwake.drift.labels.scan import Box
-from driftwake.drift.labels.window import ExampleWindow, WindowFeature, category_hash
+from driftwake.drift.labels.window import ExampleWindow, category_hashes
 from driftwake.drift.segments import Condition, Segment
 
 _NEW_BOUND, _KEPT_BOUND = 8.0, 1.5
@@ -18,44 +20,35 @@ _REACH = 5
 
 def to_segment(box: Box, bins: list[FeatureBins], window: ExampleWindow) -> Segment:
     """The segment that holds the same rows as a box."""
-    used = [
-        (bins[feature], mask) for feature, mask in zip(box.features, box.masks.tolist(), strict=True) if feature >= 0
-    ]
-    used.sort(key=lambda pair: pair[0].feature)
+    used = [(bins[feature], mask) for feature, mask, _ in sorted(box) if feature >= 0]
     return [_condition(window.features[one.feature].name, one, mask) for one, mask in used]
 
 
 def _condition(name: str, bins: FeatureBins, mask: int) -> Condition:
-    codes = [code for code in range(N_BINS) if mask >> code & 1]
-    if codes == [MISSING]:
+    first, last = (mask & -mask).bit_length() - 1, mask.bit_length() - 1
+    if last == MISSING:
         return Condition(name, missing=True)
     if bins.categories:
-        return Condition(name, tuple(sorted(bins.categories[code - 1] for code in codes)))
+        return Condition(name, tuple(sorted(text for code, text in enumerate(bins.categories, 1) if mask >> code & 1)))
     edges = [-inf, *bins.edges, inf]
-    high = edges[codes[-1]]
-    return Condition(name, low=edges[codes[0] - 1], high=high if high == inf else float(np.nextafter(high, -inf)))
-
-
-def values_of(window: ExampleWindow, name: str, is_category: bool, rows: slice) -> NDArray[np.float64]:
-    """One feature in these rows. It is missing throughout if the window does not have it."""
-    feature = WindowFeature(name, is_category)
-    if feature in window.features:
-        return window.values[window.features.index(feature), rows]
-    return np.full(len(window.examples[rows]), np.nan)
+    high = edges[last]
+    return Condition(name, low=edges[first - 1], high=high if high == inf else nextafter(high, -inf))
 
 
 def members(window: ExampleWindow, segment: Segment, rows: slice) -> NDArray[np.bool_]:
     """Which of these rows lie in a segment of this detector's."""
-    inside = np.ones(len(window.examples[rows]), np.bool_)
-    for condition in segment:
-        values = values_of(window, condition.name, bool(condition.categories), rows)
-        if condition.categories:
-            inside &= np.isin(values, list(map(category_hash, condition.categories)))
-        elif condition.missing:
-            inside &= np.isnan(values) & np.isnan(values_of(window, condition.name, True, rows))
-        else:
-            inside &= (values >= condition.low) & (values <= condition.high)
-    return inside
+    if not segment:
+        return np.ones(len(window.examples[rows]), np.bool_)
+    return reduce(iand, [_meets(window, condition, rows) for condition in segment])
+
+
+def _meets(window: ExampleWindow, condition: Condition, rows: slice) -> NDArray[np.bool_]:
+    values, low, high = window.column(condition.name, bool(condition.categories), rows), condition.low, condition.high
+    if condition.categories:
+        return reduce(ior, map(values.__eq__, category_hashes(condition.categories)))
+    if condition.missing:
+        return np.isnan(values) & np.isnan(window.column(condition.name, True, rows))
+    return values >= low if high == inf else values <= high if low == -inf else (values >= low) & (values <= high)
 
 
 def sharpened(window: ExampleWindow, segment: Segment, rows: slice, weights: NDArray[np.float64]) -> Segment:
@@ -69,10 +62,11 @@ def sharpened(window: ExampleWindow, segment: Segment, rows: slice, weights: NDA
             if condition.categories or condition.missing:
                 done.append(condition)
                 continue
-            values = values_of(window, condition.name, False, rows)
+            values = window.column(condition.name, False, rows)
             others = members(window, done + segment[place + 1 :], rows) & (weights != 0)
             missing = np.isnan(values)
-            best = _best_interval(condition, values[others & ~missing], weights[others & ~missing])
+            (present,) = (others & ~missing).nonzero()
+            best = _best_interval(condition, values[present], weights[present])
             if (best.low, best.high) != (-inf, inf) or weights[others & missing].sum() < -_KEPT_BOUND:
                 done.append(best)
         segment = done

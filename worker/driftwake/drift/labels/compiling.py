@@ -2,20 +2,24 @@
 
 import numpy as np
 
-from driftwake.drift.labels import forest, scan, statistics, transition
+from driftwake.drift.instances import InstanceRef
+from driftwake.drift.labels import coverage, outcomes, transition
+from driftwake.drift.labels.baseline import Baseline
+from driftwake.drift.labels.reference import Reference
+from driftwake.drift.labels.window import ExampleWindow, LabelledBatch
 
 
 def compile_label_kernels() -> None:
-    """Call each kernel that Python calls, on one row and with the types of a real call."""
-    grid = scan.Grid(np.zeros((1, 1), np.uint8), np.zeros(1, np.bool_), np.ones(1, np.int64))
-    proba, labels, rows = np.empty((1, 2), np.float32), np.zeros(1, np.int16), np.zeros(1, np.intp)
-    trees, outcomes, numbers = forest.new_forest(2), np.ones(1, np.bool_), np.ones(1)
-    forest.fit(trees, grid.codes, grid.is_category, labels, rows, 0)
-    forest.predict(trees, grid.codes, 0, proba)
-    scan.scan(grid, proba, labels, outcomes, 2.0)
-    scan.search(grid, numbers, numbers, numbers, scan.new_box())
-    scan.event_probabilities(proba, labels, 0, outcomes, numbers)
-    statistics.fit_offset(outcomes, numbers)
-    matrix = transition.fit_transition(proba, labels)
+    """Call each kernel that Python calls, on a window of one example."""
+    window, usable, rows, terms = ExampleWindow(), np.ones(1, np.bool_), np.zeros(1, np.intp), np.empty((3, 1))
+    window.append(LabelledBatch([InstanceRef("", "", None, 0)], [{"x": 0.0}], [None], [-1]))
+    baseline = Baseline(window, *Reference.fit(window, 0, usable, ~usable, [], None), [])
+    proba, labels = baseline.current.proba, baseline.labels
+    outcomes.likeliest_events(proba, labels, usable)
+    outcomes.fill_terms(proba, labels, usable, 0, 2.0, terms)
+    outcomes.sample_of(proba, labels, rows, 0).fit()
+    baseline.scanner.search(baseline.codes, terms)
+    coverage.partly_seen(baseline.codes, baseline.codes)
+    matrix = transition.fit_transition(proba, labels, rows)
     transition.apply_transition(proba, rows, matrix)
     transition.likelihood_ratios(proba, labels, matrix)

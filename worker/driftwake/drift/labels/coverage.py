@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.labels.bins import N_BINS
+from driftwake.learning.jit import noalloc_kernel
 
 _UNSEEN_SHARE = 0.25
 """The share of a segment, beyond what chance explains, that has to lie in bins that were not seen."""
@@ -55,5 +56,13 @@ def covered(codes: NDArray[np.uint8], limits: list[PartlySeen]) -> NDArray[np.bo
 
 
 def _histograms(codes: NDArray[np.uint8]) -> NDArray[np.intp]:
-    width = codes.shape[1]
-    return np.bincount((codes + N_BINS * np.arange(width)).ravel(), minlength=N_BINS * width).reshape(width, N_BINS)
+    counts = np.zeros((codes.shape[1], N_BINS), np.intp)
+    _count(codes, counts)
+    return counts
+
+
+@noalloc_kernel
+def _count(codes: NDArray[np.uint8], counts: NDArray[np.intp]) -> None:
+    for row in range(codes.shape[0]):
+        for feature in range(codes.shape[1]):
+            counts[feature, codes[row, feature]] += 1

@@ -140,7 +140,7 @@ class LabelDetector:
         learned = [*learned, *(one for one in ended if one.segment and one not in learned)]
         learned = [one for one in learned if one.onset >= window.first][-_MAX_LEARNED:]
         reference, expected = Reference.fit(window, held_out, valid, changed, learned, self._positive_class)
-        window.keep_categories(text for bins in reference.bins for text in bins.categories)
+        window.keep_categories([text for bins in reference.bins for text in bins.categories])
         baseline = self._baseline = Baseline(window, reference, expected, adjustments)
         for change in changes:
             refit(baseline, change, baseline.current, len(window))

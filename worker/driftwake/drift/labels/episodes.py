@@ -1,6 +1,7 @@
 """The episodes of `label_changed`: their start, the flags of the instances that they outdate, and their end."""
 
 from collections import Counter
+from itertools import islice
 from math import exp
 from typing import NamedTuple
 
@@ -83,7 +84,7 @@ class Step:
         for change in self._changes():
             if self._now >= change.next_review and change.episode in state.open and state.debt < _MAX_DEBT:
                 self._review(change)
-        for candidate in search.candidates(self._baseline, self._end)[:_TESTS_PER_STEP]:
+        for candidate in islice(search.candidates(self._baseline, self._end), _TESTS_PER_STEP):
             self._charge(_TEST_COST)
             verdict = search.test(self._baseline, candidate, self._end)
             if verdict.is_change and self._refine_changes(candidate):
@@ -91,8 +92,8 @@ class Step:
             if verdict.is_change:
                 self._accept(candidate._replace(onset=verdict.onset))
                 return
-            if verdict.bias and len(state.adjustments) - len(self._changes()) < _MAX_BIASES:
-                state.adjustments.append(verdict.bias)
+            if verdict.biased is not None and len(state.adjustments) - len(self._changes()) < _MAX_BIASES:
+                state.adjustments.append(search.bias(self._baseline, candidate.segment, verdict.biased))
                 self._baseline.refresh()
                 return
 

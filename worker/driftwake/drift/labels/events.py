@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from driftwake.batches import column_of
 from driftwake.drift.labels.baseline import Adjustment, Baseline
 from driftwake.drift.labels.bins import MISSING, OTHER
-from driftwake.drift.labels.boxes import members, values_of
+from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.coverage import partly_seen
 from driftwake.drift.labels.scan import MAX_CONDITIONS
 from driftwake.drift.labels.window import ExampleWindow
@@ -74,7 +74,7 @@ def describe(
 
 def _seen_so_far(baseline: Baseline, before: NDArray[np.intp], since: NDArray[np.intp]) -> Segment:
     """The narrowest segment of a change that all records since have shown: they may all be of one hour of the day."""
-    codes, window = baseline.grid(slice(None)).codes, baseline.window
+    codes, window = baseline.codes, baseline.window
     segment = []
     for limit in partly_seen(codes[before], codes[since])[:MAX_CONDITIONS]:
         bins = baseline.reference.bins[limit.feature]
@@ -89,7 +89,7 @@ def _seen_so_far(baseline: Baseline, before: NDArray[np.intp], since: NDArray[np
 
 def _implied(baseline: Baseline, segment: Segment, rows: NDArray[np.intp]) -> Segment:
     """Other categories that all of a segment's rows have, and most others lack. Any of them may be the real cause."""
-    codes, named, found = baseline.grid(slice(rows[-1] + 1 if len(rows) else 0)).codes, column_of(segment, "name"), []
+    codes, named, found = baseline.codes[: rows[-1] + 1 if len(rows) else 0], column_of(segment, "name"), []
     for index, bins in enumerate(baseline.reference.bins if len(rows) >= _LEAST_ROWS else []):
         name, code = baseline.window.features[bins.feature].name, int(codes[rows[0], index])
         if bins.categories and name not in named and code not in (MISSING, OTHER):
@@ -121,7 +121,7 @@ def _features(
     separation = round(1 - (_share(meets[~inside]) or 0.0), 3)
     if condition.categories:
         return [RegionFeature(condition.name, label, separation, category) for category in condition.categories]
-    values = np.sort(values_of(window, condition.name, False, rows)[inside]).tolist()
+    values = np.sort(window.column(condition.name, False, rows)[inside]).tolist()
     if condition.missing or not values:
         return [RegionFeature(condition.name, label, separation)]
     low = values[0] if condition.low == -inf else condition.low

@@ -4,18 +4,21 @@ A hash of an example's stream index says which trees may train on it, and only t
 examples get equally good predictions, and their residuals can be compared.
 """
 
-from math import log
-from typing import NamedTuple
+from functools import cache
+from itertools import chain
+from math import ceil, log
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import inline_kernel, kernel, noalloc_kernel
+from driftwake.learning.intrinsics import lowest_bit
+from driftwake.learning.jit import inlined_kernel, noalloc_kernel
 
 N_TREES, MAX_NODES = 12, 127
 _IN_BAG = 5
 """The trees that train on one example."""
-_BINS = 64
+_BINS = _LEAVES = 64
 _MIN_LEAF = 4
 _FEATURE_SHARE, _FEATURES_TRIED = 0.75, 48
 _SHRINKAGE = 6.0
@@ -42,186 +45,258 @@ def new_forest(classes: int) -> Forest:
     return Forest(*integers, np.zeros((*shape, classes), np.float32))
 
 
-@inline_kernel
+@inlined_kernel
 def _mix(number: int) -> int:
     """A hash of 31 bits."""
     mixed = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return int(np.int64(mixed >> np.uint64(33)))
+    return np.int64(mixed >> np.uint64(33))  # type: ignore[return-value]
 
 
-@inline_kernel
-def in_mask(mask: np.uint64, code: int) -> int:
-    """1 if a bin is in a set of bins, else 0."""
-    return int(np.int64((mask >> np.uint64(code)) & np.uint64(1)))
+@inlined_kernel
+def _first_tree(index: int) -> int:
+    """The first of the trees that train on the example with this stream index. The others follow it in a ring."""
+    return int(np.uint32(_mix(index)) % np.uint32(N_TREES))
+
+
+class Predictor:
+    """A forest as bit vectors, so that prediction has no branches (the QuickScorer method).
+
+    Each leaf of a tree is one bit. A feature's bin rules out some leaves, and the one that no feature rules out is hit.
+    """
+
+    def __init__(self, forest: Forest, width: int) -> None:
+        self._possible = np.full((N_TREES, width, _BINS), -1, np.int64)
+        self._leaves = np.zeros((N_TREES, _LEAVES, forest.proba.shape[2]), np.float32)
+        numbers, below = np.full((N_TREES, MAX_NODES), -1), np.zeros((N_TREES, MAX_NODES), np.int64)
+        _number_leaves(forest.features, forest.masks.view(np.int64), forest.children, numbers, below, self._possible)
+        trees, nodes = np.nonzero((numbers >= 0) & (forest.children == 0))
+        self._leaves[trees, numbers[trees, nodes]] = forest.proba[trees, nodes] / np.float32(N_TREES - _IN_BAG)
+
+    def predict(self, codes: NDArray[np.uint8], first: int) -> NDArray[np.float32]:
+        """Rows × classes, from `codes`, rows × features. Row 0 has the stream index `first`."""
+        proba = np.zeros((len(codes), self._leaves.shape[2]), np.float32)
+        _predict(self._possible, self._leaves, codes, first, proba)
+        return proba
 
 
 @noalloc_kernel
-def predict(forest: Forest, codes: NDArray[np.uint8], first: int, proba: NDArray[np.float32]) -> None:
-    """Fill `proba`, rows × classes, from `codes`, rows × features. Row 0 has the stream index `first`."""
-    features, masks, children, leaves = forest
-    for row in range(len(codes)):
-        proba[row] = 0
-        offset = _mix(first + row) % N_TREES
+def _number_leaves(
+    features: NDArray[np.int16],
+    masks: NDArray[np.int64],
+    children: NDArray[np.int16],
+    numbers: NDArray[np.int64],
+    below: NDArray[np.int64],
+    possible: NDArray[np.int64],
+) -> None:
+    """Number the leaves, and clear in `possible`, trees × features × bins, the bits of those that a bin rules out."""
+    for tree in range(N_TREES):
+        numbers[tree, 0] = last = 0
+        for node in range(MAX_NODES):
+            child = children[tree, node]
+            if child and numbers[tree, node] >= 0:
+                last += last < _LEAVES - 1
+                numbers[tree, child], numbers[tree, child + 1] = numbers[tree, node], last
+        for node in range(MAX_NODES - 1, -1, -1):
+            child, number = children[tree, node], numbers[tree, node]
+            if child and number >= 0:
+                left, right = below[tree, child], below[tree, child + 1]
+                below[tree, node], feature, mask = left | right, features[tree, node], masks[tree, node]
+                for code in range(_BINS):
+                    possible[tree, feature, code] &= ~(left if mask >> code & 1 else right)
+            elif 0 <= number < _LEAVES - 1:  # The last bit is never cleared, so that a damaged tree hits some leaf.
+                below[tree, node] = 1 << number
+
+
+@noalloc_kernel
+def _predict(
+    possible: NDArray[np.int64],
+    leaves: NDArray[np.float32],
+    codes: NDArray[np.uint8],
+    first: int,
+    proba: NDArray[np.float32],
+) -> None:
+    for row in range(codes.shape[0]):
+        offset = _first_tree(first + row)
         for turn in range(_IN_BAG, N_TREES):
-            tree, node = (offset + turn) % N_TREES, 0
-            while children[tree, node]:
-                node = children[tree, node] + in_mask(masks[tree, node], codes[row, features[tree, node]])
+            tree, left = np.uint32(offset + turn) % np.uint32(N_TREES), -1
+            for feature in range(codes.shape[1]):
+                left &= possible[tree, feature, codes[row, feature]]
+            leaf = np.uint64(lowest_bit(left))
             for label in range(proba.shape[1]):
-                proba[row, label] += leaves[tree, node, label] / np.float32(N_TREES - _IN_BAG)
+                proba[row, label] += leaves[tree, leaf, label]
 
 
-@kernel
 def fit(
-    forest: Forest,
     codes: NDArray[np.uint8],
     is_category: NDArray[np.bool_],
     labels: NDArray[np.int16],
+    classes: int,
     rows: NDArray[np.intp],
     first: int,
-) -> None:
-    """Fill a new forest from these rows of `codes`."""
-    n_log_n = np.zeros(len(rows) + 1)
-    for count in range(1, len(n_log_n)):
-        n_log_n[count] = count * log(count)
-    bag = np.empty(len(rows), np.int64)
+) -> Forest:
+    """A forest of these rows of `codes`, rows × features. Row 0 has the stream index `first`."""
+    forest, width = new_forest(classes), codes.shape[1]
+    forest.proba[:, 0] = 1 / classes
+    cells = np.add(codes.T, labels.view(np.uint16) * _BINS, order="C")
+    tried = ceil(min(_FEATURE_SHARE, _FEATURES_TRIED / max(width, 1)) * width)
+    data = (
+        cells,
+        is_category,
+        labels.view(np.uint16),
+        rows.astype(np.uint32),
+        _n_log_n(len(rows) >> 14),
+    )
+    scratch = np.empty(len(rows), np.uint32), np.zeros(classes * _BINS, np.uint32), np.empty((3, _BINS), np.uint32)
     for tree in range(N_TREES):
-        size = 0
-        for row in rows:
-            bag[size] = row
-            size += (tree + N_TREES - _mix(first + row) % N_TREES) % N_TREES < _IN_BAG
-        _grow(forest, tree, codes, is_category, labels, bag[:size], n_log_n, first + len(codes))
+        nodes = forest.features[tree], forest.masks[tree].view(np.int64), forest.children[tree], forest.proba[tree]
+        totals = np.zeros((MAX_NODES, classes + 2), np.uint32), np.zeros((4, MAX_NODES))
+        arrays: tuple[Any, ...] = *nodes, *data, *scratch, *totals
+        _grow(tree, first, tried, *arrays)
+    return forest
 
 
-@kernel
+@cache
+def _n_log_n(blocks: int) -> NDArray[np.float64]:
+    """n log n for the counts in so many blocks of 2¹⁴, and one more. NumPy's own logarithm varies with the CPU."""
+    size = (blocks + 1) << 14
+    return np.fromiter(chain([0.0], map(log, range(1, size))), np.float64, size) * np.arange(size, dtype=np.float64)
+
+
+_START, _STOP = -2, -1
+"""The columns of `counts`, after those of the classes, that bound a node's rows in the bag."""
+_ENTROPY, _GAIN, _KEY, _LIKELIHOOD = range(4)
+"""The rows of `reals`: two by node, and two by bin for the split in hand."""
+_SIZE, _USED, _ORDER = range(3)
+"""The rows of `bins`, for the split in hand."""
+
+
+@noalloc_kernel
 def _grow(
-    forest: Forest,
     tree: int,
-    codes: NDArray[np.uint8],
+    first: int,
+    tried: int,
+    features: NDArray[np.int16],
+    masks: NDArray[np.int64],
+    children: NDArray[np.int16],
+    proba: NDArray[np.float32],
+    cells: NDArray[np.uint16],
     is_category: NDArray[np.bool_],
-    labels: NDArray[np.int16],
-    bag: NDArray[np.int64],
+    labels: NDArray[np.uint16],
+    rows: NDArray[np.uint32],
     n_log_n: NDArray[np.float64],
-    seed: int,
+    bag: NDArray[np.uint32],
+    histogram: NDArray[np.uint32],
+    bins: NDArray[np.uint32],
+    counts: NDArray[np.uint32],
+    reals: NDArray[np.float64],
 ) -> None:
     """Grow one tree, splitting the leaf with the most entropy first, and prune the branches that gained too little.
 
-    Pruning afterwards keeps a split that is of use only together with the next, as in XOR.
+    Pruning afterwards keeps a split that is of use only together with the next, as in XOR. `cells`, features × rows,
+    holds each value's place in `histogram`, which is by class and then by bin.
     """
-    classes, width = forest.proba.shape[2], codes.shape[1]
-    starts, stops = np.zeros(MAX_NODES, np.int64), np.zeros(MAX_NODES, np.int64)
-    counts, entropies, gains = np.zeros((MAX_NODES, classes), np.int32), np.zeros(MAX_NODES), np.zeros(MAX_NODES)
-    histogram, scratch = np.zeros((_BINS, classes), np.int32), np.zeros((4, _BINS))
-    stops[0], nodes = len(bag), 1
-    forest.proba[tree, 0] = 1 / classes
-    entropies[0] = _fill_node(forest.proba[tree], counts, 0, 0, labels, bag, n_log_n)
-    share = min(_FEATURE_SHARE, _FEATURES_TRIED / max(width, 1))
-    while nodes < MAX_NODES:
-        node = 0
+    width, length = cells.shape
+    size, nodes, filled = 0, 1, 0
+    node = tree - tree  # A literal 0 would compile `_best_split` twice.
+    for index in range(rows.shape[0]):
+        bag[size] = rows[index]
+        size += 1 if (tree + N_TREES - _first_tree(first + rows[index])) % N_TREES < _IN_BAG else 0
+    counts[0, _STOP] = size
+    while True:
+        for child in range(filled, nodes):
+            start, stop = np.int64(counts[child, _START]), np.int64(counts[child, _STOP])
+            for index in range(start, stop):
+                counts[child, labels[bag[index]]] += 1
+            entropy, prior = n_log_n[stop - start], _SHRINKAGE if child else 1.0
+            for label in range(proba.shape[1]):
+                proba[child, label] = (counts[child, label] + prior * proba[node, label]) / (stop - start + prior)
+                entropy -= n_log_n[counts[child, label]]
+            reals[_ENTROPY, child] = entropy
+        filled, entropy = nodes, 0.0
         for leaf in range(nodes):
-            node = leaf if entropies[leaf] > entropies[node] else node
-        if entropies[node] <= 2 * _SPLIT_COST:
+            if reals[_ENTROPY, leaf] > entropy:
+                node, entropy = leaf, reals[_ENTROPY, leaf]
+        if nodes == MAX_NODES or entropy <= 2 * _SPLIT_COST:
             break
-        rows, best, node_seed = bag[starts[node] : stops[node]], -np.inf, _mix((seed * N_TREES + tree) * 256 + node)
-        for turn in range(width):
-            feature = (node_seed + turn) % width
-            if turn < share * width:
-                for row in rows:
-                    histogram[codes[row, feature], labels[row]] += 1
-                pivot = labels[rows[node_seed % len(rows)]] if is_category[feature] else -1
-                gain, mask = _best_split(histogram, counts[node], pivot, n_log_n, scratch)
-                if gain > best:
-                    best, forest.features[tree, node], forest.masks[tree, node] = gain, feature, mask
+        start, stop, reals[_ENTROPY, node] = np.int64(counts[node, _START]), np.int64(counts[node, _STOP]), 0.0
+        best, seed = -np.inf, _mix(((first + length) * N_TREES + tree) * 256 + node)
+        pivot = int(labels[bag[start + seed % (stop - start)]])
+        for turn in range(tried):
+            feature = np.uint32((seed + turn) % width)
+            for index in range(start, stop):
+                histogram[cells[feature, bag[index]]] += 1
+            gain, mask = _best_split(
+                histogram, counts, node, pivot if is_category[feature] else -1, n_log_n, bins, reals
+            )
+            if gain > best:
+                best, features[node], masks[node] = gain, feature, mask
         if best > -np.inf:
-            gains[node], forest.children[tree, node] = entropies[node] + best - _SPLIT_COST, nodes
-            middle = starts[node] + _partition(rows, codes, forest.features[tree, node], forest.masks[tree, node])
-            starts[nodes], stops[nodes], starts[nodes + 1], stops[nodes + 1] = starts[node], middle, middle, stops[node]
-            for child in range(nodes, nodes + 2):
-                own = bag[starts[child] : stops[child]]
-                entropies[child] = _fill_node(forest.proba[tree], counts, child, node, labels, own, n_log_n)
+            reals[_GAIN, node], children[node] = entropy + best - _SPLIT_COST, nodes
+            feature, mask, middle = np.uint32(features[node]), ~masks[node], start
+            for index in range(start, stop):
+                row = bag[index]
+                bag[index], bag[np.uint64(middle)] = bag[np.uint64(middle)], row
+                middle += mask >> (cells[feature, row] & _BINS - 1) & 1
+            counts[nodes, _START], counts[nodes, _STOP] = start, middle
+            counts[nodes + 1, _START], counts[nodes + 1, _STOP] = middle, stop
             nodes += 2
-        entropies[node] = 0
     for node in range(nodes - 1, -1, -1):
-        child = forest.children[tree, node]
+        child = children[node]
         if child:
-            gains[node] += gains[child] + gains[child + 1]
-            if gains[node] <= 0:
-                gains[node], forest.children[tree, node] = 0, 0
+            reals[_GAIN, node] += reals[_GAIN, child] + reals[_GAIN, child + 1]
+            if reals[_GAIN, node] <= 0:
+                reals[_GAIN, node], children[node] = 0.0, 0
 
 
-@noalloc_kernel
-def _fill_node(
-    proba: NDArray[np.float32],
-    counts: NDArray[np.int32],
-    node: int,
-    parent: int,
-    labels: NDArray[np.int16],
-    rows: NDArray[np.int64],
-    n_log_n: NDArray[np.float64],
-) -> float:
-    """Set a node's class counts and distribution, and return the entropy of its rows, in nats for them all."""
-    for row in rows:
-        counts[node, labels[row]] += 1
-    entropy, prior = n_log_n[len(rows)], _SHRINKAGE if node else 1.0
-    for label in range(counts.shape[1]):
-        proba[node, label] = (counts[node, label] + prior * proba[parent, label]) / (len(rows) + prior)
-        entropy -= n_log_n[counts[node, label]]
-    return float(entropy)
-
-
-@noalloc_kernel
+@inlined_kernel
 def _best_split(
-    histogram: NDArray[np.int32],
-    totals: NDArray[np.int32],
+    histogram: NDArray[np.uint32],
+    counts: NDArray[np.uint32],
+    node: int,
     pivot: int,
     n_log_n: NDArray[np.float64],
-    scratch: NDArray[np.float64],
-) -> tuple[float, np.uint64]:
+    bins: NDArray[np.uint32],
+    reals: NDArray[np.float64],
+) -> tuple[float, int]:
     """The best split's log-likelihood, less what chance adds, and its mask. It leaves `histogram` zeroed.
 
     Bins are taken in their own order or, with a `pivot`, in that of their share of this class.
     """
-    order, keys, sizes, likelihoods = scratch[0], scratch[1], scratch[2], scratch[3]
-    used, total, present = 0, 0, 0
-    for count in totals:
-        total, present = total + count, present + (count > 0)
+    classes, total = counts.shape[1] - 2, np.int64(counts[node, _STOP] - counts[node, _START])
     for code in range(_BINS):
-        size = 0
-        for label in range(len(totals)):
-            size += histogram[code, label]
-        if size:
-            key = (
-                code
-                if pivot < 0
-                else (histogram[code, pivot] + _SHRINKAGE * totals[pivot] / total) / (size + _SHRINKAGE)
-            )
-            slot = used
-            while slot and keys[slot - 1] > key:
-                order[slot], keys[slot], slot = order[slot - 1], keys[slot - 1], slot - 1
-            order[slot], keys[slot], sizes[code], likelihoods[used], used = code, key, size, 0, used + 1
-    for label in range(len(totals)):
-        left = 0
-        for slot in range(used if totals[label] else 0):
-            left += histogram[int(order[slot]), label]
-            histogram[int(order[slot]), label] = 0
-            likelihoods[slot] += n_log_n[left] + n_log_n[totals[label] - left]
-    best, left, taken, mask = -np.inf, 0, np.uint64(0), np.uint64(0)
+        bins[_SIZE, code], reals[_LIKELIHOOD, code] = 0, 0.0
+    for label in range(classes):
+        for code in range(_BINS):
+            bins[_SIZE, code] += histogram[np.uint32(label * _BINS) + np.uint32(code)]
+    used, order = 0, _USED
+    for code in range(_BINS):
+        bins[_USED, np.uint32(used)] = code
+        used += bins[_SIZE, code] > 0
+    if pivot >= 0:
+        order, prior = _ORDER, _SHRINKAGE * counts[node, pivot] / total
+        for slot in range(used):
+            code = bins[_USED, slot]
+            reals[_KEY, slot] = (histogram[pivot * _BINS + code] + prior) / (bins[_SIZE, code] + _SHRINKAGE)
+        for slot in range(used):  # Counting the smaller keys has no branches, and beats sorting so few.
+            key, rank = reals[_KEY, slot], 0
+            for other in range(used):
+                rank += (reals[_KEY, other] < key) | ((reals[_KEY, other] == key) & (other < slot))
+            bins[_ORDER, rank] = bins[_USED, slot]
+    present = 0
+    for label in range(classes):
+        count, left = counts[node, label], 0
+        if count:
+            present += 1
+            for slot in range(used):
+                cell = np.uint32(label * _BINS + bins[order, slot])
+                left, histogram[cell] = left + histogram[cell], 0
+                reals[_LIKELIHOOD, slot] += n_log_n[np.uint32(left)] + n_log_n[np.uint32(count - left)]
+    best, left, taken, mask = -np.inf, 0, 0, 0
     for slot in range(used):
-        code = int(order[slot])
-        left, bit = left + int(sizes[code]), np.uint64(1) << np.uint64(code)
-        taken |= bit if pivot >= 0 else bit | (bit - np.uint64(1))
-        likelihood = likelihoods[slot] - n_log_n[left] - n_log_n[total - left]
-        if min(left, total - left) >= _MIN_LEAF and likelihood > best:
+        code = bins[order, slot]
+        left, taken = left + bins[_SIZE, code], taken | (1 << code if pivot >= 0 else (2 << code) - 1)
+        likelihood = reals[_LIKELIHOOD, slot] - n_log_n[np.uint32(left)] - n_log_n[np.uint32(total - left)]
+        if (left >= _MIN_LEAF) & (total - left >= _MIN_LEAF) & (likelihood > best):
             best, mask = likelihood, ~taken
     return best - (present - 2) / 2 - (_CATEGORY_COST * (used - 2) if pivot >= 0 else 0.0), mask
-
-
-@noalloc_kernel
-def _partition(rows: NDArray[np.int64], codes: NDArray[np.uint8], feature: int, mask: np.uint64) -> int:
-    """Move the rows whose bin is not in `mask` to the front, and return their number."""
-    front = 0
-    for index in range(len(rows)):
-        row = rows[index]
-        rows[index], rows[front] = rows[front], row
-        front += 1 - in_mask(mask, codes[row, feature])
-    return front

@@ -26,13 +26,16 @@ def outdated_rows(
     They lie in the `former` estimate of the segment too, and in the part of it that has been seen since the onset.
     At the last review, those that came just before the onset count as seen.
     """
-    window, onset, codes = baseline.window, baseline.row_of(change.onset), baseline.grid(slice(end)).codes
+    window, onset, codes = baseline.window, baseline.row_of(change.onset), baseline.codes[:end]
     before = window.examples[:onset]
     inside = members(window, change.segment + former, slice(onset))
     rows = np.flatnonzero(inside & (before["flagged"] == 0) & (before["outdated"] == 0))
-    rows = rows[covered(codes[rows], partly_seen(codes[:onset], codes[onset:])) | (is_last & (rows >= onset - _RECENT))]
+    rows = rows[
+        covered(codes.take(rows, axis=0), partly_seen(codes[:onset], codes[onset:]))
+        | (is_last & (rows >= onset - _RECENT))
+    ]
     proba = baseline.without(change).proba[:end]
-    ratios = likelihood_ratios(proba[rows], baseline.labels[rows], np.array(change.transition))
+    ratios = likelihood_ratios(proba.take(rows, axis=0), baseline.labels[rows], np.array(change.transition))
     rows, ratios = rows[ratios <= _OUTDATED], ratios[ratios <= _OUTDATED]
     if not len(rows):
         return rows, ratios
@@ -49,10 +52,11 @@ def _ratios_by_forest(
 
     A transition matrix treats a whole segment alike, though a boundary that moves changes only a band of it.
     """
-    grid, labels = baseline.grid(slice(len(proba))), baseline.labels
-    likeliest, confidence = proba.argmax(axis=1), proba.max(axis=1) * _CONFIDENCE_BINS
-    codes = np.ascontiguousarray(np.column_stack([grid.codes, likeliest.astype(np.uint8), confidence.astype(np.uint8)]))
-    trees, now = forest.new_forest(proba.shape[1]), np.empty((len(rows), proba.shape[1]), np.float32)
-    forest.fit(trees, codes, np.append(grid.is_category, [True, False]), labels, since, 0)
-    forest.predict(trees, codes[rows], 0, now)
+    codes, labels = baseline.codes[: len(proba)], baseline.labels[: len(proba)]
+    likeliest = proba.argmax(axis=1)
+    confidence = proba.take(np.arange(len(proba)) * proba.shape[1] + likeliest) * _CONFIDENCE_BINS
+    codes = np.ascontiguousarray(np.column_stack([codes, likeliest.astype(np.uint8), confidence.astype(np.uint8)]))
+    is_category = np.append(baseline.reference.is_category, [True, False])
+    trees = forest.fit(codes, is_category, labels, proba.shape[1], since, 0)
+    now = forest.Predictor(trees, len(is_category)).predict(codes.take(rows, axis=0), 0)
     return now[np.arange(len(rows)), labels[rows]] / np.maximum(proba[rows, labels[rows]], np.float32(1e-6))

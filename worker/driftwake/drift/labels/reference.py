@@ -10,7 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from driftwake.drift.labels import forest
-from driftwake.drift.labels.bins import OTHER, FeatureBins, fit_bins
+from driftwake.drift.labels.bins import OTHER, Binner, FeatureBins, fit_bins
 from driftwake.drift.labels.boxes import members
 from driftwake.drift.labels.statistics import expit, logit
 from driftwake.drift.labels.window import ExampleWindow
@@ -62,6 +62,7 @@ class Reference:
         classes: list[str],
         calibration: tuple[float, float] | None,
         learned: list[Learned],
+        trees: forest.Forest,
     ) -> None:
         self.bins, self.learned = bins, learned
         self.classes = classes
@@ -69,7 +70,8 @@ class Reference:
         self.is_category = np.array([bool(one.categories) for one in bins], np.bool_)
         self._calibration = calibration
         """The slope and intercept for the log-odds of the user's score. None if the forest is used."""
-        self._forest = forest.new_forest(len(classes) + 1)
+        self._binner, self._forest = Binner(bins), trees
+        self._predictor = forest.Predictor(trees, len(bins) + len(learned))
 
     @property
     def is_score(self) -> bool:
@@ -102,44 +104,27 @@ class Reference:
             counts = np.bincount(window.examples["label"])
             common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_CLASSES)]
             classes = [window.classes[number] for number in common.tolist()]
-        reference = cls(bins, classes, calibration, learned)
-        binned = reference._bin(window, 0)
-        codes = reference._with_segments(binned.codes, window, 0)
-        is_category = np.append(reference.is_category, np.zeros(len(learned), np.bool_))
-        forest.fit(reference._forest, codes, is_category, binned.labels, rows, window.first)
-        return reference, reference._predict(binned, window, 0)
+        (codes, known), labels = Binner(bins).apply(window, 0), _columns(classes, window, 0)
+        is_category = np.array([*(bool(one.categories) for one in bins), *[False] * len(learned)], np.bool_)
+        inputs = _with_segments(codes, learned, window, 0)
+        trees = forest.fit(inputs, is_category, labels, len(classes) + 1, rows, window.first)
+        reference = cls(bins, classes, calibration, learned, trees)
+        return reference, reference._predict(codes, known, window, 0)
 
     def expect(self, window: ExampleWindow, start: int) -> Expected:
         """What it expects of the window's rows from `start` on."""
-        return self._predict(self._bin(window, start), window, start)
+        return self._predict(*self._binner.apply(window, start), window, start)
 
-    def _predict(self, binned: Expected, window: ExampleWindow, start: int) -> Expected:
-        forest.predict(
-            self._forest, self._with_segments(binned.codes, window, start), window.first + start, binned.proba
-        )
-        binned.by_forest[binned.known] = binned.proba[binned.known, 0]
-        if self._calibration is None:
-            return binned
-        scores, (slope, intercept) = window.examples["score"][start:], self._calibration
-        positive = expit(slope * logit(np.nan_to_num(scores, nan=0.5)) + intercept)
-        binned.proba[:, 0], binned.proba[:, 1] = positive, 1 - positive
-        return binned._replace(known=np.isfinite(scores))
-
-    def _with_segments(self, codes: NDArray[np.uint8], window: ExampleWindow, start: int) -> NDArray[np.uint8]:
-        columns = [members(window, one.segment, slice(start, None)) for one in self.learned]
-        return np.ascontiguousarray(np.column_stack([codes, *columns]))
-
-    def _bin(self, window: ExampleWindow, start: int) -> Expected:
-        size = len(window) - start
-        codes, known = np.empty((size, len(self.bins)), np.uint8), np.ones(size, np.bool_)
-        for index, bins in enumerate(self.bins):
-            values = window.values[bins.feature, start:]
-            codes[:, index] = bins.codes(values)
-            known &= ~bins.novel(values)
-        columns = {name: column for column, name in enumerate(self.classes)}
-        by_number = np.array([columns.get(name, len(columns)) for name in window.classes], np.int16)
-        labels = by_number[window.examples["label"][start:]]
-        return Expected(codes, labels, np.empty((size, len(columns) + 1), np.float32), known, np.full(size, np.nan))
+    def _predict(
+        self, codes: NDArray[np.uint8], known: NDArray[np.bool_], window: ExampleWindow, start: int
+    ) -> Expected:
+        proba = self._predictor.predict(_with_segments(codes, self.learned, window, start), window.first + start)
+        by_forest = np.where(known, proba[:, 0], np.float64(np.nan))
+        if self._calibration is not None:
+            scores, (slope, intercept) = window.examples["score"][start:], self._calibration
+            positive = expit(slope * logit(np.nan_to_num(scores, nan=0.5)) + intercept)
+            proba[:, 0], proba[:, 1], known = positive, 1 - positive, np.isfinite(scores)
+        return Expected(codes, _columns(self.classes, window, start), proba, known, by_forest)
 
     def state(self) -> ReferenceState:
         return ReferenceState(
@@ -149,9 +134,8 @@ class Reference:
     @classmethod
     def restore(cls, state: ReferenceState, window: ExampleWindow) -> Self:
         """Raises ValueError for state that is unsafe for the kernels, which check no index."""
-        reference = cls(state.bins, state.classes, state.calibration, state.learned)
-        like = reference._forest._asdict()
-        trees = reference._forest = forest.Forest(**read_arrays(state.arrays, like))
+        like = forest.new_forest(len(state.classes) + 1)._asdict()
+        trees = forest.Forest(**read_arrays(state.arrays, like))
         if any(array.shape != like[name].shape for name, array in trees._asdict().items()):
             raise ValueError("the arrays of the reference model differ in size")
         inner = trees.children != 0
@@ -164,7 +148,21 @@ class Reference:
         )
         if not valid:
             raise ValueError("the reference model contradicts itself")
-        return reference
+        return cls(state.bins, state.classes, state.calibration, state.learned, trees)
+
+
+def _columns(classes: list[str], window: ExampleWindow, start: int) -> NDArray[np.int16]:
+    """The column of each row's class."""
+    columns = {name: column for column, name in enumerate(classes)}
+    by_number = np.array([columns.get(name, len(columns)) for name in window.classes], np.int16)
+    return by_number.take(window.examples["label"][start:])
+
+
+def _with_segments(
+    codes: NDArray[np.uint8], learned: list[Learned], window: ExampleWindow, start: int
+) -> NDArray[np.uint8]:
+    columns = [members(window, one.segment, slice(start, None)) for one in learned]
+    return np.ascontiguousarray(np.column_stack([codes, *columns])) if learned else codes
 
 
 def _platt_scaling(log_odds: NDArray[np.float64], outcomes: NDArray[np.bool_]) -> tuple[float, float]:

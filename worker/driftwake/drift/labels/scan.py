@@ -6,294 +6,254 @@ the rest of the box, the best interval of a number is a maximum subarray, the be
 sum, and the best onset is that of a CUSUM. So the search is coordinate ascent, from the most promising single features.
 """
 
-from math import log, sqrt
-from typing import NamedTuple
+from math import log
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.labels.forest import in_mask
-from driftwake.drift.labels.statistics import fit_offset
-from driftwake.learning.jit import inline_kernel, kernel, noalloc_kernel
+from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
 
 MAX_CONDITIONS = 3
-DISAGREEMENT = -1
-"""In place of a class: the event that a row's label is not the one that the reference finds likeliest."""
 _BINS = 64
-_SEEDS, _CANDIDATES = 5, 16
-"""The features that an ascent starts from, and those that it may add."""
-_LEAST_SCORE, _LEAST_STRENGTH = 5.0, 2.5
-"""A box with a lower score, or a seed with a lower squared z-score, is given up."""
+_SEEDS, _CANDIDATES, _ROUNDS = 5, 16, 4
+"""The features that an ascent starts from, those that it may add, and the most times that it goes round the box."""
+_LEAST_STRENGTH = 2.5
+"""A seed with a lower squared z-score is given up."""
 _BOUND_PENALTY = 1.5
 _SEED_VARIANCE = 2.0
 """Added to a seed's variance, so that one surprising row is no seed."""
+WEIGHT, RESIDUAL, VARIANCE = range(3)
+"""The rows of `terms`. Residuals and variances choose the seeds."""
 
-
-class Grid(NamedTuple):
-    """The binned features of the window."""
-
-    codes: NDArray[np.uint8]
-    """Rows × features."""
-    is_category: NDArray[np.bool_]
-    sizes: NDArray[np.int64]
-    """The bins that can be named, from 1 on. Bin 0 is for missing values."""
-
-
-class Box(NamedTuple):
-    """Conditions on bins. A place that is not used has the feature -1."""
-
-    features: NDArray[np.int64]
-    masks: NDArray[np.uint64]
-    penalties: NDArray[np.float64]
-
-
-@kernel
-def new_box() -> Box:
-    return Box(np.full(MAX_CONDITIONS, -1, np.int64), np.zeros(MAX_CONDITIONS, np.uint64), np.zeros(MAX_CONDITIONS))
-
-
-@noalloc_kernel
-def event_probabilities(
-    proba: NDArray[np.float32],
-    labels: NDArray[np.int16],
-    event: int,
-    outcomes: NDArray[np.bool_],
-    expected: NDArray[np.float64],
-) -> None:
-    """For each row, whether an event happened, and its probability. The event is a class, or DISAGREEMENT."""
-    for row in range(len(labels)):
-        column = event
-        if event == DISAGREEMENT:
-            column = 0
-            for other in range(1, proba.shape[1]):
-                column = other if proba[row, other] > proba[row, column] else column
-        outcomes[row] = (labels[row] == column) != (event == DISAGREEMENT)
-        probability = 1 - proba[row, column] if event == DISAGREEMENT else proba[row, column]
-        expected[row] = min(max(probability, 1e-3), 1 - 1e-3)
+BinSet: TypeAlias = tuple[int, int, float]
+"""A condition of a box: a feature, the mask of its bins, and the penalty for it."""
+Box: TypeAlias = tuple[BinSet, BinSet, BinSet]
+_UNUSED = -1, -1, 0.0
+"""No condition: the feature is -1, and the mask has every bin."""
 
 
 class Found(NamedTuple):
-    """A box in which an event has been more common than expected, from the row `onset` on."""
+    """The best box, its score, and its onset."""
 
-    score: float
-    """The log-likelihood ratio of the likeliest odds ratio, less the box's penalty."""
-    event: int
-    onset: int
     box: Box
+    score: float
+    onset: int
+    rows: NDArray[np.uint32]
+    """Those in the box, in order, also from before the onset."""
 
 
-@kernel
-def scan(
-    grid: Grid, proba: NDArray[np.float32], labels: NDArray[np.int16], usable: NDArray[np.bool_], odds_ratio: float
-) -> list[Found]:
-    """`search` for a rise in the odds of each of the likeliest events by about `odds_ratio`."""
-    size, found = len(labels), []
-    outcomes, expected, rows = np.empty(size, np.bool_), np.empty(size), np.empty(size + 1, np.int64)
-    weights, residuals, variances = np.empty(size), np.empty(size), np.empty(size)
-    for event in _events(proba, labels, usable):
-        event_probabilities(proba, labels, event, outcomes, expected)
-        most = 0.0
-        for row in range(size):
-            p, counted = expected[row], usable[row]
-            weights[row] = counted * log((odds_ratio if outcomes[row] else 1.0) / (1 - p + odds_ratio * p))
-            residuals[row], variances[row] = counted * (outcomes[row] - p), counted * p * (1 - p)
-            most += max(weights[row], 0.0)
-        if most < _LEAST_SCORE:
-            continue
-        box = new_box()
-        score, onset = search(grid, weights, residuals, variances, box)
-        if score >= _LEAST_SCORE:
-            count = 0
-            for row in rows[: _rows_in(grid, box, -1, onset, rows)]:
-                outcomes[count], expected[count] = outcomes[row], expected[row]
-                count += usable[row]
-            _, ratio = fit_offset(outcomes[:count], expected[:count])
-            found.append(Found(ratio - box.penalties[0] - box.penalties[1] - box.penalties[2], event, onset, box))
-    return found
+class Scanner:
+    """The search over one set of binned features, with its working memory."""
 
+    def __init__(self, is_category: NDArray[np.bool_], sizes: NDArray[np.int64]) -> None:
+        """`sizes` counts the bins of each feature that can be named, from 1 on. Bin 0 is for missing values."""
+        width, choices = len(sizes), (_SEEDS + 1) * _ROUNDS * MAX_CONDITIONS
+        seeding = np.empty(2 * width * _BINS), np.empty(width), np.empty(width, np.int64)
+        self._candidates = np.empty(min(width, _CANDIDATES), np.int64)
+        self._seeding = is_category, sizes, self._candidates, *seeding
+        self._ascending = *self._seeding[:4], seeding[2], np.empty((choices, 7), np.int64), np.empty(choices)
 
-@kernel
-def _events(proba: NDArray[np.float32], labels: NDArray[np.int16], usable: NDArray[np.bool_]) -> list[int]:
-    """The two classes that are most in excess, and disagreement with the reference, which shows classes that swap.
-
-    If the reference finds one class likeliest throughout, and there is one other, disagreement is that other class.
-    """
-    classes = proba.shape[1]
-    expected, counts, likeliest = np.zeros(classes), np.zeros(classes), np.zeros(classes)
-    for row in range(len(labels)):
-        best = 0
-        for label in range(classes):
-            expected[label] += usable[row] * proba[row, label]
-            best = label if proba[row, label] > proba[row, best] else best
-        counts[labels[row]] += usable[row]
-        likeliest[best] += 1
-    first, second, present, most_often = -1, -1, 0, 0.0
-    for label in range(classes):
-        most_often = max(most_often, likeliest[label])
-        if counts[label]:
-            present, counts[label] = present + 1, (counts[label] - expected[label]) / sqrt(expected[label] + 1)
-            if first < 0 or counts[label] > counts[first]:
-                first, second = label, first
-            elif second < 0 or counts[label] > counts[second]:
-                second = label
-    events = [label for label in (first, second) if label >= 0]
-    if present > 2 or most_often < len(labels):
-        events.append(DISAGREEMENT)
-    return events
-
-
-@kernel
-def search(
-    grid: Grid, weights: NDArray[np.float64], residuals: NDArray[np.float64], variances: NDArray[np.float64], best: Box
-) -> tuple[float, int]:
-    """Improve on the box `best` in place, and return its score and onset. Residuals and variances choose the seeds."""
-    size, width = grid.codes.shape
-    strengths, seeds, sums = np.zeros(width), np.zeros(width, np.uint64), np.zeros((2, _BINS))
-    for feature in range(width):
-        sums[:] = 0
-        for row in range(size):
-            sums[0, grid.codes[row, feature]] += residuals[row]
-            sums[1, grid.codes[row, feature]] += variances[row]
-        strengths[feature], seeds[feature] = _seed(sums, grid.is_category[feature], grid.sizes[feature])
-    candidates, starts = np.empty(min(width, _CANDIDATES), np.int64), 0
-    for rank in range(len(candidates)):
-        strongest = 0
-        for feature in range(width):
-            strongest = feature if strengths[feature] > strengths[strongest] else strongest
-        starts += strengths[strongest] >= _LEAST_STRENGTH
-        candidates[rank], strengths[strongest] = strongest, -1
-
-    box = Box(best.features.copy(), best.masks.copy(), best.penalties.copy())
-    rows, best_score, best_onset = np.empty(size + 1, np.int64), -np.inf, 0
-    for rank in range(-1, min(starts, _SEEDS)):
-        if rank >= 0:
-            box.features[:], box.penalties[:] = -1, 0
-            box.features[0], box.masks[0] = candidates[rank], seeds[candidates[rank]]
-        score, onset = _ascend(grid, weights, candidates, box, rows, sums[0])
-        if score > best_score:
-            best_score, best_onset = score, onset
-            for place in range(MAX_CONDITIONS):
-                best.features[place], best.masks[place] = box.features[place], box.masks[place]
-                best.penalties[place] = box.penalties[place]
-    return best_score, best_onset
-
-
-@inline_kernel
-def _bins(first: int, last: int) -> np.uint64:
-    """The mask of the bins from `first` to `last`."""
-    return (np.uint64(2) << np.uint64(last)) - (np.uint64(1) << np.uint64(first))
+    def search(self, codes: NDArray[np.uint8], terms: NDArray[np.float64]) -> Found:
+        """The best box for `codes`, rows × features, and `terms`, 3 × rows."""
+        rows = np.empty(len(codes) + 1, np.uint32)
+        starts = _choose_seeds(codes, terms, *self._seeding)
+        box, score, onset, count = _ascend(codes, terms, rows, starts, *self._ascending)
+        return Found(box, score, onset, rows[:count])
 
 
 @noalloc_kernel
-def _seed(sums: NDArray[np.float64], is_category: bool, size: int) -> tuple[float, np.uint64]:
-    """The category or coarse interval with the highest squared z-score, which dilution lowers only gradually."""
-    best, mask, stride = 0.0, _bins(0, _BINS - 1), 1 if is_category else (size + 7) // 8
-    for first in range(1 - stride, size + 1, stride):
-        residual, variance = 0.0, _SEED_VARIANCE
-        for last in range(max(first, 0), (max(first, 0) if is_category or first < 1 else size) + 1):
-            residual, variance = residual + sums[0, last], variance + sums[1, last]
-            if residual > 0 and residual * residual > best * variance:
-                best, mask = residual * residual / variance, _bins(max(first, 0), last)
-    return best, mask
+def _choose_seeds(
+    codes: NDArray[np.uint8],
+    terms: NDArray[np.float64],
+    is_category: NDArray[np.bool_],
+    sizes: NDArray[np.int64],
+    candidates: NDArray[np.int64],
+    sums: NDArray[np.float64],
+    strengths: NDArray[np.float64],
+    seeds: NDArray[np.int64],
+) -> int:
+    """List the strongest features as `candidates`, and return how many of them are worth an ascent from their seeds.
+
+    A seed is the category or coarse interval with the highest squared z-score, which dilution lowers only gradually.
+    """
+    width = codes.shape[1]
+    for cell in range(sums.shape[0]):
+        sums[cell] = 0.0
+    for row in range(codes.shape[0]):
+        residual, variance = terms[RESIDUAL, row], terms[VARIANCE, row]
+        for feature in range(width):
+            cell = 2 * (feature * _BINS + codes[row, feature])
+            sums[np.uint64(cell)] += residual
+            sums[np.uint64(cell + 1)] += variance
+    for feature in range(width):
+        size, best, mask = sizes[feature], 0.0, -1
+        stride = 1 if is_category[feature] else (size + 7) >> 3
+        for start in range(1 - stride, size + 1, stride):
+            first, residual, variance = start * (start > 0), 0.0, _SEED_VARIANCE
+            for last in range(first, (first if is_category[feature] or start < 1 else size) + 1):
+                cell = 2 * (feature * _BINS + last)
+                residual, variance = residual + sums[np.uint64(cell)], variance + sums[np.uint64(cell + 1)]
+                if residual * abs(residual) > best * variance:
+                    best, mask = residual * residual / variance, (2 << last) - (1 << first)
+        strengths[feature], seeds[feature] = best, mask
+    starts = 0
+    for rank in range(candidates.shape[0]):
+        strongest, best = 0, -1.0
+        for feature in range(width):
+            if strengths[feature] > best:
+                strongest, best = feature, strengths[feature]
+        starts += best >= _LEAST_STRENGTH and rank < _SEEDS
+        candidates[rank], strengths[strongest] = strongest, -1.0
+    return starts
 
 
 @noalloc_kernel
 def _ascend(
-    grid: Grid,
-    weights: NDArray[np.float64],
+    codes: NDArray[np.uint8],
+    terms: NDArray[np.float64],
+    rows: NDArray[np.uint32],
+    starts: int,
+    is_category: NDArray[np.bool_],
+    sizes: NDArray[np.int64],
     candidates: NDArray[np.int64],
-    box: Box,
-    rows: NDArray[np.int64],
     sums: NDArray[np.float64],
-) -> tuple[float, int]:
-    """Choose each condition of the box again given the others, then the onset, while the score rises."""
-    score, onset = -np.inf, 0
-    for _ in range(4):
-        for turn in range(MAX_CONDITIONS):
-            place = (turn + 1) % MAX_CONDITIONS
-            _choose(grid, weights, candidates, box, place, rows[: _rows_in(grid, box, place, onset, rows)], sums)
-        total, most = 0.0, 0.0
-        for index in range(_rows_in(grid, box, -1, 0, rows) - 1, -1, -1):
-            total += weights[rows[index]]
-            if total > most:
-                most, onset = total, rows[index]
-        previous, score = score, most - box.penalties[0] - box.penalties[1] - box.penalties[2]
-        if score <= previous + 0.5 or score < 2:
-            break
-    return score, onset
+    seeds: NDArray[np.int64],
+    memo: NDArray[np.int64],
+    memo_penalties: NDArray[np.float64],
+) -> tuple[Box, float, int, int]:
+    """The best box, its score and onset, and the number of its `rows`, by ascents from no box and from each seed.
+
+    An ascent chooses each condition again given the others, then the onset, while the score rises. Ascents often meet,
+    so `memo` keeps each choice: the two other conditions, the onset, and the condition that was chosen.
+    """
+    best, best_score, best_onset, known = (_UNUSED, _UNUSED, _UNUSED), -np.inf, 0, 0
+    top: Any = np.int64(0)  # A literal would compile `_rows_in` a second time.
+    for rank in range(-1, starts):
+        a = _UNUSED if rank < 0 else (candidates[rank], seeds[candidates[rank]], 0.0)
+        b, c, score, onset = _UNUSED, _UNUSED, -np.inf, top
+        for _ in range(_ROUNDS):
+            moved = score == -np.inf
+            for _ in range(MAX_CONDITIONS):  # Each turn chooses b, and rotates the three.
+                one, other = (a, c) if a[0] < c[0] else (c, a)
+                entry = 0
+                while entry < known and (
+                    (memo[entry, 0] ^ one[0]) | (memo[entry, 1] ^ one[1]) | (memo[entry, 2] ^ other[0])
+                    | (memo[entry, 3] ^ other[1]) | (memo[entry, 4] ^ onset)
+                ):  # fmt: skip
+                    entry += 1
+                if entry == known:
+                    count = _rows_in(codes, one, other, _UNUSED, onset, rows)
+                    chosen, is_tie = _choose(codes, terms, rows, count, is_category, sizes, candidates, sums, a, b, c)
+                    memo[entry, 0], memo[entry, 1], memo[entry, 2], memo[entry, 3] = one[0], one[1], other[0], other[1]
+                    memo[entry, 4] = onset
+                    memo[entry, 5], memo[entry, 6], memo_penalties[entry] = chosen
+                    known += not is_tie
+                chosen = memo[entry, 5], memo[entry, 6], memo_penalties[entry]
+                moved |= (chosen[0] != b[0]) | (chosen[1] != b[1]) | (chosen[2] != b[2])
+                a, b, c = chosen, c, a
+            if not moved:
+                break
+            total, most = 0.0, 0.0
+            for index in range(_rows_in(codes, a, b, c, top, rows) - 1, -1, -1):
+                total += terms[WEIGHT, rows[index]]
+                if total > most:
+                    most, onset = total, rows[index]
+            previous, score = score, most - a[2] - b[2] - c[2]
+            if score <= previous + 0.5 or score < 2:
+                break
+        if score > best_score:
+            best, best_score, best_onset = (a, b, c), score, onset
+    return best, best_score, best_onset, _rows_in(codes, best[0], best[1], best[2], top, rows)
 
 
-@noalloc_kernel
-def _rows_in(grid: Grid, box: Box, skipped: int, onset: int, rows: NDArray[np.int64]) -> int:
-    """List the rows from `onset` on that meet all conditions but one, and return their number."""
-    count = len(grid.codes) - onset
-    for index in range(count):
-        rows[index] = onset + index
-    for place in range(MAX_CONDITIONS):
-        feature, mask = box.features[place], box.masks[place]
-        if place != skipped and feature >= 0:
-            kept = 0
-            for index in range(count):
-                row = rows[kept] = rows[index]
-                kept += in_mask(mask, grid.codes[row, feature])
-            count = kept
-    return count
+@inner_kernel
+def _rows_in(codes: NDArray[np.uint8], a: BinSet, b: BinSet, c: BinSet, onset: int, rows: NDArray[np.uint32]) -> int:
+    """List the rows from `onset` on that meet three conditions, and return their number."""
+    count, first, second = 0, np.uint32(a[0] * (a[0] > 0)), np.uint32(b[0] * (b[0] > 0))
+    for row in range(onset, codes.shape[0]):
+        rows[np.uint64(count)] = index = np.uint32(row)
+        count += (a[1] >> codes[index, first]) & (b[1] >> codes[index, second]) & 1 if codes.shape[1] else 1
+    if c[0] < 0:
+        return count
+    kept = 0
+    for place in range(count):
+        index = rows[np.uint64(kept)] = rows[place]
+        kept += c[1] >> codes[index, np.uint64(c[0])] & 1
+    return kept
 
 
-@noalloc_kernel
+@inlined_kernel
 def _choose(
-    grid: Grid,
-    weights: NDArray[np.float64],
+    codes: NDArray[np.uint8],
+    terms: NDArray[np.float64],
+    rows: NDArray[np.uint32],
+    count: int,
+    is_category: NDArray[np.bool_],
+    sizes: NDArray[np.int64],
     candidates: NDArray[np.int64],
-    box: Box,
-    place: int,
-    rows: NDArray[np.int64],
     sums: NDArray[np.float64],
-) -> None:
-    """Put the best condition on these rows in one place of the box, or none if none is worth its penalty."""
-    best, former, codes = 0.0, box.features[place], grid.codes
-    for row in rows:
-        best += weights[row]
-    box.features[place], box.penalties[place] = -1, 0
-    for rank in range(-1, len(candidates)):
-        feature = former if rank < 0 else candidates[rank]
-        taken = feature == box.features[0] or feature == box.features[1] or feature == box.features[2]
-        if feature < 0 or taken or (rank >= 0 and feature == former):
+    one: BinSet,
+    former: BinSet,
+    other: BinSet,
+) -> tuple[BinSet, bool]:
+    """The best condition on these rows, beside two others, or none if none is worth its penalty.
+
+    Also whether it is one of equals. Then the `former` feature stays, and so the choice cannot be reused.
+    """
+    best, chosen, is_tie, naming = 0.0, _UNUSED, False, log(codes.shape[1])
+    for cell in range(candidates.shape[0] * _BINS):
+        sums[cell] = 0.0
+    for index in range(count):
+        row = rows[index]
+        weight = terms[WEIGHT, row]
+        best += weight
+        for rank in range(candidates.shape[0]):
+            sums[np.uint64(rank * _BINS + codes[row, np.uint64(candidates[rank])])] += weight
+    for rank in range(candidates.shape[0]):
+        feature, missing = candidates[rank], rank * _BINS
+        if feature == one[0] or feature == other[0]:
             continue
-        sums[:] = 0
-        for row in rows:
-            sums[codes[row, feature]] += weights[row]
-        size = grid.sizes[feature]
-        total, mask, penalty = _best_categories(sums, size) if grid.is_category[feature] else _best_interval(sums, size)
-        if sums[0] - _BOUND_PENALTY > total - penalty:
-            total, mask, penalty = sums[0], _bins(0, 0), _BOUND_PENALTY
-        penalty += log(codes.shape[1])
-        if total - penalty > max(best, -penalty):
-            best, box.features[place], box.masks[place], box.penalties[place] = total - penalty, feature, mask, penalty
+        if is_category[feature]:
+            total, mask, penalty = _best_categories(sums, missing, sizes[feature])
+        else:
+            total, mask, penalty = _best_interval(sums, missing, sizes[feature])
+        if sums[missing] - _BOUND_PENALTY > total - penalty:
+            total, mask, penalty = sums[missing], 1, _BOUND_PENALTY
+        penalty += naming
+        if total - penalty >= best and total - penalty > -penalty:
+            is_tie = total - penalty == best
+            if not is_tie or (feature == former[0] and chosen[0] >= 0):
+                best, chosen = total - penalty, (feature, mask, penalty)
+    return chosen, is_tie
 
 
-@noalloc_kernel
-def _best_categories(sums: NDArray[np.float64], size: int) -> tuple[float, np.uint64, float]:
-    """The sum, mask and penalty of the best category, with all others that are worth their own penalty."""
-    each, top = log(size + 1.0), 1
+@inlined_kernel
+def _best_categories(sums: NDArray[np.float64], missing: int, size: int) -> tuple[float, int, float]:
+    """The sum, mask and penalty of the best category, with all others that are worth their own penalty.
+
+    The feature's bins start at `sums[missing]`.
+    """
+    each, top, most = log(size + 1.0), 1, -np.inf
+    total, mask, penalty = 0.0, 0, 0.0
     for code in range(1, size + 1):
-        top = code if sums[code] > sums[top] else top
-    total, mask, penalty = 0.0, np.uint64(0), 0.0
-    for code in range(1, size + 1):
-        if code == top or sums[code] > each:
-            total, mask, penalty = total + sums[code], mask | _bins(code, code), penalty + each
-    return total, mask, penalty
+        value = sums[np.uint64(missing + code)]
+        if value > most:
+            top, most = code, value
+        if value > each:
+            total, mask, penalty = total + value, mask | 1 << code, penalty + each
+    return (total, mask, penalty) if mask else (most, 1 << top, each)
 
 
-@noalloc_kernel
-def _best_interval(sums: NDArray[np.float64], size: int) -> tuple[float, np.uint64, float]:
+@inlined_kernel
+def _best_interval(sums: NDArray[np.float64], missing: int, size: int) -> tuple[float, int, float]:
     """The sum, mask and penalty of the best interval, by Kadane's algorithm. An open end has no penalty."""
     best, first, last, running, start = -np.inf, 1, 1, 0.0, 1
     for code in range(1, size + 1):
         if running <= -_BOUND_PENALTY:
             running, start = -_BOUND_PENALTY, code
-        running += sums[code]
+        running += sums[np.uint64(missing + code)]
         if running - _BOUND_PENALTY * (code < size) > best:
             best, first, last = running - _BOUND_PENALTY * (code < size), start, code
     penalty = _BOUND_PENALTY * ((first > 1) + (last < size))
-    return best + penalty, _bins(first, last), penalty
+    return best + penalty, (2 << last) - (1 << first), penalty

@@ -1,5 +1,7 @@
 """Finds changes of label: scans the latest examples, tests what the scan proposes, and narrows down the segment."""
 
+from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,8 @@ from numpy.typing import NDArray
 from driftwake.drift.labels.baseline import Adjusted, Adjustment, Baseline
 from driftwake.drift.labels.boxes import members, sharpened, to_segment
 from driftwake.drift.labels.coverage import partly_seen, with_new_values
-from driftwake.drift.labels.scan import MAX_CONDITIONS, event_probabilities, new_box, scan, search
+from driftwake.drift.labels.outcomes import fill_terms, likeliest_events, sample_of
+from driftwake.drift.labels.scan import MAX_CONDITIONS, Box
 from driftwake.drift.labels.statistics import RARE, Sample, burstiness, compare, earliest_onset
 from driftwake.drift.labels.transition import fit_transition, likelihood_ratios
 from driftwake.drift.segments import Condition, Segment
@@ -22,10 +25,8 @@ SIGNIFICANT = 13.0
 """The evidence, in nats and less the box's penalty, at which a change is accepted."""
 _SIGNIFICANT_BY_SCORE = 12.0
 """Less will do against the user's own score, which lacks the forest's errors."""
-_LEAST_SCORE = 10.0
-"""A box with a lower score is not worth testing."""
-_LEAST_EFFECT = 0.7
-"""The odds must have about doubled."""
+_LEAST_SCAN_SCORE, _LEAST_SCORE = 5.0, 10.0
+"""A box with a lower score is not worth testing: at the scan's odds ratio, and at its own likeliest."""
 _LEAST_TOLERANCE, _TOLERANCE = 0.15, 0.6
 """The forest's likely error in log-odds: anywhere, and in a spell of alike examples, such as those of one weekday."""
 _TOLERANCE_IF_NEW, _MINORITY = 1.5, 0.4
@@ -46,74 +47,85 @@ class Candidate(NamedTuple):
     """A box that the scan proposes, for a rise in an event's odds from the row `onset` on."""
 
     score: float
+    """The log-likelihood ratio of the likeliest odds ratio, less the box's penalty."""
     penalty: float
     event: int
     segment: Segment
     onset: int
 
 
-def candidates(baseline: Baseline, end: int) -> list[Candidate]:
+def candidates(baseline: Baseline, end: int) -> Iterator[Candidate]:
     """What the scans that are due at the row `end` propose, best first."""
-    found, (proba, usable) = [], baseline.current
-    for length, every, odds_ratio in _SCALES:
-        if (baseline.window.first + end) % every:
+    due = (scale for scale in _SCALES if not (baseline.window.first + end) % scale[1])
+    found = [one for length, _, odds in due for one in _scan(baseline, slice(max(end - length, 0), end), odds)]
+    for score, event, onset, box in sorted(found, key=itemgetter(0), reverse=True):
+        segment = to_segment(box, baseline.reference.bins, baseline.window)
+        yield Candidate(score, box[0][2] + box[1][2] + box[2][2], event, segment, onset)
+
+
+def _scan(baseline: Baseline, rows: slice, odds_ratio: float) -> Iterator[tuple[float, int, int, Box]]:
+    """The score, event, onset and box of each rise by about `odds_ratio` in these rows that is worth a test."""
+    proba, labels, usable = baseline.current.proba[rows], baseline.labels[rows], baseline.current.usable[rows]
+    codes, terms = baseline.codes[rows], np.empty((3, len(labels)))
+    for event in likeliest_events(proba, labels, usable):
+        if fill_terms(proba, labels, usable, event, odds_ratio, terms) < _LEAST_SCAN_SCORE:
             continue
-        rows = slice(max(end - length, 0), end)
-        scanned = baseline.grid(rows), proba[rows], baseline.labels[rows], usable[rows]
-        for score, event, onset, box in scan(*scanned, odds_ratio):
-            if score >= _LEAST_SCORE:
-                segment = to_segment(box, baseline.reference.bins, baseline.window)
-                found.append(Candidate(score, float(box.penalties.sum()), event, segment, rows.start + onset))
-    return sorted(found, key=lambda candidate: -candidate.score)
+        box, score, onset, inside = baseline.scanner.search(codes, terms)
+        if score >= _LEAST_SCAN_SCORE:
+            since = inside[inside.searchsorted(onset) :].astype(np.intp)
+            _, ratio = sample_of(proba, labels, since[usable[since]], event).fit()
+            if (score := ratio - box[0][2] - box[1][2] - box[2][2]) >= _LEAST_SCORE:
+                yield score, event, rows.start + onset, box
 
 
 class Verdict(NamedTuple):
-    """Whether a candidate is a change; and if not, the adjustment for the bias of the reference that it shows."""
+    """Whether a candidate is a change; and if not, any rows of its segment that show a bias of the reference."""
 
     is_change: bool
-    bias: Adjustment | None = None
+    biased: NDArray[np.intp] | None = None
     onset: int = 0
 
 
 def test(baseline: Baseline, candidate: Candidate, end: int) -> Verdict:
     """Compare a candidate's segment since its onset with the reference, and with the same segment before."""
-    usable = baseline.current.usable[:end]
+    usable, event = baseline.current.usable[:end], candidate.event
     inside = members(baseline.window, candidate.segment, slice(end))
-    rows = np.flatnonzero(inside & usable)
+    (rows,) = (inside & usable).nonzero()
     if not len(rows) or rows[-1] < candidate.onset:
         return Verdict(False)
-    sample = _sample(baseline, rows, candidate.event)
+    sample = _sample(baseline, rows, event)
     onset = earliest_onset(sample, candidate.onset)
-    before, since = rows[rows < onset], rows[rows >= onset]
-    if len(before) < _LEAST_BEFORE:
+    before, since = sample.split(onset)
+    if len(before.rows) < _LEAST_BEFORE:
         # With no past, what the segment shows now is all that is known of it.
-        return Verdict(False, _bias(baseline, candidate.segment, rows) if candidate.score >= SIGNIFICANT else None)
-    least, tolerance = _SIGNIFICANT_BY_SCORE, _tolerance(baseline, before, since, ~inside & usable, candidate.event)
+        return Verdict(False, rows if candidate.score >= SIGNIFICANT else None)
+    least, counted, tolerance = _SIGNIFICANT_BY_SCORE, since, None
     if not baseline.reference.is_score:
-        least, codes = SIGNIFICANT + _YOUNG_PENALTY * (end < _YOUNG), baseline.grid(slice(end)).codes
-        new = since[with_new_values(codes[:onset], codes[since])]
-        if len(new) and len(since) < _MINORITY * usable[onset:].sum():
+        least = SIGNIFICANT + _YOUNG_PENALTY * (end < _YOUNG)
+        is_new = with_new_values(baseline.codes[:onset], baseline.codes.take(since.rows, axis=0))
+        new = np.count_nonzero(is_new)
+        if new and len(is_new) < _MINORITY * np.count_nonzero(usable[onset:]):
             tolerance = _TOLERANCE_IF_NEW
-        elif len(new) and sample.expected.mean() < RARE:
+        elif new and sample.expected.mean() < RARE:
             tolerance = 2 * _TOLERANCE_IF_NEW
-        elif len(new) == len(since):
+        elif new == len(is_new):
             return Verdict(False)
-        elif len(new):
-            sample = sample.where(~np.isin(rows, new, kind="table"))
-    found = compare(sample, onset, tolerance)
-    if found.evidence - candidate.penalty >= least and found.effect >= _LEAST_EFFECT and not found.is_burst:
-        if baseline.reference.is_score and baseline.forest_explains(sample.where(rows >= onset), candidate.event):
-            return Verdict(False, _bias(baseline, candidate.segment, since))
-        whole = _sample(baseline, np.flatnonzero(usable[:onset]), candidate.event)
-        if found.ratio / burstiness(whole) - candidate.penalty >= least:
+        elif new:
+            counted = since.where(~is_new)
+    if tolerance is None:
+        tolerance = _tolerance(baseline, before.rows, since.rows, ~inside & usable, event)
+    least += candidate.penalty
+    ratio, bias = compare(before, counted, tolerance, least)
+    if ratio:
+        if baseline.reference.is_score and baseline.forest_explains(since, event):
+            return Verdict(False, since.rows)
+        if ratio / burstiness(_sample(baseline, usable[:onset].nonzero()[0], event)) >= least:
             return Verdict(True, onset=onset)
-    return Verdict(False, _bias(baseline, candidate.segment, before) if found.bias >= _LEAST_BIAS else None)
+    return Verdict(False, before.rows if bias >= _LEAST_BIAS else None)
 
 
 def _sample(baseline: Baseline, rows: NDArray[np.intp], event: int) -> Sample:
-    sample = Sample(rows, np.empty(len(rows), np.bool_), np.empty(len(rows)))
-    event_probabilities(baseline.current.proba[rows], baseline.labels[rows], event, sample.outcomes, sample.expected)
-    return sample
+    return sample_of(baseline.current.proba, baseline.labels, rows, event)
 
 
 def _tolerance(
@@ -123,18 +135,19 @@ def _tolerance(
     if baseline.reference.is_score:
         drop = baseline.score_drop(before, since, event)
         return drop + _TOLERANCE if drop >= _SCORE_MOVED else 0.0
-    codes = baseline.grid(slice(None)).codes
-    old, new = codes[before], codes[since]
-    if not partly_seen(old, new):
+    if not partly_seen(baseline.codes.take(before, axis=0), baseline.codes.take(since, axis=0)):
         return _LEAST_TOLERANCE
-    others = np.flatnonzero(outside & np.isin(np.arange(len(outside)) // STEP, since // STEP, kind="table"))
+    steps = np.zeros(len(outside) // STEP + 1, np.bool_)
+    steps[since // STEP] = True
+    (others,) = (outside & steps.repeat(STEP)[: len(outside)]).nonzero()
     offset, _ = _sample(baseline, others, event).fit()
     allowed = max(offset, 0.0) + _TOLERANCE * len(since) / (len(since) + len(others))
     return min(max(allowed, _LEAST_TOLERANCE), _TOLERANCE)
 
 
-def _bias(baseline: Baseline, segment: Segment, rows: NDArray[np.intp]) -> Adjustment:
-    return Adjustment(0, segment, 0, fit_transition(baseline.current.proba[rows], baseline.labels[rows]).tolist())
+def bias(baseline: Baseline, segment: Segment, rows: NDArray[np.intp]) -> Adjustment:
+    """The adjustment for a bias of the reference in a segment, which these rows show."""
+    return Adjustment(0, segment, 0, fit_transition(baseline.current.proba, baseline.labels, rows).tolist())
 
 
 def refit(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int) -> NDArray[np.float64]:
@@ -142,7 +155,7 @@ def refit(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int) 
     onset, labels, proba = baseline.row_of(change.onset), baseline.labels[:end], expected.proba[:end]
     since = slice(onset, end)
     rows = onset + np.flatnonzero(members(baseline.window, change.segment, since) & expected.usable[since])
-    transition = fit_transition(proba[rows], labels[rows])
+    transition = fit_transition(proba, labels, rows)
     weights = np.log(likelihood_ratios(proba, labels, transition)) * expected.usable[:end]
     change.transition, change.evidence = transition.tolist(), float(weights[rows].sum())
     return weights
@@ -155,8 +168,9 @@ def narrow(baseline: Baseline, change: Adjustment, expected: Adjusted, end: int)
         onset = baseline.row_of(change.onset)
         since = slice(onset, end)
         former = members(window, change.segment, since)
-        box, part = new_box(), weights[since] - _ROW_COST * max(change.evidence, 0) / max(former.sum(), 1)
-        score, _ = search(baseline.grid(since), part, part - part.mean(), np.full(len(part), part.var()), box)
+        part = weights[since] - _ROW_COST * max(change.evidence, 0) / (np.count_nonzero(former) or 1)
+        terms = np.array([part, part - part.mean(), np.full(len(part), part.var())])
+        box, score, _, _ = baseline.scanner.search(baseline.codes[since], terms)
         segment = sharpened(window, to_segment(box, baseline.reference.bins, window), since, part)
         segment = _bounded_in_spell(baseline, segment, since, part)
         inside = members(window, segment, slice(end))
@@ -176,7 +190,7 @@ def _bounded_in_spell(baseline: Baseline, segment: Segment, since: slice, weight
 
     The search cannot find that bound while all the rows beyond it are still in the same bin.
     """
-    window, codes = baseline.window, baseline.grid(slice(since.stop)).codes
+    window, codes = baseline.window, baseline.codes
     inside = members(window, segment, since)
     if len(segment) >= MAX_CONDITIONS or (weights * inside)[::-1].cumsum().min() > -SIGNIFICANT:
         return segment

@@ -16,6 +16,8 @@ BURST = 64
 """A rare event within so many rows of the stream may be one burst."""
 RARE = 0.1
 _EARLIER_ONSET = 2.0
+_LEAST_EFFECT = 0.7
+"""The odds must have about doubled."""
 
 
 def logit(p: NDArray[Any]) -> NDArray[np.float64]:
@@ -34,8 +36,13 @@ class Sample(NamedTuple):
     outcomes: NDArray[np.bool_]
     expected: NDArray[np.float64]
 
-    def where(self, mask: NDArray[np.bool_]) -> "Sample":
+    def where(self, mask: NDArray[np.bool_] | slice) -> "Sample":
         return Sample(self.rows[mask], self.outcomes[mask], self.expected[mask])
+
+    def split(self, onset: int) -> tuple["Sample", "Sample"]:
+        """The rows before `onset`, and the rest."""
+        middle = self.rows.searchsorted(onset)
+        return self.where(slice(middle)), self.where(slice(middle, None))
 
     def shifted(self, offset: float) -> NDArray[np.float64]:
         """The probabilities after adding `offset` to their log-odds."""
@@ -43,22 +50,21 @@ class Sample(NamedTuple):
         return raised / (1 - self.expected + raised)
 
     def fit(self) -> tuple[float, float]:
-        return fit_offset(self.outcomes, self.expected)
+        """The likeliest offset of the log-odds, and its log-likelihood ratio against none."""
+        return _fit_offset(int(np.count_nonzero(self.outcomes)), self.expected)
 
 
 @noalloc_kernel
-def fit_offset(outcomes: NDArray[np.bool_], expected: NDArray[np.float64]) -> tuple[float, float]:
-    """The likeliest offset of the log-odds, by Newton's method, and its log-likelihood ratio against none."""
-    offset, count = 0.0, 0
-    for outcome in outcomes:
-        count += outcome
+def _fit_offset(count: int, expected: NDArray[np.float64]) -> tuple[float, float]:
+    """`Sample.fit` for `count` events, by Newton's method."""
+    offset = 0.0
     for _ in range(12):
         factor, total, variance = exp(offset), 0.0, _OFFSET_PRIOR
         for p in expected:
             fitted = p * factor / (1 - p + p * factor)
             total, variance = total + fitted, variance + fitted * (1 - fitted)
         step = (count - total - _OFFSET_PRIOR * offset) / variance
-        offset += min(max(step, -1.5), 1.5)
+        offset += -1.5 if step < -1.5 else 1.5 if step > 1.5 else step
         if abs(step) < 0.02:
             break
     factor, ratio, product = exp(offset), offset * count, 1.0
@@ -71,8 +77,8 @@ def fit_offset(outcomes: NDArray[np.bool_], expected: NDArray[np.float64]) -> tu
 
 def earliest_onset(sample: Sample, onset: int) -> int:
     """The row from which a rise like that since `onset` is likeliest, by a CUSUM. A scan sees only its own rows."""
-    offset = 0.7 * max(sample.where(sample.rows >= onset).fit()[0], 0.0)
-    before = sample.where(sample.rows < onset)
+    before, since = sample.split(onset)
+    offset = 0.7 * max(since.fit()[0], 0.0)
     sums = (offset * before.outcomes - np.log1p(before.expected * np.expm1(offset)))[::-1].cumsum()
     return int(before.rows[-1 - sums.argmax()]) if sums.max(initial=0) > _EARLIER_ONSET else onset
 
@@ -81,30 +87,27 @@ class Comparison(NamedTuple):
     """An event in a segment since an onset, against the reference and against the same segment before."""
 
     ratio: float
-    """The smaller of the two log-likelihood ratios."""
-    evidence: float
-    """That over the dispersion."""
-    effect: float
-    """The smaller of the two rises of the log-odds."""
+    """The smaller of the two log-likelihood ratios, or 0 if the rise is not significant."""
     bias: float
     """The log-likelihood ratio for the reference having been too low before the onset as well."""
-    is_burst: bool
 
 
-def compare(sample: Sample, onset: int, tolerance: float) -> Comparison:
-    """Test for a rise of the log-odds, by more than `tolerance`, at the row `onset`, which has rows on both sides.
+def compare(before: Sample, since: Sample, tolerance: float, least: float) -> Comparison:
+    """Test for a rise of the log-odds by more than `tolerance`, with a ratio of `least` over the dispersion.
 
     The test against the segment's own past cancels whatever the reference gets wrong there all the time.
     """
-    is_since = sample.rows >= onset
-    sample = sample._replace(expected=np.where(is_since, sample.shifted(tolerance), sample.expected))
-    before, since = sample.where(~is_since), sample.where(is_since)
-    (old, old_ratio), (new, new_ratio), (_, pooled_ratio) = before.fit(), since.fit(), sample.fit()
-    rise = min(new, new - old)
-    ratio = min(new_ratio, old_ratio + new_ratio - pooled_ratio) if rise > 0 else 0.0
-    evidence = ratio / _dispersion(before, old, int(since.rows[-1] - since.rows[0]))
+    since = since._replace(expected=since.shifted(tolerance))
+    (old, old_ratio), (new, ratio) = before.fit(), since.fit()
+    rise, unchanged = min(new, new - old), Comparison(0.0, old_ratio if old > 0 else 0.0)
+    if rise <= 0 or rise + tolerance < _LEAST_EFFECT or ratio < least:
+        return unchanged
+    _, pooled_ratio = Sample._make(map(np.concatenate, zip(before, since, strict=True))).fit()
+    ratio = min(ratio, old_ratio + ratio - pooled_ratio)
+    if ratio < least or ratio / _dispersion(before, old, int(since.rows[-1] - since.rows[0])) < least:
+        return unchanged
     is_burst = since.expected.mean() < RARE and _is_burst(since, max(old, 0.0))
-    return Comparison(ratio, evidence, rise + tolerance, old_ratio if old > 0 else 0.0, bool(is_burst))
+    return unchanged if is_burst else unchanged._replace(ratio=ratio)
 
 
 def _dispersion(before: Sample, offset: float, span: int) -> float:

@@ -7,7 +7,7 @@ shrank, classes that swapped, and a new class.
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import kernel
+from driftwake.learning.jit import noalloc_kernel
 
 _SMALLEST = 1e-6
 _PRIOR = 1.0
@@ -15,58 +15,79 @@ _PRIOR = 1.0
 _ITERATIONS, _CONVERGED = 25, 2e-3
 
 
-@kernel
-def fit_transition(proba: NDArray[np.float32], labels: NDArray[np.int16]) -> NDArray[np.float64]:
-    """The matrix T for which `proba` times T best predicts the labels, by expectation maximisation."""
+def fit_transition(
+    proba: NDArray[np.float32], labels: NDArray[np.int16], rows: NDArray[np.intp]
+) -> NDArray[np.float64]:
+    """The matrix T for which `proba` times T best predicts the labels of these rows, by expectation maximisation."""
     classes = proba.shape[1]
-    matrix, counts = np.empty((classes, classes)), np.empty((classes, classes))
-    for old in range(classes):
-        for new in range(classes):
-            matrix[old, new] = (1 + (old == new)) / (classes + 1)
+    matrix: NDArray[np.float64] = (1 + np.eye(classes)) / (classes + 1)
+    _maximise(proba, labels, rows, matrix, np.full((classes, classes), 0.1 / classes))
+    return matrix
+
+
+@noalloc_kernel
+def _maximise(
+    proba: NDArray[np.float32],
+    labels: NDArray[np.int16],
+    rows: NDArray[np.intp],
+    matrix: NDArray[np.float64],
+    counts: NDArray[np.float64],
+) -> None:
+    classes, least = proba.shape[1], counts[0, 0]
     for _ in range(_ITERATIONS):
-        counts[:] = 0.1 / classes
-        for row in range(len(labels)):
+        for index in range(rows.shape[0]):
+            row = np.uint64(rows[index])
             new, total = labels[row], 0.0
             for old in range(classes):
                 total += (proba[row, old] + _SMALLEST) * matrix[old, new]
             scale = 1 / total
             for old in range(classes):
                 counts[old, new] += (proba[row, old] + _SMALLEST) * matrix[old, new] * scale
-        moved = 0.0
+        moved = False
         for old in range(classes):
             counts[old, old], total = counts[old, old] + _PRIOR, 0.0
             for new in range(classes):
                 total += counts[old, new]
             for new in range(classes):
-                moved = max(moved, abs(counts[old, new] / total - matrix[old, new]))
-                matrix[old, new] = counts[old, new] / total
-        if moved < _CONVERGED:
+                moved |= abs(counts[old, new] / total - matrix[old, new]) >= _CONVERGED
+                matrix[old, new], counts[old, new] = counts[old, new] / total, least
+        if not moved:
             break
-    return matrix
 
 
-@kernel
 def apply_transition(proba: NDArray[np.float32], rows: NDArray[np.intp], matrix: NDArray[np.float64]) -> None:
     """Multiply these rows of `proba` by the matrix. BLAS would round a row differently by the number of rows."""
-    product = np.empty(len(matrix))
-    for row in rows:
-        product[:] = 0
-        for old in range(len(matrix)):
-            for new in range(len(matrix)):
-                product[new] += proba[row, old] * matrix[old, new]
-        for new in range(len(matrix)):
-            proba[row, new] = product[new]
+    _multiply(proba.take(rows, axis=0), matrix, rows, proba)
 
 
-@kernel
+@noalloc_kernel
+def _multiply(
+    former: NDArray[np.float32], matrix: NDArray[np.float64], rows: NDArray[np.intp], proba: NDArray[np.float32]
+) -> None:
+    for index in range(rows.shape[0]):
+        for new in range(matrix.shape[0]):
+            total = 0.0
+            for old in range(matrix.shape[0]):
+                total += former[index, old] * matrix[old, new]
+            proba[rows[index], new] = total
+
+
 def likelihood_ratios(
     proba: NDArray[np.float32], labels: NDArray[np.int16], matrix: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """The probability of each row's own label after the transition, over that before. Neither is taken to be near 0."""
-    ratios, floor = np.empty(len(labels)), 0.01 / len(matrix)
-    for row in range(len(labels)):
-        after = 0.0
-        for old in range(len(matrix)):
-            after += proba[row, old] * matrix[old, labels[row]]
-        ratios[row] = max(after, floor) / max(float(proba[row, labels[row]]), floor)
+    ratios = np.empty(len(labels))
+    _fill_ratios(proba, labels, matrix, ratios)
     return ratios
+
+
+@noalloc_kernel
+def _fill_ratios(
+    proba: NDArray[np.float32], labels: NDArray[np.int16], matrix: NDArray[np.float64], ratios: NDArray[np.float64]
+) -> None:
+    floor = 0.01 / matrix.shape[0]
+    for row in range(labels.shape[0]):
+        before, after = proba[row, labels[row]], 0.0
+        for old in range(matrix.shape[0]):
+            after += proba[row, old] * matrix[old, labels[row]]
+        ratios[row] = (after if after > floor else floor) / (before if before > floor else floor)

@@ -1,16 +1,16 @@
 """The sliding window of labelled examples that the label detector searches, as columns of raw values."""
 
-import zlib
 from collections.abc import Iterable
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from driftwake.batches import Columns, column_of
+from driftwake.batches import Columns, column_of, gather
 from driftwake.drift.instances import InstanceRef
+from driftwake.learning.feature_table import FeatureTable, checksums
 from driftwake.learning.snapshot import StoredArray, read_arrays, store_arrays
 from driftwake.records import Features
 
@@ -92,16 +92,17 @@ class ExampleWindow:
         start, stop = len(self), len(self) + len(batch)
         if stop > len(self._examples):
             self._reserve(stop + 1024)
-        self._admit_features(batch.features)
-        for index, (name, is_category) in enumerate(self.features):
-            self._values[index, start:stop] = self._encode(_column(batch.features, name), is_category)
+        table = FeatureTable.of(batch.features)
+        if len(self.features) < MAX_FEATURES:
+            self._admit_features(table)
+        self._write_values(table, slice(start, stop))
         labels = column_of(batch.refs, "label")
-        self.classes += dict.fromkeys(label for label in dict.fromkeys(labels) if label not in self.classes)
+        self.classes += [label for label in dict.fromkeys(labels) if label not in self.classes]
         numbers = {label: self.classes.index(label) for label in set(labels)}
         added = self._examples[start:stop]
-        added[:] = 0
+        added["outdated"] = added["flagged"] = 0
         added["label"], added["hit"] = list(map(numbers.__getitem__, labels)), batch.hits
-        added["score"] = np.array(batch.scores, np.float64)
+        added["score"] = np.nan if batch.scores.count(None) == len(batch) else np.array(batch.scores, np.float64)
         self.refs += batch.refs
 
     def _reserve(self, rows: int) -> None:
@@ -109,46 +110,69 @@ class ExampleWindow:
         values[:, : len(self)], examples[: len(self)] = self.values, self.examples
         self._values, self._examples = values, examples
 
-    def _admit_features(self, records: list[Features]) -> None:
+    def _admit_features(self, table: FeatureTable) -> None:
         """Add features in the order in which they first have a value, and by name within one record."""
-        known, room = set(self.features), MAX_FEATURES - len(self.features)
-        if not room or known.issuperset(_kinds(records)):
-            return
-        found: dict[WindowFeature, None] = {}
-        for record in records:
-            found |= dict.fromkeys(sorted(_kinds([record]) - known))
-            if len(found) >= room:
-                break
-        self.features += list(found)[:room]
-        added = np.full((len(self.features) - len(self._values), len(self._examples)), np.nan)
-        self._values = np.vstack([self._values, added])
+        known = set(self.features)
+        found: list[tuple[int, WindowFeature]] = []
+        for is_category, entries in (False, table.numbers), (True, table.strings):
+            is_new = np.array([(name, is_category) not in known for name in table.names], np.bool_)
+            wanted = is_new[entries.features] & (is_category or ~np.isnan(entries.values))
+            if wanted.any():
+                features, firsts = np.unique(entries.features[wanted], return_index=True)
+                new = [WindowFeature(table.names[feature], is_category) for feature in features]
+                found += zip(entries.rows()[wanted][firsts].tolist(), new, strict=True)
+        if found:
+            self.features += [feature for _, feature in sorted(found)[: MAX_FEATURES - len(self.features)]]
+            added = np.full((len(self.features) - len(self._values), len(self._examples)), np.nan)
+            self._values = np.vstack([self._values, added])
 
-    def _encode(self, column: list[Any], is_category: bool) -> NDArray[np.float64]:
-        if is_category:
-            for text in set(column).difference(self.categories):
-                if isinstance(text, str) and len(text) <= _LONGEST_CATEGORY:
-                    self.categories[text] = category_hash(text)
-            return np.fromiter(map(self.categories.get, column, repeat(np.nan)), np.float64, len(column))
-        if str in set(map(type, column)):
-            column = [None if isinstance(value, str) else value for value in column]
-        numbers = np.array(column, np.float64)
+    def _write_values(self, table: FeatureTable, rows: slice) -> None:
+        is_category = np.array(column_of(self.features, "is_category"), np.bool_)
+        names = column_of(self.features, "name")
+        numbers = table.number_columns(list(compress(names, ~is_category)))
         numbers[np.isinf(numbers)] = np.nan
-        return numbers
+        self._values[~is_category, rows] = numbers
+        if names := list(compress(names, is_category)):
+            self._values[is_category, rows] = table.string_columns(names, self._hashes(table, set(names)))
+
+    def _hashes(self, table: FeatureTable, names: set[str]) -> NDArray[np.float64]:
+        """The hash of each string of these features, or NaN for prose. New ones are added to `categories`."""
+        texts = table.strings.values
+        hashes = np.fromiter(map(self.categories.get, texts, repeat(np.nan)), np.float64, len(texts))
+        is_wanted = np.fromiter(map(names.__contains__, table.names), np.bool_)[table.strings.features]
+        (places,) = (np.isnan(hashes) & is_wanted).nonzero()
+        new = gather(places.tolist())(texts)
+        is_short = np.fromiter(map(len, new), np.intp, len(new)) <= _LONGEST_CATEGORY
+        new = list(compress(new, is_short.tobytes()))
+        hashes[places[is_short]] = added = category_hashes(new)
+        self.categories.update(zip(new, added.tolist(), strict=True))
+        return hashes
+
+    def column(self, name: str, is_category: bool, rows: slice) -> NDArray[np.float64]:
+        """One feature in these rows. It is missing throughout if the window does not have it."""
+        try:
+            return self._values[self.features.index(WindowFeature(name, is_category)), : len(self.refs)][rows]
+        except ValueError:
+            return np.full(len(self.refs), np.nan)[rows]
 
     def trim(self, start: int = 0) -> None:
         """Drop the oldest rows, at least those before `start`, and the classes and features that have left."""
-        drop = max(len(self) - self.length, start)
-        values, examples = self.values[:, drop:], self.examples[drop:]
-        kept = np.count_nonzero(~np.isnan(values), axis=1) >= _MIN_PRESENT
-        self.features = [feature for feature, keep in zip(self.features, kept, strict=True) if keep]
-        self._values, self._examples = values[kept], examples.copy()
-        present, self._examples["label"] = np.unique(self._examples["label"], return_inverse=True)
-        self.classes = [self.classes[number] for number in present]
+        stop = len(self)
+        drop = max(stop - self.length, start)
+        for column in *self._values, self._examples.view(f"V{EXAMPLE.itemsize}"):
+            column[: stop - drop] = column[drop:stop]
         self.first, self.refs = self.first + drop, self.refs[drop:]
+        kept = [len(self) - np.count_nonzero(np.isnan(column)) >= _MIN_PRESENT for column in self.values]
+        if not all(kept):
+            self.features, self._values = list(compress(self.features, kept)), self._values[kept]
+        labels = self.examples["label"]
+        is_present = np.bincount(labels, minlength=len(self.classes)) > 0
+        if not is_present.all():
+            self.classes, labels[:] = list(compress(self.classes, is_present)), (is_present.cumsum() - 1)[labels]
 
-    def keep_categories(self, texts: Iterable[str]) -> None:
+    def keep_categories(self, texts: list[str]) -> None:
         """Forget the text of all other categories. Their hashes stay in the window."""
-        self.categories = {text: category_hash(text) for text in texts}
+        self.categories = dict(zip(texts, category_hashes(texts).tolist(), strict=True))
 
     def state(self) -> WindowState:
         arrays = store_arrays(self._arrays())
@@ -176,17 +200,6 @@ class ExampleWindow:
         return window
 
 
-def category_hash(text: str) -> float:
-    """The value that stands for a category in the window."""
-    return float(zlib.crc32(text.encode()))
-
-
-def _column(records: list[Features], name: str) -> list[Any]:
-    return list(map(dict.get, records, repeat(name)))
-
-
-def _kinds(records: list[Features]) -> set[WindowFeature]:
-    """The features that have a value in any of the records."""
-    shapes = set(zip(map(tuple, records), map(tuple, map(map, repeat(type), map(dict.values, records))), strict=True))
-    pairs = {pair for names, types in shapes for pair in zip(names, types, strict=True)}
-    return {WindowFeature(name, kind is str) for name, kind in pairs if kind is not type(None)}
+def category_hashes(texts: Iterable[str]) -> NDArray[np.float64]:
+    """The values that stand for these categories in the window."""
+    return checksums(texts).astype(np.float64)
