@@ -28,6 +28,7 @@ soak: .venv/.dev
 
 # make bench DATA=folder
 bench: .venv/.dev
+	$(BIN)/pip install --quiet --disable-pip-version-check vowpalwabbit
 	$(BIN)/python -m benchmarks.speed $(DATA)
 	$(BIN)/python -m benchmarks.worker $(DATA)
 

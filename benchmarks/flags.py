@@ -18,7 +18,7 @@ from benchmarks import expected_accuracy, input_faults, label_changes
 from benchmarks.data import Run, Stream, load_stream, observed_batch, print_table, read_stream, run_detector
 from benchmarks.flag_scores import alarms, confirmed, started
 from benchmarks.planted import ready_streams
-from benchmarks.speed import time_calls
+from benchmarks.speed import profile
 from benchmarks.streams import (
     CYCLIC,
     STABLE,
@@ -37,7 +37,6 @@ from driftwake.drift.instances import ObservedBatch
 from driftwake.learning.batches import TrainingBatch
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
-from driftwake.pipeline.detect import DetectStage
 
 ROWS = 20_000
 SEEDS = range(5)
@@ -166,10 +165,11 @@ def cost_rows(data: Path) -> Iterator[list[object]]:
     streams |= {f"{name}, real labels": load_stream(data, name) for name in ("elec", "weather")}
     streams |= {f"stable, {width} features": gaussian(random, ROWS, width) for width in (8, 200)}
     streams["stable, 5 features, 30 classes"] = many_classes(random, ROWS)
+    run_task(streams["stable, 8 features"].head(10))  # so that loading the kernels is not timed
     for name, stream in streams.items():
-        with time_calls(DetectStage, "run") as seconds:
+        with profile() as seconds:
             run = run_task(stream)
-        share = sum(seconds[1:]) / run.seconds  # The first call is that of `compile_kernels`.
+        share = seconds["detect",] / run.seconds
         megabytes = (f"{size / 1e6:.1f}" for size in detector_sizes(stream.head(12_000)))
         yield [name, f"{run.microseconds_per_row:.0f}", f"{share:.0%}", *megabytes]
 

@@ -1,4 +1,4 @@
-"""The speed of replay relative to River's adaptive random forest, in one run on one core.
+"""The speed of replay with late labels, against River and Vowpal Wabbit, in one run on one core.
 
 python -m benchmarks.speed DATA
 """
@@ -6,112 +6,137 @@ python -m benchmarks.speed DATA
 import os
 import platform
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from benchmarks.data import load_stream, print_table, run_river, stream_path, timing_options
-from driftwake.drift.detector import DriftDetector
+from benchmarks import business
+from benchmarks.data import Run, load_stream, print_table, run_river, stream_path, timing_options
+from benchmarks.vowpal_wabbit import run_vowpal_wabbit
 from driftwake.files.tables.config import TableConfig
 from driftwake.formats.config import FormatConfig
-from driftwake.learning.blend.learner import Blend
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.dela.learner import Dela
-from driftwake.learning.diwe.learner import Diwe
-from driftwake.pipeline.config import TaskConfig
-from driftwake.pipeline.task import compile_kernels
+from driftwake.learning.kernel_compiler import Kernel
+from driftwake.pipeline.config import JoinConfig, TaskConfig
+from driftwake.pipeline.detect import DetectStage
+from driftwake.pipeline.learn import LearnStage
+from driftwake.pipeline.task import Task, compile_kernels
 from driftwake.replay.driver import run_tasks
 from driftwake.replay.files import RecordFiles
 from driftwake.replay.sources import open_source
 
-LEARNERS = {"diwe": (Diwe, "apply"), "dela": (Dela, "apply"), "blend": (Blend, "apply_derived")}
+LEARNERS = "blend", "diwe", "dela"
+DELAY = 100
+STAGES = {"join": (Task, "_match"), "learn": (LearnStage, "run"), "detect": (DetectStage, "run")}
 METHOD = """\
-{name}, {rows:,} rows, test-then-train, on one core; CPU time, the median of {rounds} rounds that take turns.
-River {river}: ARFClassifier(n_models=10), given every column as a float. Only its predicting and learning are timed.
-Driftwake: default settings, both levels of flags on, kernels compiled beforehand.
-  replay: from the first event to the last, with parsing the gzipped CSV, the join and all scores.
+Test-then-train, on one core; CPU time, the median of {rounds} rounds that take turns.
+{name}: labels {delay} rows late. River {river}: ARFClassifier(n_models=10), given every column as a float.
+flights: labels 6 hours late. Vowpal Wabbit {vw}: logistic loss, 22 bits, numbers in 32 bins.
+The peers have their rows in memory, and only their predicting and learning are timed.
+Driftwake: default settings, all detectors on, kernels compiled beforehand.
+  replay: from the first event to the last, with reading the gzipped CSV, the join and all scores.
   with files: the same, plus the first pass that checks the table, and writing predictions and flags as --out does.
 Python {python} on {machine}.
 """
 
 
-@contextmanager
-def time_calls(owner: type, name: str) -> Iterator[list[float]]:
-    """Record the CPU seconds of each call of a method. A call takes a whole batch, so the overhead is negligible."""
-    method, seconds = getattr(owner, name), []
-
-    def timed(*arguments: object) -> object:
-        began = time.process_time()
-        result = method(*arguments)
-        seconds.append(time.process_time() - began)
-        return result
-
-    with patch.object(owner, name, timed):
-        yield seconds
-    if not seconds:
-        raise RuntimeError(f"{owner.__name__}.{name} was never called, so its time is unknown")
-
-
-def time_replay(path: Path, config: TaskConfig) -> tuple[float, float, float, float]:
-    """One replay's CPU seconds in all, in the learner and in the drift detector, and the accuracy in percent."""
-    with (
-        open_source(path, 1, TableConfig(), FormatConfig()) as source,
-        time_calls(*LEARNERS[config.learner.learner]) as learning,
-        time_calls(DriftDetector, "update") as detecting,
-    ):
+def time_replay(path: Path, table: TableConfig, config: TaskConfig) -> tuple[float, float]:
+    """One replay's CPU seconds, and its accuracy in percent."""
+    with open_source(path, 1, table, FormatConfig()) as source:
         began = time.process_time()
         summary = run_tasks(source, config)
-        return time.process_time() - began, sum(learning), sum(detecting), 100 * summary.accuracy
+        return time.process_time() - began, 100 * summary.accuracy
 
 
-def time_with_files(path: Path, config: TaskConfig) -> float:
+def time_with_files(path: Path, table: TableConfig, config: TaskConfig) -> float:
     """One replay's CPU seconds, with the check of the table and the writing of the output files."""
     with TemporaryDirectory() as folder:
         began = time.process_time()
-        with open_source(path, 1, TableConfig(), FormatConfig()) as source, RecordFiles(Path(folder), False) as files:
+        with open_source(path, 1, table, FormatConfig()) as source, RecordFiles(Path(folder), False) as files:
             run_tasks(source, config, files=files)
         return time.process_time() - began
 
 
+@contextmanager
+def profile() -> Iterator[Counter[tuple[str, ...]]]:
+    """Add up the CPU seconds in each stage, and those in the kernels that it calls. A call takes a whole batch."""
+    seconds, path = Counter[tuple[str, ...]](), []
+
+    def timed(name: str, method: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object, **keywords: object) -> object:
+            path.append(name)
+            began = time.process_time()
+            result = method(*arguments, **keywords)
+            seconds[tuple(path)] += time.process_time() - began
+            path.pop()
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for name, (owner, method) in (STAGES | {"kernel": (Kernel, "__call__")}).items():
+            stack.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
+        yield seconds
+
+
+def time_parts(path: Path, table: TableConfig, config: TaskConfig) -> list[float]:
+    """One replay's seconds in the join, in learning and detecting inside and outside kernels, elsewhere, and in all."""
+    with profile() as seconds:
+        total, _ = time_replay(path, table, config)
+    parts = [seconds["join",]]
+    for stage in "learn", "detect":
+        parts += [seconds[stage, "kernel"], seconds[stage,] - seconds[stage, "kernel"]]
+    return [*parts, total - sum(parts), total]
+
+
+def compare(peer: str, run_peer: Callable[[], Run], path: Path, table: TableConfig, rounds: int) -> None:
+    """Print each learner's speed against a peer's, and where its time goes."""
+    join = JoinConfig(label_timeout="30d") if table.time else JoinConfig()
+    configs = {learner: TaskConfig(LearnerConfig(learner=learner), join=join) for learner in LEARNERS}
+    peer_rounds, measured = [], {learner: [] for learner in LEARNERS}
+    for config in configs.values():
+        compile_kernels(config.learner, config.flags)
+    for _ in range(rounds):
+        run = run_peer()
+        peer_rounds.append(run.seconds)
+        rows, peer_accuracy = len(run.truths), run.accuracy
+        del run
+        for learner, config in configs.items():
+            replay = path, table, config
+            measured[learner].append((*time_replay(*replay), time_with_files(*replay), *time_parts(*replay)))
+
+    base = median(peer_rounds)
+    speeds, breakdown = [[peer, f"{peer_accuracy:.2f}%", f"{base / rows * 1e6:.1f}", "1×", ""]], []
+    for learner in LEARNERS:
+        seconds, accuracy, with_files, *parts = map(median, zip(*measured[learner], strict=True))
+        ratios = f"{base / seconds:.2f}×", f"{base / with_files:.2f}×"
+        speeds.append([learner, f"{accuracy:.2f}%", f"{seconds / rows * 1e6:.1f}", *ratios])
+        breakdown.append([learner, *(f"{part / rows * 1e6:.1f}" for part in parts)])
+    print_table([path.name, "accuracy", "µs a row", "replay", "with files"], speeds)
+    columns = "join", "learn: kernels", "learn: Python", "detect: kernels", "detect: Python", "the rest", "in all"
+    print_table(["µs a row", *columns], breakdown)
+
+
 def main() -> None:
-    """Print the method, each learner's speed, and where its time goes."""
+    """Print the method, and then the two comparisons."""
     options = timing_options(__doc__)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    versions = {"river": version("river"), "vw": version("vowpalwabbit"), "python": platform.python_version()}
+    print(METHOD.format(name=options.set, delay=DELAY, rounds=options.rounds, machine=platform.machine(), **versions))
 
     stream, path = load_stream(options.data, options.set), stream_path(options.data, options.set)
-    configs = {learner: TaskConfig(LearnerConfig(learner=learner)) for learner in LEARNERS}
-    for config in configs.values():
-        compile_kernels(config.learner, config.flags)
-    versions = {"river": version("river"), "python": platform.python_version(), "machine": platform.machine()}
-    print(METHOD.format(name=options.set, rows=len(stream), rounds=options.rounds, **versions))
+    compare("River's forest", lambda: run_river(stream, DELAY), path, TableConfig(label_delay=DELAY), options.rounds)
 
-    river_rounds, rounds = [], {learner: [] for learner in LEARNERS}
-    for _ in range(options.rounds):
-        run = run_river(stream)
-        river_rounds.append(run.seconds)
-        for learner, config in configs.items():
-            rounds[learner].append((*time_replay(path, config), time_with_files(path, config)))
-
-    river_seconds = median(river_rounds)
-    rows = [["River's forest", f"{run.accuracy:.2f}%", f"{len(stream) / river_seconds:,.0f}", "1.0×", ""]]
-    breakdown = []
-    for learner in LEARNERS:
-        seconds, learning, detecting, accuracy, with_files = map(median, zip(*rounds[learner], strict=True))
-        speed = [
-            f"{len(stream) / seconds:,.0f}",
-            f"{river_seconds / seconds:.1f}×",
-            f"{river_seconds / with_files:.1f}×",
-        ]
-        rows.append([learner, f"{accuracy:.2f}%", *speed])
-        parts = learning, detecting, seconds - learning - detecting, seconds
-        breakdown.append([learner, *(f"{part / len(stream) * 1e6:.0f}" for part in parts)])
-    print_table(["learner", "accuracy", "rows a second", "replay", "with files"], rows)
-    print_table(["µs a row", "learner", "drift detector", "the rest", "in all"], breakdown)
+    folder = business.business_folder(options.data)
+    flights = business.as_stream("flights", business.read_table(folder, "flights"))
+    table = TableConfig(id="id", time="time", label_time="label_time")
+    compare("Vowpal Wabbit", lambda: run_vowpal_wabbit(flights), stream_path(folder, "flights"), table, options.rounds)
 
 
 if __name__ == "__main__":
