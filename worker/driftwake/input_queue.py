@@ -30,9 +30,11 @@ class InputQueue:
         """Remove up to `count` records from the front."""
         parts, left = [], count
         while left > 0 and self._batches:
-            self._size -= len(self._batches[0])
-            head, rest = self._batches.popleft().split(left)
-            self.put_back(rest)
+            head = self._batches.popleft()
+            self._size -= len(head)
+            if len(head) > left:
+                head, rest = head.split(left)
+                self.put_back(rest)
             parts.append(head)
             left -= len(head)
         return InputBatch.concat(parts)

@@ -1,16 +1,18 @@
 """The alerts of a task, which are its predictions of `positive_class`, and what their labels have made of them."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct, field
+from numpy.typing import NDArray
 
 from driftwake.pipeline.batches import ExampleBatch, ScoredBatch, is_class
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.recent_sums import BLOCK, RecentSums
 from driftwake.pipeline.scores import ratio
-from driftwake.state.manifest import Section
+from driftwake.state.manifest import Section, overwrite
 
 RECENT_CASES = 100
 """Recent precision is over so many labelled alerts, and recent recall over so many positives, however rare they are."""
@@ -32,9 +34,12 @@ class Confusion(NamedTuple):
 
 def confusion_of(scored: ScoredBatch, positive: str) -> Confusion:
     """The confusion matrix of a batch."""
-    alerts, positives = scored.predicted.count(positive), scored.labels.count(positive)
-    hits = int((is_class(scored.labels, positive) & is_class(scored.predicted, positive)).sum()) if alerts else 0
-    return Confusion(hits, alerts - hits, positives - hits, len(scored) - alerts - positives + hits)
+    return _confusion(is_class(scored.predicted, positive), is_class(scored.labels, positive))
+
+
+def _confusion(is_alert: NDArray[np.bool_], is_positive: NDArray[np.bool_]) -> Confusion:
+    true_negatives, misses, false_positives, hits = np.bincount(2 * is_alert + is_positive, minlength=4).tolist()
+    return Confusion(hits, false_positives, misses, true_negatives)
 
 
 class Share(Struct):
@@ -82,9 +87,7 @@ class AlertCounts(Struct):
     def configure(self, config: DecisionConfig) -> None:
         """Follow the settings. The counts start again for another class."""
         if config.positive_class != self.positive_class:
-            empty = AlertCounts(config.positive_class)
-            for name in self.__struct_fields__:
-                setattr(self, name, getattr(empty, name))
+            overwrite(self, AlertCounts(config.positive_class))
         self.threshold = config.threshold
 
     def add_predictions(self, predicted: list[str | None], partitions: int) -> None:
@@ -100,16 +103,18 @@ class AlertCounts(Struct):
         """Count those of the examples that were scored."""
         if (positive := self.positive_class) is None or not (positive in scored.labels or positive in scored.predicted):
             return
-        times = dict(zip(examples.orders, examples.timestamps, strict=True))
-        rows = list(zip(map(times.__getitem__, scored.orders), scored.predicted, scored.labels, strict=True))
-        alerts = [(time // 1000, label == positive) for time, predicted, label in rows if predicted == positive]
-        positives = [(time // 1000, predicted == positive) for time, predicted, label in rows if label == positive]
-        hits = sum(hit for _, hit in alerts)
-        self.true_positives += hits
-        self.false_positives += len(alerts) - hits
-        self.misses += len(positives) - hits
-        self.latest_alerts = (self.latest_alerts + alerts)[-RECENT_CASES:]
-        self.latest_positives = (self.latest_positives + positives)[-RECENT_CASES:]
+        is_alert, is_positive = is_class(scored.predicted, positive), is_class(scored.labels, positive)
+        confusion, times = _confusion(is_alert, is_positive), examples.timestamps
+        self.true_positives += confusion.true_positive
+        self.false_positives += confusion.false_positive
+        self.misses += confusion.miss
+        if len(scored) < len(examples):
+            times = list(compress(times, map(set(scored.orders).__contains__, examples.orders)))
+        for cases, is_case in (self.latest_alerts, is_alert), (self.latest_positives, is_positive):
+            rows = is_case.nonzero()[0][-RECENT_CASES:]
+            hits = (is_alert & is_positive)[rows].tolist()
+            cases += [(times[row] // 1000, hit) for row, hit in zip(rows.tolist(), hits, strict=True)]
+            del cases[:-RECENT_CASES]
 
 
 ALERT_COUNTS = Section("alert_counts", AlertCounts, of_model=True)

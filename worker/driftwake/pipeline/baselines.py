@@ -1,5 +1,6 @@
 """The two baselines that every score is set against: the majority class, and the last label."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -40,15 +41,28 @@ class Baselines(Struct):
         return BaselinePredictions(learned_before(last_labels), learned_before(self._count(labels)))
 
     def _count(self, labels: list[str]) -> list[str | None]:
-        """The majority before the labels, and after each. On a tie it stays."""
-        seen, before, majority = self.seen, self.warm_start, self.majority
+        """The majority before the labels, and after each."""
+        majorities, seen = [self.majority], self.seen
+        while part := labels[len(majorities) - 1 : len(majorities) - 1 + self.arrivals.until_review]:
+            tally = Counter(part)
+            majorities += self._majorities(part, tally)
+            for label, count in tally.items():
+                seen[label] = seen.get(label, 0) + count
+            self.majority = majorities[-1]
+            self.arrivals.add_all(part, tally, seen, self.majority)
+        return majorities
+
+    def _majorities(self, labels: list[str], tally: Counter[str]) -> list[str | None]:
+        """The majority after each of these labels, which are yet to be counted. On a tie it stays."""
+        majority, seen, before = self.majority, self.seen, self.warm_start
+        counts = {label: seen.get(label, 0) + before.get(label, 0) for label in tally}
         lead = 0 if majority is None else seen.get(majority, 0) + before.get(majority, 0)
-        majorities = [majority]
+        if all(label == majority or counts[label] + more <= lead for label, more in tally.items()):
+            return [majority] * len(labels)
+        majorities = []
         for label in labels:
-            seen[label] = seen.get(label, 0) + 1
-            if (count := seen[label] + before.get(label, 0)) > lead:
+            counts[label] = count = counts[label] + 1
+            if count > lead:
                 majority, lead = label, count
             majorities.append(majority)
-            self.arrivals.add(label, seen, majority)
-        self.majority = majority
         return majorities

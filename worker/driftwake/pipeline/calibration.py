@@ -37,31 +37,32 @@ class Calibration(Struct):
         self, confidences: _Integers, labelled: _Integers, hits: NDArray[np.bool_], positions: _Integers
     ) -> _Integers:
         """Calibrate `confidences`, and learn from the `labelled` ones, each of which follows `positions` of them."""
-        bins, residuals = _bins(labelled), CERTAIN * hits - labelled
-        parts, calibrated, learned = [], 0, 0
-        for stop in range(_REFIT_EVERY - sum(self.new_counts), len(labelled) + 1, _REFIT_EVERY):
-            parts.append(self._correct(confidences[calibrated : positions[stop - 1]]))
-            self._count(bins[learned:stop], residuals[learned:stop])
-            self._refit()
-            calibrated, learned = positions[stop - 1], stop
-        self._count(bins[learned:], residuals[learned:])
-        return np.concatenate([*parts, self._correct(confidences[calibrated:])]).clip(0, CERTAIN)
+        before = sum(self.new_counts)
+        refits = (before + len(labelled)) // _REFIT_EVERY
+        cells = np.arange(before, before + len(labelled)) // _REFIT_EVERY * _BINS + _bins(labelled)
+        counts, residuals = (
+            np.bincount(cells, weights, (refits + 1) * _BINS).astype(np.int64).reshape(-1, _BINS)
+            for weights in (None, CERTAIN * hits - labelled)
+        )
+        counts[0] += self.new_counts
+        residuals[0] += self.new_residuals
+        *whole, (self.new_counts, self.new_residuals) = zip(counts.tolist(), residuals.tolist(), strict=True)
+        corrections = self._corrections()
+        for new in whole:
+            self._refit(*new)
+            corrections += self._corrections()
+        refitted_at = positions[_REFIT_EVERY - before - 1 :: _REFIT_EVERY]
+        fits = refitted_at.searchsorted(np.arange(len(confidences)), side="right")
+        corrected: _Integers = confidences + np.array(corrections)[fits * _BINS + _bins(confidences)]
+        return np.minimum(np.maximum(corrected, 0), CERTAIN)
 
-    def _correct(self, confidences: _Integers) -> _Integers:
+    def _corrections(self) -> list[int]:
         by_bin = zip(self.residuals, self.weights, strict=True)
-        corrections = np.array([round(residual / (weight + _PRIOR_EXAMPLES)) for residual, weight in by_bin])
-        corrected: _Integers = confidences + corrections[_bins(confidences)]
-        return corrected
+        return [round(residual / (weight + _PRIOR_EXAMPLES)) for residual, weight in by_bin]
 
-    def _count(self, bins: _Integers, residuals: _Integers) -> None:
-        if len(bins):
-            self.new_counts = (self.new_counts + np.bincount(bins, minlength=_BINS)).tolist()
-            self.new_residuals = (self.new_residuals + np.bincount(bins, residuals, _BINS).astype(np.int64)).tolist()
-
-    def _refit(self) -> None:
-        self.weights = [_DECAY * old + new for old, new in zip(self.weights, self.new_counts, strict=True)]
-        self.residuals = [_DECAY * old + new for old, new in zip(self.residuals, self.new_residuals, strict=True)]
-        self.new_counts, self.new_residuals = _zeros(), _zeros()
+    def _refit(self, counts: list[int], residuals: list[int]) -> None:
+        self.weights = [_DECAY * old + new for old, new in zip(self.weights, counts, strict=True)]
+        self.residuals = [_DECAY * old + new for old, new in zip(self.residuals, residuals, strict=True)]
 
 
 def _bins(confidences: _Integers) -> _Integers:

@@ -1,6 +1,7 @@
 """When each class has arrived, for the stages that count labels by class and must forget those that have stopped."""
 
-from itertools import compress, islice
+from collections import Counter
+from itertools import compress, count, islice
 
 from msgspec import Struct, structs
 
@@ -38,6 +39,23 @@ class ClassArrivals(Struct):
                 arrival.count += 1
                 arrival.last = self.now
         self.now += 1
+        if not self.now % REVIEW_INTERVAL:
+            self._review(counts, keep)
+
+    @property
+    def until_review(self) -> int:
+        """The labels up to and including the one at which classes may next be retired."""
+        return REVIEW_INTERVAL - self.now % REVIEW_INTERVAL
+
+    def add_all(self, labels: list[str], tally: Counter[str], counts: dict[str, int], keep: str | None) -> None:
+        """`add` for each of at most `until_review` labels, of which `tally` is the count."""
+        latest = dict(zip(labels, count(self.now)))
+        for label, number in tally.items():
+            if (arrival := self.by_class.get(label)) is None:
+                self.by_class[label] = _Arrival(number, self.now + labels.index(label), latest[label])
+            else:
+                arrival.count, arrival.last = arrival.count + number, latest[label]
+        self.now += len(labels)
         if not self.now % REVIEW_INTERVAL:
             self._review(counts, keep)
 

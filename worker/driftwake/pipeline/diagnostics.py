@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from math import ceil
 
 from driftwake.config import format_duration
@@ -148,9 +149,8 @@ class Diagnostics:
         if self._records_counted >= _COLUMN_SPAN:
             self._columns, self._records_counted = set(), 0
         self._records_counted += len(features)
-        for record in features:
-            if not self._columns.issuperset(record):
-                self._columns.update(name for name, value in record.items() if value is not None)
+        for record in filterfalse(self._columns.issuperset, features):
+            self._columns.update(name for name, value in record.items() if value is not None)
         if self._should_warn("too_many_columns", len(self._columns), min(MAX_FEATURES, MAX_COLUMNS) + 1):
             yield Notice(
                 "too_many_columns",

@@ -1,7 +1,7 @@
 """Expected accuracy: the chance that a prediction is right, estimated when it is made and checked by its label."""
 
 from collections.abc import Collection
-from itertools import repeat
+from itertools import compress, repeat
 from operator import eq, is_not
 from typing import Literal, TypeAlias
 
@@ -66,16 +66,20 @@ class AccuracyEstimator(Struct):
 
     def estimate(self, pending: PendingBatch, joined: JoinResult, first_order: int) -> list[int]:
         """The expected accuracy of each prediction, in basis points. Examples before `first_order` teach nothing."""
-        confidences, answered = _confidences(pending.predicted, pending.probabilities), _answered(pending.predicted)
-        # An example was predicted in this batch, or else its stored prediction is looked up behind the batch's own.
-        own = enumerate(joined.order.prediction_rows, len(pending))
-        of_examples = gather([stored if row == NOT_IN_BATCH else row for stored, row in own])
-        predicted = of_examples(pending.predicted + joined.predicted)
-        labelled = _confidences(predicted, of_examples(pending.probabilities + joined.probabilities))
-        hits = np.fromiter(map(eq, predicted, joined.examples.labels), np.bool_, len(predicted))
-        usable = _answered(predicted) & (np.array(joined.examples.orders, np.int64) >= first_order)
-        positions = np.array(joined.order.positions, np.int64)
-        expected = self.calibration.apply(confidences, labelled[usable], hits[usable], positions[usable])
+        # An example was predicted in this batch, or else its stored prediction goes behind the batch's own.
+        size, rows = len(pending), np.array(joined.order.prediction_rows, np.intp)
+        stored = (is_stored := rows == NOT_IN_BATCH).tolist()
+        predicted = [*pending.predicted, *compress(joined.predicted, stored)]
+        rows[is_stored] = np.arange(size, len(predicted))
+        confidences = _confidences(predicted, [*pending.probabilities, *compress(joined.probabilities, stored)])
+        hits = np.fromiter(map(eq, gather(rows.tolist())(predicted), joined.examples.labels), np.bool_, len(rows))
+        answered, positions = _answered(predicted), np.array(joined.order.positions, np.int64)
+        usable, answered = answered[rows], answered[:size]
+        if first_order:
+            usable &= np.array(joined.examples.orders, np.int64) >= first_order
+        expected = self.calibration.apply(
+            confidences[:size], confidences[rows[usable]], hits[usable], positions[usable]
+        )
         self.predictions.add(expected[answered])
         listed: list[int] = (expected * answered).tolist()
         return listed
@@ -110,4 +114,6 @@ def _confidences(predicted: list[str | None], probabilities: list[Probabilities]
 
 
 def _answered(predicted: list[str | None]) -> NDArray[np.bool_]:
+    if all(predicted):
+        return np.ones(len(predicted), np.bool_)
     return np.fromiter(map(is_not, predicted, repeat(None)), np.bool_, len(predicted))

@@ -6,6 +6,7 @@ from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.pending import PendingFeature, PendingLabel
 from driftwake.pipeline.stream_time import FIRST_DATE, NEVER
 from driftwake.records import NO_TIME, Side
+from driftwake.state.manifest import overwrite
 
 
 class InputStart(Struct):
@@ -22,8 +23,7 @@ class InputStart(Struct):
 
     def set(self, other: "InputStart") -> None:
         """Become a copy of `other`."""
-        for name in self.__struct_fields__:
-            setattr(self, name, getattr(other, name))
+        overwrite(self, other)
 
     def offset(self, side: Side, partition: int) -> int | None:
         return self.offsets[side].get(partition)

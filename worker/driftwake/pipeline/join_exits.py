@@ -77,7 +77,7 @@ class JoinExits:
         output = self._output
         self.state.overdue = True
         while output.work < self._limit:
-            if not (self._time_out_feature() or self._time_out_label()):
+            if not (self._time_out_feature() or (self.early_labels.oldest is not None and self._time_out_label())):
                 self.state.overdue = False
                 return
             output.timed_out += 1
@@ -86,10 +86,9 @@ class JoinExits:
                 output.work = max(output.work, self._limit)
 
     def _time_out_feature(self) -> bool:
-        time, example = self._time, self.features.oldest
-        if example is None:
+        if (example := self.features.oldest) is None:
             return False
-        timed_out = is_due(self.features, self._label_timeout, time)
+        timed_out = is_due(self.features, self._label_timeout, self._time)
         if not timed_out and (self._holds or len(self.features) <= self._max_pending):
             return False
         self.features.pop(example.id)
@@ -103,7 +102,7 @@ class JoinExits:
             default = None
         if example.label is not None:
             self.state.held_labels -= 1
-        if self.state.start.precedes_labels(example, self._config):
+        if self.state.start.labels is not None and self.state.start.precedes_labels(example, self._config):
             counts.labels_before_start += example.label is not None
             example.label = example.delay = example.inherited_at = default = None
         if (self.state.withdrawn and is_withdrawn(example.label_time, self.state.withdrawn)) or (

@@ -2,6 +2,7 @@
 
 from driftwake.pipeline.id_hash import is_sampled
 from driftwake.pipeline.join_exits import JoinExits
+from driftwake.pipeline.join_state import good_records
 from driftwake.pipeline.label_rejections import label_rejection
 from driftwake.pipeline.pending import PendingFeature, PendingLabel
 from driftwake.pipeline.redrive.messages import TOO_MANY_CLASSES
@@ -89,7 +90,7 @@ class JoinPairing(JoinExits):
         if self._redriving or (rejection.partition is not None and rejection.reason != TOO_MANY_CLASSES):
             pass  # It says nothing of the input, or its source has a breaker of its own.
         elif self._config.stop_on_bad_stream:
-            self.state.breaker.check(rejection, self._counts.good_records(rejection.side))
+            self.state.breaker.check(rejection, good_records(self._counts, rejection.side))
         else:
             self.state.breaker.reset(rejection)
         self._output.rejections.append(rejection)

@@ -52,11 +52,12 @@ class JoinCounts(_KeywordCounts):
     labels_after_default: int = 0
     tombstones: int = 0
 
-    def good_records(self, side: Side) -> int:
-        """How many records of an input were not rejected."""
-        if side == Side.FEATURES:
-            return self.predicted - self.features_redriven
-        return self.labels - self.labels_rejected - self.labels_redriven
+
+def good_records(counts: JoinCounts, side: Side) -> int:
+    """How many records of an input were not rejected."""
+    if side == Side.FEATURES:
+        return counts.predicted - counts.features_redriven
+    return counts.labels - counts.labels_rejected - counts.labels_redriven
 
 
 class JoinState(Struct):

@@ -21,7 +21,8 @@ def is_due(store: KeyedStore[PendingFeature] | KeyedStore[PendingLabel], timeout
     if since > time.now:
         # Format 1 let a record wait from a timestamp in the future. It leaves with the next one that does not.
         since = next((one.since for one in store.first(_LOOKAHEAD) if one.since <= time.now), NEVER)
-    return since < time.now - timeout and time.waits_from(since, oldest.timestamp) < time.now - timeout
+    horizon = time.now - timeout
+    return since < horizon and time.waits_from(since, oldest.timestamp) < horizon
 
 
 def count_due(features: KeyedStore[PendingFeature], timeout: int, time: StreamTime) -> int:

@@ -37,7 +37,8 @@ class Merge:
 
     def take(self, limit: int) -> InputBatch:
         """Up to `limit` records whose position in the order is certain. The join must have taken all earlier ones."""
-        sides = self._order(limit)
+        if not (sides := self._order(limit)):
+            return InputBatch.empty()
         labels = sum(sides)
         counts = len(sides) - labels, labels
         for records, count in zip(self._sides, counts, strict=True):
@@ -54,16 +55,17 @@ class Merge:
         features, labels, jump = self._sides[0].times, self._sides[1].times, self._jump
         sides: list[int] = []
         feature = label = 0
-        while feature < len(features) and label < len(labels):
-            if feature + label >= limit:
-                return sides
+        feature_count, label_count, back = len(features), len(labels), -jump
+        for _ in range(limit):
+            if feature == feature_count or label == label_count:
+                break
             lead = features[feature] - labels[label]
-            label_first = lead > 0 if -jump <= lead <= jump else self._label_first_across_jump(feature, label)
-            if label_first is None:
-                return sides
+            label_first = lead > 0 if back <= lead <= jump else self._label_first_across_jump(feature, label)
             if label_first:
                 sides.append(1)
                 label += 1
+            elif label_first is None:
+                return sides
             else:
                 sides.append(0)
                 feature += 1

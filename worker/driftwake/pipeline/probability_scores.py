@@ -1,9 +1,8 @@
 """Prequential ROC AUC, average precision and log loss of the published probabilities, overall and recent."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from msgspec import Struct, field
@@ -70,61 +69,81 @@ class SpanCounts(Struct, frozen=True):
     pooled: bytes = b""
     """With more classes, the sum of all their ranks in place of those."""
 
-    def plus(self, other: "SpanCounts") -> "SpanCounts":
-        if not (self.examples and other.examples):
-            return self if self.examples else other
-        by_class = {name: unpack_ranks(packed) for name, packed in other.by_class.items()}
-        pooled = unpack_ranks(other.pooled) if other.pooled else None
-        return self._plus(other.examples, other.answered, other.loss, other.classes, by_class, pooled)
 
-    def plus_examples(self, labels: list[str], given: list[Probabilities], positive: str | None) -> "SpanCounts":
-        answered, loss, classes, pooled = 0, 0, 0, None
-        by_class: dict[str, Ranks] = defaultdict(no_ranks)
+class _Span(Struct):
+    """`SpanCounts` with its ranks unpacked, to be added to."""
+
+    examples: int = 0
+    answered: int = 0
+    loss: int = 0
+    classes: int = 0
+    by_class: dict[str, Ranks] = field(default_factory=dict)
+    pooled: Ranks | None = None
+
+    @classmethod
+    def of(cls, *spans: SpanCounts) -> Self:
+        """The sum of these."""
+        total = cls()
+        for one in spans:
+            by_class = {name: unpack_ranks(packed) for name, packed in one.by_class.items()}
+            pooled = unpack_ranks(one.pooled) if one.pooled else None
+            total.add(cls(one.examples, one.answered, one.loss, one.classes, by_class, pooled))
+        return total
+
+    def packed(self) -> SpanCounts:
+        by_class = {name: pack_ranks(self.by_class[name]) for name in sorted(self.by_class)}
+        pooled = b"" if self.pooled is None else pack_ranks(self.pooled)
+        return SpanCounts(self.examples, self.answered, self.loss, self.classes, by_class, pooled)
+
+    def add(self, other: "_Span") -> None:
+        self.examples, self.answered = self.examples + other.examples, self.answered + other.answered
+        self.loss, self.classes = self.loss + other.loss, max(self.classes, other.classes)
+        for name, ranks in other.by_class.items():
+            self.by_class[name] = self.by_class[name] + ranks if name in self.by_class else ranks
+        pools = [one for one in (self.pooled, other.pooled) if one is not None]
+        if pools or len(self.by_class) > 2:
+            self.by_class, self.pooled = {}, reduce(np.add, [*pools, *self.by_class.values()])
+
+    def add_examples(self, labels: list[str], given: list[Probabilities], positive: str | None) -> None:
         for block in blocks(given):
             own_labels, names = list(block.select(labels)), block.classes.names
-            truth = block.classes.columns_of(own_labels)
+            truth, new = block.classes.columns_of(own_labels), _Span(len(own_labels), classes=len(names))
             if names:
-                answered, loss = answered + len(truth), loss + int(losses(block.at(truth)).sum())
-                classes = max(classes, len(names))
+                new.answered, new.loss = len(truth), int(losses(block.at(truth)).sum())
             if positive is None and len(names) > 2:
-                ranks = count_ranks(bins_of(block.matrix), truth[:, None] == np.arange(len(names)))
-                ranks[1, 0] += np.count_nonzero(truth == ABSENT)
-                pooled = ranks if pooled is None else pooled + ranks
-                continue
-            for name in {*names, *own_labels} if positive is None else [positive]:
-                if (column := block.classes.columns.get(name)) is None:
-                    by_class[name][1, 0] += own_labels.count(name)
-                else:
-                    by_class[name] += count_ranks(bins_of(block.matrix[:, column]), truth == column)
-        return self._plus(len(labels), answered, loss, classes, by_class, pooled)
-
-    def _plus(
-        self, examples: int, answered: int, loss: int, classes: int, by_class: dict[str, Ranks], pooled: Ranks | None
-    ) -> "SpanCounts":
-        sums = self.examples + examples, self.answered + answered, self.loss + loss, max(self.classes, classes)
-        for name, packed in self.by_class.items():
-            by_class[name] = by_class.get(name, 0) + unpack_ranks(packed)
-        if pooled is None and not self.pooled and len(by_class) <= 2:
-            return SpanCounts(*sums, {name: pack_ranks(by_class[name]) for name in sorted(by_class)})
-        total = sum(by_class.values(), unpack_ranks(self.pooled) if self.pooled else no_ranks())
-        return SpanCounts(*sums, pooled=pack_ranks(total if pooled is None else total + pooled))
+                new.pooled = count_ranks(bins_of(block.matrix), truth[:, None] == np.arange(len(names)))
+                new.pooled[1, 0] += np.count_nonzero(truth == ABSENT)
+            else:
+                for name in {*names, *own_labels} if positive is None else [positive]:
+                    if (column := block.classes.columns.get(name)) is None:
+                        new.by_class[name] = no_ranks()
+                        new.by_class[name][1, 0] = own_labels.count(name)
+                    else:
+                        new.by_class[name] = count_ranks(bins_of(block.matrix[:, column]), truth == column)
+            self.add(new)
 
     def scores(self, positive: str | None, rarer: str | None = None) -> ProbabilityScores:
         """`rarer` names the rarer class, where a longer span has settled that."""
         log_loss = ratio(self.loss, UNITS_PER_NAT * self.answered)
-        if self.pooled:
-            of_all = ranking_scores(unpack_ranks(self.pooled), self.examples * self.classes)
+        if self.pooled is not None:
+            of_all = ranking_scores(self.pooled, self.examples * self.classes)
             return ProbabilityScores(self.examples, "micro_average", None, None, *of_all, log_loss)
-        by_class = {name: unpack_ranks(packed) for name, packed in self.by_class.items()}
-        name = positive or rarer
-        if name is None and len(by_class) == 2:
-            name = rarer_class({name: int(ranks[1].sum()) for name, ranks in by_class.items()})
-        if name is None:
+        if (name := positive or rarer or self._rarer_class()) is None:
             return ProbabilityScores(self.examples, log_loss=log_loss)
-        ranks = by_class.get(name, no_ranks())
         target: Target = "rarer_class" if positive is None else "positive_class"
-        of_class = ranking_scores(ranks, self.examples)
-        return ProbabilityScores(self.examples, target, name, int(ranks[1].sum()), *of_class, log_loss)
+        of_class = ranking_scores(self.by_class.get(name, no_ranks()), self.examples)
+        return ProbabilityScores(self.examples, target, name, self._positives(name), *of_class, log_loss)
+
+    def is_whole_period(self, positive: str | None) -> bool:
+        positives = self._positives(positive or self._rarer_class())
+        fewer = min(positives, self.examples - positives)
+        return self.pooled is not None or fewer >= _PERIOD_POSITIVES or self.examples >= _LONGEST_PERIOD
+
+    def _rarer_class(self) -> str | None:
+        return rarer_class({name: self._positives(name) for name in self.by_class}) if len(self.by_class) == 2 else None
+
+    def _positives(self, name: str | None) -> int:
+        return int(self.by_class[name][1].sum()) if name in self.by_class else 0
 
 
 class ProbabilityCounts(Struct):
@@ -144,21 +163,23 @@ class ProbabilityCounts(Struct):
             self.ended = self.last = self.present = SpanCounts()
 
     def update(self, labels: list[str], given: list[Probabilities]) -> None:
-        start = 0
+        present, periods, start = _Span.of(self.present), [], 0
         while start < len(labels):
-            stop = start + _PERIOD_STEP - self.present.examples % _PERIOD_STEP
-            self.present = self.present.plus_examples(labels[start:stop], given[start:stop], self.positive_class)
-            if stop <= len(labels) and self._period_is_complete():
-                self.ended, self.last, self.present = self.ended.plus(self.present), self.present, SpanCounts()
+            stop = start + _PERIOD_STEP - present.examples % _PERIOD_STEP
+            present.add_examples(labels[start:stop], given[start:stop], self.positive_class)
+            if stop <= len(labels) and present.is_whole_period(self.positive_class):
+                periods.append(present)
+                present = _Span()
             start = stop
+        if periods:
+            ended = _Span.of(self.ended)
+            for period in periods:
+                ended.add(period)
+            self.ended, self.last = ended.packed(), periods[-1].packed()
+        self.present = present.packed()
 
     def summary(self) -> ProbabilitySummary:
         return summarise_counts([self])
-
-    def _period_is_complete(self) -> bool:
-        scores = self.present.scores(self.positive_class)
-        fewer = min(scores.positives or 0, scores.labelled - (scores.positives or 0))
-        return scores.target == "micro_average" or fewer >= _PERIOD_POSITIVES or scores.labelled >= _LONGEST_PERIOD
 
 
 PROBABILITY_SCORES = Section("probability_scores", ProbabilityCounts, of_model=True)
@@ -169,8 +190,8 @@ def summarise_counts(partitions: Sequence[ProbabilityCounts]) -> ProbabilitySumm
     if len({counts.positive_class for counts in partitions}) != 1:
         return ProbabilitySummary()
     positive = partitions[0].positive_class
-    overall = reduce(SpanCounts.plus, [span for one in partitions for span in (one.ended, one.present)])
-    recent = reduce(SpanCounts.plus, [span for one in partitions for span in (one.last, one.present)])
+    overall = _Span.of(*[span for one in partitions for span in (one.ended, one.present)])
+    recent = _Span.of(*[span for one in partitions for span in (one.last, one.present)])
     scores = overall.scores(positive)
     return ProbabilitySummary(scores, recent.scores(positive, scores.positive_class))
 

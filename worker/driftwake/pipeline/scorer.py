@@ -8,7 +8,8 @@ from driftwake.pipeline.probability_scores import PROBABILITY_SCORES
 from driftwake.pipeline.scores import SCORES
 from driftwake.state.registry import StoreRegistry
 
-_BUFFERED_EXAMPLES = 500
+_BUFFERED_EXAMPLES, _BUFFERED_PROBABILITIES = 500, 16_000
+"""The buffer is scored once it has both so many examples and about so many probabilities of a class."""
 
 
 class Scorer:
@@ -33,8 +34,9 @@ class Scorer:
         if scored:
             self._buffer.append(scored)
             self._buffered += len(scored)
-        if self._buffered >= _BUFFERED_EXAMPLES:
-            self.flush()
+            classes = max(len(scored.probabilities[-1]), 2)
+            if self._buffered >= max(_BUFFERED_EXAMPLES, _BUFFERED_PROBABILITIES // classes):
+                self.flush()
 
     def flush(self) -> None:
         """Bring the sections up to date. To be called before they are read or stored."""

@@ -108,7 +108,7 @@ class Task(StageRunner):
     @property
     def idle(self) -> bool:
         """Whether nothing is buffered, nothing is due, and no warning is still to be given."""
-        return not (self._ordered or self._due or any(self.buffered(side) for side in Side))
+        return not (self._ordered or self._due or self.buffered(Side.FEATURES) or self.buffered(Side.LABELS))
 
     @property
     def offsets(self) -> tuple[int | None, int | None]:
@@ -122,6 +122,8 @@ class Task(StageRunner):
         order, and the learn stage answers the batch's features in the same call in which it learns the examples.
         After an error the task can neither go on nor be stored.
         """
+        if self.idle:
+            return Output()
         try:
             joined = self._match(limit, by_cost)
         except BadStreamError as error:
@@ -149,8 +151,11 @@ class Task(StageRunner):
     def _match(self, limit: int, by_cost: bool) -> JoinResult:
         """Run the join. The merge may ask it what waits, so it is given more only when it has taken all it had."""
         self._join.begin(limit, by_cost)
-        while (room := self._join.room) and (batch := self._ordered.pop(room) or self._merge.take(room)):
-            self._ordered.put_back(batch.split(self._join.take(batch))[1])
+        while (room := self._join.room) and (
+            batch := self._ordered.pop(room) if self._ordered else self._merge.take(room)
+        ):
+            if (taken := self._join.take(batch)) < len(batch):
+                self._ordered.put_back(batch.split(taken)[1])
         return self._join.end()
 
     def _advance_offsets(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Generic, Protocol
 
-from driftwake.state.changelog import ChangelogBatch, Digest, store_key
+from driftwake.state.changelog import ChangelogBatch, Digest, store_keys
 from driftwake.state.store import Record, Serde, reading_records
 
 _SPILL_RECORDS = 5000
@@ -37,8 +37,8 @@ class BufferedStore(ABC, Generic[Record]):
         """Since the last flush, and so all newer than the flushed records."""
         self._edited: dict[str, Record] = {}
         """Flushed records that have been changed since."""
-        self._deleted: list[tuple[int, int]] = []
-        """The number and the size of each value that the changelog is to lose."""
+        self._deleted: dict[int, int] = {}
+        """By its number, the size of each value that the changelog is to lose."""
         with reading_records():
             self.oldest = next(self.first(1), None)
 
@@ -90,16 +90,18 @@ class BufferedStore(ABC, Generic[Record]):
         return islice(chain(map(self._read, self._ids(count)), self._added.values()), count)
 
     def flush(self, changes: ChangelogBatch, compact: bool) -> None:
-        for order, size in self._deleted:
-            changes.delete(store_key(self._name, order), size)
-        self._deleted.clear()
+        if self._deleted:
+            changes.delete_all(store_keys(self._name, self._deleted), self._deleted.values())
+            self._deleted.clear()
         for records, is_new in (self._edited, False), (self._added, True):
-            for record in records.values():
-                self._put(record, value := self._serde.serialize(record), is_new)
+            if records:
+                # The encoder over-allocates, and a copy of the exact size saves a fifth of the memory.
+                values = [memoryview(self._serde.serialize(one)).tobytes() for one in records.values()]
+                self._put(records, values, is_new)
                 if self._logged:
-                    self.digest.add(value)
-                    changes.put(store_key(self._name, record.order), value)
-            records.clear()
+                    self.digest.add_all(values)
+                    changes.put_all(store_keys(self._name, [one.order for one in records.values()]), values)
+                records.clear()
 
     def _needs_spill(self) -> bool:
         """The newest record stands for the size of all."""
@@ -122,12 +124,12 @@ class BufferedStore(ABC, Generic[Record]):
         self.read_bytes += len(value)
         if self._logged:
             self.digest.remove(value)
-            self._deleted.append((record.order, len(value)))
+            self._deleted[record.order] = len(value)
         return record
 
     @abstractmethod
-    def _put(self, record: Record, value: bytes, is_new: bool) -> None:
-        """Append a record to the flushed ones, or replace its value."""
+    def _put(self, records: dict[str, Record], values: list[bytes], is_new: bool) -> None:
+        """Append records to the flushed ones, or replace their values."""
 
     @abstractmethod
     def _remove(self, record: Record) -> None:

@@ -1,6 +1,6 @@
 """The changelog: a task's stored state as keys and values, each small enough for a Kafka record."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Collection, Iterable, Sized
 from typing import Self, TypeAlias, TypeVar
 from zlib import crc32
 
@@ -43,6 +43,20 @@ class ChangelogBatch:
             for start in range(PART_SIZE, size, PART_SIZE):
                 self.values[b"%b+%d" % (key, start // PART_SIZE)] = None
 
+    def put_all(self, keys: list[bytes], values: list[bytes]) -> None:
+        if max(map(len, values), default=0) <= PART_SIZE:
+            self.values.update(zip(keys, values, strict=True))
+            return
+        for key, value in zip(keys, values, strict=True):
+            self.put(key, value)
+
+    def delete_all(self, keys: list[bytes], sizes: Collection[int]) -> None:
+        if max(sizes, default=0) <= PART_SIZE:
+            self.values.update(dict.fromkeys(keys))
+            return
+        for key, size in zip(keys, sizes, strict=True):
+            self.delete(key, size)
+
     def records(self) -> list[ChangelogRecord]:
         return list(self.values.items())
 
@@ -80,6 +94,12 @@ class Digest(msgspec.Struct, array_like=True):
         self.size += len(value)
         self.checksum += crc32(value)
 
+    def add_all(self, values: list[bytes]) -> None:
+        added = self.of(values)
+        self.count += added.count
+        self.size += added.size
+        self.checksum += added.checksum
+
     def remove(self, value: bytes) -> None:
         self.count -= 1
         self.size -= len(value)
@@ -93,7 +113,12 @@ def is_sparse(table: Sized, removed: int) -> bool:
 
 def store_key(store: str, number: int) -> bytes:
     """The changelog key of a store's value. The keys of one store sort by their numbers."""
-    return b"%b/%012x" % (store.encode(), number)
+    return store_keys(store, [number])[0]
+
+
+def store_keys(store: str, numbers: Iterable[int]) -> list[bytes]:
+    template = store.encode() + b"/%012x"
+    return [template % number for number in numbers]
 
 
 def store_of(key: bytes) -> str:

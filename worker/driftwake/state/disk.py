@@ -143,8 +143,9 @@ class DiskStore(BufferedStore[Record]):
             self.flush(changes := ChangelogBatch(), compact=False)
             self._database.write(records=changes.records(), index=self.take_index_changes())
 
-    def _put(self, record: Record, value: bytes, is_new: bool) -> None:
-        self._flushed.put(record.id, record.order, value, is_new)
+    def _put(self, records: dict[str, Record], values: list[bytes], is_new: bool) -> None:
+        for record, value in zip(records.values(), values, strict=True):
+            self._flushed.put(record.id, record.order, value, is_new)
 
     def _remove(self, record: Record) -> None:
         self._flushed.remove(record.id)

@@ -39,6 +39,12 @@ class Section(NamedTuple, Generic[T]):
     """Whether `reset --model-only` drops it."""
 
 
+def overwrite(section: T, new: T) -> None:
+    """Give a section the fields of another. It stays the object that the manifest and the stages hold."""
+    for name in section.__struct_fields__:
+        setattr(section, name, getattr(new, name))
+
+
 class Manifest(Struct):
     """One task's committed position. It names every store, so it is all that `inspect` and `reset` need to read."""
 

@@ -38,10 +38,10 @@ class MemoryStore(BufferedStore[Record]):
         if self._needs_spill():
             self.flush(ChangelogBatch(), compact=False)
 
-    def _put(self, record: Record, value: bytes, is_new: bool) -> None:
-        self._bytes += len(value) + (len(record.id) if is_new else -len(self._flushed[record.id]))
-        # The encoder over-allocates, and a copy of the exact size saves a fifth of the memory.
-        self._flushed[record.id] = bytes(memoryview(value))
+    def _put(self, records: dict[str, Record], values: list[bytes], is_new: bool) -> None:
+        self._bytes += sum(map(len, values))
+        self._bytes += sum(map(len, records)) if is_new else -sum(len(self._flushed[id]) for id in records)
+        self._flushed.update(zip(records, values, strict=True))
 
     def _remove(self, record: Record) -> None:
         self._bytes -= len(self._flushed.pop(record.id)) + len(record.id)

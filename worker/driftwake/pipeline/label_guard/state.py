@@ -9,7 +9,7 @@ from driftwake.pipeline.label_guard.baseline import History, Traffic
 from driftwake.pipeline.label_guard.flood import FloodTest
 from driftwake.pipeline.label_guard.silence import SilenceTest
 from driftwake.pipeline.stream_time import NEVER
-from driftwake.state.manifest import Section
+from driftwake.state.manifest import Section, overwrite
 
 Arrival: TypeAlias = tuple[str, int, int, int, int, int]
 """A label that has found its feature: its class, its timestamp, the stream time, the same or, where stream time stands
@@ -41,9 +41,7 @@ class GuardState(Struct):
 
     def start_again(self, first_order: int) -> None:
         """Forget the past, and keep the alarms."""
-        new = GuardState(alarms=self.alarms, raised=self.raised, first_order=first_order)
-        for name in self.__struct_fields__:
-            setattr(self, name, getattr(new, name))
+        overwrite(self, GuardState(alarms=self.alarms, raised=self.raised, first_order=first_order))
 
 
 LABEL_GUARD = Section("label_guard", GuardState)
