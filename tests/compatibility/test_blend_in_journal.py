@@ -39,4 +39,4 @@ def test_one_that_had_learned_nothing_is_a_new_blend():
     new = probabilities(Task(task_config(**THEN["settings"]), 0, 1), inputs)
     restored = probabilities(restore(THEN["entries_before_any_label"]), inputs[3:])
     assert restored[-1] == pytest.approx(new[-1], abs=0.05)
-    assert "dela" not in restore(THEN["entries_before_any_label"])._learn.model._learner.base_learners
+    assert "dela" not in restore(THEN["entries_before_any_label"])._learn.model._runner.learner.base_learners

@@ -8,6 +8,7 @@ from driftwake.drift.flags import FlagBatch
 from driftwake.drift.instances import InstanceRef
 from driftwake.drift.regions.detector import RegionDetector
 from driftwake.learning.example_encoder import ExampleEncoder
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.records import DriftFlag
 
 
@@ -28,7 +29,7 @@ def detect_regions(batch, **settings):
     """The flags and findings of a new region detector with these settings."""
     config, found = FlagConfig(**settings), Found([], [])
     detector = RegionDetector(config, 0)
-    for segment in ExampleEncoder().fit_transform(batch.features, batch.labels):
+    for segment in ExampleEncoder().fit_transform(FeatureTable.of(batch.features), batch.labels):
         if segment.grown:
             detector.grow(*segment.grown)
         if part := batch.slice(segment.start, segment.stop):

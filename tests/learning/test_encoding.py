@@ -16,6 +16,7 @@ from driftwake.learning.encoding import (
     FeatureEncoder,
     preview,
 )
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.learner import Column
 from driftwake.learning.model import Model
 from tests.learning.helpers import CONFIGS, training_batch
@@ -24,14 +25,13 @@ from tests.learning.helpers import CONFIGS, training_batch
 def fitted_encoder(*examples):
     """An encoder that has learned these examples' features."""
     encoder = FeatureEncoder()
-    for features in examples:
-        encoder.admit(features)
+    encoder.admit(FeatureTable.of(list(examples)))
     return encoder
 
 
 def row(encoder, features):
     """The encoded row of one record."""
-    return encoder.transform([features])[0]
+    return encoder.transform(FeatureTable.of([features]))[0]
 
 
 def test_numbers_count_from_their_first_value_so_a_unix_time_keeps_its_detail():
@@ -77,7 +77,7 @@ def test_a_feature_may_be_a_number_in_one_record_and_text_in_another():
 
 def test_a_new_number_is_appended_when_it_is_learned_a_second_time():
     encoder = fitted_encoder({"z": 0})
-    assert [encoder.admit({"z": 0, "a": 1}) for _ in range(3)] == [False, True, False]
+    assert encoder.admit(FeatureTable.of([{"z": 0, "a": 1}] * 3)) == {1: 2}
     assert [column.name for column in encoder.columns] == ["z", "a"]
 
 
@@ -125,7 +125,6 @@ def test_a_restored_encoder_goes_on_as_the_original_does():
     examples = [{"city": f"city {number * number % 89}", f"n{number % 150}": number} for number in range(400)]
     restored = FeatureEncoder()
     restored.load(fitted_encoder(*examples[:100]).state())
-    for features in examples[100:]:
-        restored.admit(features)
+    restored.admit(FeatureTable.of(examples[100:]))
     assert restored.state() == fitted_encoder(*examples).state()
     assert_array_equal(row(restored, examples[-1]), row(fitted_encoder(*examples), examples[-1]))

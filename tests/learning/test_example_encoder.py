@@ -8,6 +8,7 @@ from numpy.testing import assert_equal
 
 from driftwake.learning.encoding import BUCKETS, NAMED_CATEGORIES, FeatureEncoder
 from driftwake.learning.example_encoder import ExampleEncoder
+from driftwake.learning.feature_table import FeatureTable
 from tests.learning.helpers import linear_stream, messy_stream, training_batch
 
 
@@ -26,10 +27,10 @@ def encode_one_at_a_time(examples):
     """For each example its row, its class number, and the columns and classes known by then; and the final state."""
     encoder, classes, encoded = FeatureEncoder(), [], []
     for features, label in examples:
-        encoder.admit(features)
+        encoder.admit(table := FeatureTable.of([features]))
         if label not in classes:
             classes = [*classes, label]
-        encoded.append((encoder.transform([features])[0], classes.index(label), list(encoder.columns), classes))
+        encoded.append((encoder.transform(table)[0], classes.index(label), list(encoder.columns), classes))
     return encoded, encoder.state()
 
 
@@ -38,7 +39,7 @@ def encode_in_batches(examples, size):
     encoder, known, encoded = ExampleEncoder(), ([], []), []
     for start in range(0, len(examples), size):
         batch = training_batch(examples[start : start + size])
-        for segment in encoder.fit_transform(batch.features, batch.labels):
+        for segment in encoder.fit_transform(FeatureTable.of(batch.features), batch.labels):
             assert (start + segment.start, segment.stop - segment.start) == (len(encoded), len(segment.rows))
             assert segment.rows.flags.c_contiguous
             assert segment.grown != known
@@ -58,14 +59,14 @@ def test_fit_transform_equals_encoding_one_example_at_a_time(stream, size):
 
 
 def test_an_empty_batch_is_one_empty_segment():
-    [segment] = ExampleEncoder().fit_transform([], [])
+    [segment] = ExampleEncoder().fit_transform(FeatureTable.of([]), [])
     assert (segment.start, segment.stop, len(segment.rows), segment.grown) == (0, 0, 0, None)
 
 
 def test_a_copy_goes_on_without_changing_the_original():
     batch, original = training_batch(messy_stream(300)), ExampleEncoder()
-    list(original.fit_transform(batch.features[:100], batch.labels[:100]))
+    list(original.fit_transform(FeatureTable.of(batch.features[:100]), batch.labels[:100]))
     copy, before = original.copy(), (original.features.state(), list(original.classes))
-    list(copy.fit_transform(batch.features[100:], batch.labels[100:]))
+    list(copy.fit_transform(FeatureTable.of(batch.features[100:]), batch.labels[100:]))
     assert (original.features.state(), original.classes) == before
     assert copy.features.state() == encode_one_at_a_time(messy_stream(300))[1]

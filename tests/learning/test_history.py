@@ -11,6 +11,7 @@ from driftwake.learning.categories import find_strings, hash_categories
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.derived import MISSING, SCALE
 from driftwake.learning.envelope import unseal
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.history.history import History, StoredRows
 from driftwake.learning.history.layout import IDLE_RECORDS
 from driftwake.learning.history.statistics import NEVER_SEEN_AGE
@@ -25,7 +26,8 @@ LABELS, AGE, SHARES, AGAINST_USUAL, TREND = slice(6, 10), 10, slice(11, 13), 13,
 
 def run(history, records, label=PREDICT, classes=CLASSES, count=True):
     labels = np.full(len(records), label, np.int32)
-    values = history.run(records, hash_categories(find_strings(records)), labels, classes, count)
+    table = FeatureTable.of(records)
+    values = history.run(table, hash_categories(find_strings(table)), labels, classes, count)
     return np.where(values == MISSING, np.nan, values / SCALE)
 
 
@@ -133,7 +135,7 @@ def test_a_class_that_takes_the_slot_of_a_retired_one_starts_with_no_labels():
 def test_an_example_is_learned_with_the_history_of_its_prediction():
     examples, model = fraud_stream(150, cards=5), Model(LearnerConfig())
     waited = unseal(run_prequential(model, examples, delay=30).contexts[:120], np.zeros(120, np.int64)).history
-    sample = model._learner.base_learners["boosting"].state()["sample.history"]
+    sample = model._runner.learner.base_learners["boosting"].state()["sample.history"]
     assert len(np.unique(sample[:, 7])) > 10
     assert np.array_equal(sample, waited)
 

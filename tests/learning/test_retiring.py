@@ -8,6 +8,7 @@ from driftwake.learning.dela.experts import Expert
 from driftwake.learning.dela.learner import Dela
 from driftwake.learning.encoding import NAMED_CATEGORIES
 from driftwake.learning.example_encoder import ExampleEncoder
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.model import Model
 from driftwake.records import MAX_CLASSES
 from tests.learning.helpers import (
@@ -36,7 +37,9 @@ def accident_stream():
 def encoded(examples, encoder=None):
     """An encoder that has learned the examples, and how many times it retired something."""
     encoder, batch = encoder or ExampleEncoder(), training_batch(examples)
-    return encoder, sum(segment.kept is not None for segment in encoder.fit_transform(batch.features, batch.labels))
+    return encoder, sum(
+        segment.kept is not None for segment in encoder.fit_transform(FeatureTable.of(batch.features), batch.labels)
+    )
 
 
 def categories(encoder):

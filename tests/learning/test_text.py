@@ -6,6 +6,7 @@ import pytest
 from driftwake.learning.categories import find_strings
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.derived import MAX_TOKENS
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.model import Model
 from driftwake.learning.text import LONGEST_TEXT, Tokenizer
 from tests.learning.helpers import accuracy, prequential_call, run_calls
@@ -21,7 +22,7 @@ ALPHABETS = {
 
 
 def tokens(value, name="note", **settings):
-    found = Tokenizer(**settings).tokenize(find_strings([{name: value}]))
+    found = Tokenizer(**settings).tokenize(find_strings(FeatureTable.of([{name: value}])))
     return set(found.hashes[: found.starts[-1]].tolist())
 
 
@@ -106,5 +107,5 @@ def test_batching_and_restores_change_nothing():
 
 
 def test_a_huge_value_is_judged_by_the_part_that_is_read():
-    strings = find_strings([{"attachment": "a1" * LONGEST_TEXT + " two words"}])
+    strings = find_strings(FeatureTable.of([{"attachment": "a1" * LONGEST_TEXT + " two words"}]))
     assert not len(Tokenizer().tokenize(strings).hashes)

@@ -15,6 +15,7 @@ from driftwake.drift.regions.detector import RegionState
 from driftwake.drift.weight_decay.detector import WeightDecayDetector, WeightDecayState
 from driftwake.learning.encoding import StoredEncoder
 from driftwake.learning.example_encoder import LARGEST_BATCH, ExampleEncoder, Segment
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.learner import Column, Kept
 from driftwake.learning.snapshot import decode_snapshot, encode_snapshot, reading_snapshot
 from driftwake.learning.usage import StoredUsage
@@ -83,12 +84,13 @@ class DriftDetector:
         if self._encoder.classes:
             self._grow(list(self._encoder.features.columns), list(self._encoder.classes))
 
-    def update(self, examples: ObservedBatch) -> Detections:
-        """Take in labelled examples, in the order in which they were learned."""
+    def update(self, examples: ObservedBatch, table: FeatureTable | None = None) -> Detections:
+        """Take in labelled examples, in the order in which they were learned. `table` is theirs, if one was built."""
         flags, findings = [], []
         for first in range(0, len(examples), LARGEST_BATCH):
             batch = examples.slice(first, first + LARGEST_BATCH)
-            for segment in self._encoder.fit_transform(batch.features, batch.labels):
+            part = FeatureTable.of(batch.features) if table is None else table.slice(first, first + LARGEST_BATCH)
+            for segment in self._encoder.fit_transform(part, batch.labels):
                 if segment.kept:
                     self._drop(segment.kept)
                 if segment.grown:

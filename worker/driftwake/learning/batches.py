@@ -1,11 +1,14 @@
 """The batches that go into `Model.apply` and come out of it."""
 
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.batches import Columns, gather
+from driftwake.batches import Columns
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.learner import PREDICT
 from driftwake.probabilities import Probabilities
 from driftwake.records import Features, Reason
@@ -20,6 +23,13 @@ class TrainingBatch(Columns):
     labels: list[str]
     contexts: list[bytes]
     """The prediction context of each, or empty for one that this model did not predict in an earlier call."""
+
+    @classmethod
+    def in_batches(cls, examples: Iterable[tuple[Features, str]], size: int) -> Iterator[Self]:
+        """Examples that were never predicted, at most `size` at a time."""
+        unread = iter(examples)
+        while pairs := list(islice(unread, size)):
+            yield cls([pair[0] for pair in pairs], [pair[1] for pair in pairs], [b""] * len(pairs))
 
 
 class Interleaving(NamedTuple):
@@ -43,7 +53,11 @@ class Interleaving(NamedTuple):
 class Steps(NamedTuple):
     """The predictions and examples of one call of the learner, in their order."""
 
-    records: list[Features]
+    source: FeatureTable
+    order: NDArray[np.intp]
+    """By step: its record in `source`."""
+    predicted: FeatureTable
+    """The records of the predictions."""
     learn_rows: NDArray[np.intp]
     """The steps that are examples."""
     own_rows: NDArray[np.intp]
@@ -55,39 +69,53 @@ class Steps(NamedTuple):
     stored: list[bytes]
     """Their contexts."""
 
+    def table(self) -> FeatureTable:
+        """The record of each step."""
+        return self.source.take(self.order)
+
     def labels(self, of_examples: NDArray[np.int32]) -> NDArray[np.int32]:
         """By step: the example's class number, or `PREDICT`."""
-        labels = np.full(len(self.records), PREDICT, np.int32)
+        labels = np.full(len(self.order), PREDICT, np.int32)
         labels[self.learn_rows] = of_examples
         return labels
 
     def examples(self) -> "Steps":
         """The examples alone. None of them may have been predicted in this call."""
-        rows = np.arange(len(self.learn_rows))
-        return Steps(gather(self.learn_rows.tolist())(self.records), rows, rows[:0], rows[:0], rows, self.stored)
+        rows, order = np.arange(len(self.learn_rows)), self.order[self.learn_rows]
+        return Steps(self.source, order, self.predicted.slice(0, 0), rows, rows[:0], rows[:0], rows, self.stored)
 
 
-def merge_steps(
-    features: list[Features],
-    examples: TrainingBatch,
-    learn_rows: NDArray[np.intp],
-    prediction_rows: NDArray[np.intp],
-    earlier: list[bytes],
-) -> Steps:
-    """`prediction_rows` count from the first of the predictions that were made before, with `earlier` contexts."""
-    is_example = np.zeros(len(features) + len(examples), np.bool_)
-    is_example[learn_rows] = True
-    sources = iter(features), iter(examples.features)
-    records = list(map(next, map(sources.__getitem__, is_example.tolist())))
-    here = prediction_rows >= len(earlier)
-    others = np.flatnonzero(~here)
-    stored = [
-        examples.contexts[example] if own == NOT_IN_BATCH else earlier[own]
-        for example, own in zip(others.tolist(), prediction_rows[others].tolist(), strict=True)
-    ]
-    return Steps(
-        records, learn_rows, learn_rows[here], prediction_rows[here] - len(earlier), learn_rows[others], stored
-    )
+class Schedule:
+    """The predictions and examples of one call of the model as a sequence of steps, with each record read once."""
+
+    def __init__(self, features: list[Features], examples: TrainingBatch, order: Interleaving) -> None:
+        count = len(examples)
+        self.size = len(features) + count
+        self.example_steps = np.fromiter(order.positions, np.intp, count) + np.arange(count)
+        self._own, self._contexts = np.fromiter(order.prediction_rows, np.intp, count), examples.contexts
+        self._source = FeatureTable.of(features + examples.features)
+        self.examples = self._source.slice(len(features), self.size)
+        is_prediction = np.ones(self.size, np.bool_)
+        is_prediction[self.example_steps] = False
+        self._order = np.empty(self.size, np.intp)
+        self._order[is_prediction] = np.arange(len(features))
+        self._order[self.example_steps] = np.arange(len(features), self.size)
+
+    def examples_before(self, step: int) -> int:
+        return int(self.example_steps.searchsorted(step))
+
+    def steps(self, first: int, last: int, earlier: list[bytes]) -> Steps:
+        """The steps from `first` to before `last`. `earlier` has the contexts of the predictions before them."""
+        start, stop = self.examples_before(first), self.examples_before(last)
+        learn_rows, own = self.example_steps[start:stop] - first, self._own[start:stop]
+        here = own >= first - start
+        others = np.flatnonzero(~here)
+        stored = [
+            self._contexts[example] if row == NOT_IN_BATCH else earlier[row]
+            for example, row in zip((start + others).tolist(), own[others].tolist(), strict=True)
+        ]
+        records = self._source, self._order[first:last], self._source.slice(first - start, last - stop)
+        return Steps(*records, learn_rows, learn_rows[here], own[here] - (first - start), learn_rows[others], stored)
 
 
 class Estimates(Columns):

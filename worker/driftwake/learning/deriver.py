@@ -9,6 +9,7 @@ from driftwake.learning.categories import find_strings, hash_categories
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.derived import NO_DELAY, Derived
 from driftwake.learning.envelope import is_sealed, unseal
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.history.history import History, widened
 from driftwake.learning.learner import Arrays, Batch, Learner
 from driftwake.learning.text import Tokenizer
@@ -40,23 +41,21 @@ class Deriver:
         self.history = History(config.history_size)
         self._tokenizer = Tokenizer(config.text, config.not_text)
 
-    def derive(self, records: list[Features], labels: NDArray[np.int32], classes: list[str], count: bool) -> Derived:
+    def derive(self, table: FeatureTable, labels: NDArray[np.int32], classes: list[str], count: bool) -> Derived:
         """The derived features of some steps, with no history yet for the examples. The rest is as in `History.run`."""
-        strings = find_strings(records)
+        strings = find_strings(table)
         categories = hash_categories(strings)
-        history = self.history.run(records, categories, labels, classes, count)
-        return Derived(
-            categories, self._tokenizer.tokenize(strings), history, np.full(len(records), NO_DELAY, np.int64)
-        )
+        history = self.history.run(table, categories, labels, classes, count)
+        return Derived(categories, self._tokenizer.tokenize(strings), history, np.full(len(table), NO_DELAY, np.int64))
 
     def with_history(self, records: list[Features], history: NDArray[np.int16]) -> Derived:
         """The derived features of records whose history features are given."""
-        strings, delays = find_strings(records), np.full(len(records), NO_DELAY, np.int64)
+        strings, delays = find_strings(FeatureTable.of(records)), np.full(len(records), NO_DELAY, np.int64)
         return Derived(hash_categories(strings), self._tokenizer.tokenize(strings), history, delays)
 
-    def count(self, records: list[Features], labels: NDArray[np.int32], classes: list[str]) -> None:
+    def count(self, table: FeatureTable, labels: NDArray[np.int32], classes: list[str]) -> None:
         """Change the history as `derive` does when it counts."""
-        self.history.run(records, hash_categories(find_strings(records)), labels, classes, count=True)
+        self.history.run(table, hash_categories(find_strings(table)), labels, classes, count=True)
 
     def recall(
         self, derived: Derived, steps: NDArray[np.intp], envelopes: list[bytes], versions: NDArray[np.int64]

@@ -1,19 +1,18 @@
 """Feature encoding: from records of numbers and categories to rows of floats, one-hot and then hashed."""
 
-import struct
 import zlib
-from array import array
-from contextlib import suppress
 from copy import deepcopy
-from itertools import starmap
+from itertools import compress, repeat
 from math import isfinite, nan
-from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from driftwake.learning.cardinality import Cardinality
+from driftwake.learning.feature_table import FeatureTable, checksums
+from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import Column
 from driftwake.records import Features
 
@@ -25,6 +24,8 @@ BUCKETS = 16
 """The columns that a feature's further categories share, by hash."""
 LARGEST = 1e15
 
+_NO_COLUMN = -1
+_FIRST_ADMITTED_ROWS = 48
 _REMEMBERED_NAMES = 4096
 _REMEMBERED_CATEGORIES = 256
 _LONGEST_CATEGORY = 200
@@ -102,89 +103,112 @@ class FeatureEncoder:
         """Give up all other columns. A feature's shared columns must go together, and with any of its named ones."""
         self._set_columns([self.columns[index] for index in columns])
 
-    def transform(self, features: list[Features]) -> NDArray[np.float64]:
+    def transform(self, table: FeatureTable) -> NDArray[np.float64]:
         """Records × columns, as a learner takes them. Changes nothing."""
-        return self._encode(features)[0]
+        return self._encode(table, *self._find_columns(table))
 
-    def fit_transform(self, features: list[Features]) -> tuple[NDArray[np.float64], dict[int, int]]:
-        """`admit` the records in order, then `transform` them. Also gives the width after each row that added to it."""
-        rows, incomplete = self._encode(features)
-        widths = {row: len(self.columns) for row in incomplete if self.admit(features[row])}
-        return self.transform(features) if widths else rows, widths
+    def fit_transform(self, table: FeatureTable) -> tuple[NDArray[np.float64], dict[int, int]]:
+        """`admit` the records, then `transform` them."""
+        found = self._find_columns(table)
+        widths = self._admit(table, *found)
+        return self.transform(table) if widths else self._encode(table, *found), widths
 
-    def _encode(self, features: list[Features]) -> tuple[NDArray[np.float64], list[int]]:
-        """The rows, and the numbers of those that had a feature or a category with no column."""
-        packed, incomplete = self._pack_numbers(features), []
-        if packed is None:
-            rows = list(map(self._encode_record, features))
-            packed = b"".join([row for row, _ in rows])
-            incomplete = [number for number, (_, whole) in enumerate(rows) if not whole]
-        raw = np.frombuffer(packed).reshape(len(features), len(self.columns))
-        encoded: NDArray[np.float64] = raw - self._origins
-        if (np.abs(encoded) > LARGEST).any():
-            encoded = encoded.clip(-LARGEST, LARGEST)
-            encoded[np.isinf(raw)] = nan
-        return encoded, incomplete
+    def admit(self, table: FeatureTable) -> dict[int, int]:
+        """Count the features and categories of learned examples that have no column, in order.
 
-    def _pack_numbers(self, features: list[Features]) -> bytes | None:
-        """The raw rows, with no loop in Python, if each record has just the known numbers."""
-        if self._numeric_width > 0 and sum(map(len, features)) == self._numeric_width * len(features):
-            with suppress(KeyError, struct.error):
-                return b"".join(starmap(self._pack, map(self._pick, features)))
-        return None
+        Returns the width after each row that added to it.
+        """
+        return self._admit(table, *self._find_columns(table))
 
-    def _encode_record(self, features: Features) -> "tuple[bytes | array[float], bool]":
-        """The raw row, and whether it holds all the features."""
-        if len(features) == self._numeric_width:
-            try:
-                return self._pack(*self._pick(features)), True
-            except (KeyError, struct.error):
-                pass
-        row, whole, numbers = self._blank[:], True, self._numbers
-        for name, value in features.items():
-            if isinstance(value, str):
-                column = self._category_column(name, value)
-                value = 1.0
-            elif value is None:
-                continue
-            else:
-                column = numbers.get(name)
-            if column is None:
-                whole = False
-            else:
-                row[column] = value
-        return row, whole
+    def _find_columns(self, table: FeatureTable) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The column of each number of the table, and of each string."""
+        names, (_, features, strings) = table.names, table.strings
+        of_numbers = _look_up(self._numbers, names)[table.numbers.features]
+        of_strings = np.full(len(strings), _NO_COLUMN)
+        if strings and self._categories:
+            named = np.fromiter(map(self._categories.get, names), object, len(names))
+            asked = named.astype(np.bool_)[features]
+            keys = compress(strings, asked.tobytes())
+            found = map(
+                dict.get, named[features[asked]], map(_shorten, keys) if self._shortens else keys, repeat(_NO_COLUMN)
+            )
+            of_strings[asked] = np.fromiter(found, np.intp)
+        if strings and self._buckets:
+            firsts = _look_up(self._buckets, names)[features]
+            shared = (of_strings == _NO_COLUMN) & (firsts != _NO_COLUMN)
+            of_strings[shared] = firsts[shared] + checksums(compress(strings, shared.tobytes())) % BUCKETS
+        return of_numbers, of_strings
 
-    def admit(self, features: Features) -> bool:
-        """Count the features and categories of a learned example that have no column. True if columns were added."""
-        width = len(self.columns)
-        numbers, categories = [], []
-        for name, value in features.items():
-            if isinstance(value, str):
-                if self._category_column(name, value) is None:
-                    categories.append((name, value))
-            elif name not in self._numbers and value is not None and isfinite(value):
-                numbers.append((name, value))
-        # Sorted, since the order of a map's keys differs between producers and formats.
-        for name, number in sorted(numbers):
-            if not self._started or _seen_again(self._seen_names, name, _REMEMBERED_NAMES):
-                self._admit_number(name, number)
-        for name, category in sorted(categories):
-            self._admit_category(name, _shorten(category))
-        self._started = self._started or bool(numbers)
-        if len(self.columns) == width:
-            return False
-        self._index()
-        return True
+    def _encode(
+        self, table: FeatureTable, of_numbers: NDArray[np.intp], of_strings: NDArray[np.intp]
+    ) -> NDArray[np.float64]:
+        rows, numbers = np.empty((len(table), len(self.columns))), table.numbers
+        _fill(
+            rows,
+            self._blank,
+            self._origins,
+            numbers.starts,
+            of_numbers,
+            numbers.values,
+            table.strings.starts,
+            of_strings,
+        )
+        return rows
 
-    def _category_column(self, name: str, category: str) -> int | None:
-        named = self._categories.get(name)
-        if named is None:
-            return None
-        column = named.get(_shorten(category))
-        if column is None and name in self._buckets:
-            return self._buckets[name] + _fingerprint(category) % BUCKETS
-        return column
+    def _admit(self, table: FeatureTable, of_numbers: NDArray[np.intp], of_strings: NDArray[np.intp]) -> dict[int, int]:
+        numbers = np.flatnonzero(of_numbers == _NO_COLUMN)
+        numbers = numbers[np.isfinite(table.numbers.values[numbers])]
+        strings = np.flatnonzero(of_strings == _NO_COLUMN)
+        widths: dict[int, int] = {}
+        # An id settles within a few rows. So the rows are taken in growing parts, each without what has settled.
+        stop = 0
+        while len(numbers) + len(strings := self._unsettled(table, strings)):
+            stop = min(2 * stop or _FIRST_ADMITTED_ROWS, len(table))
+            values: list[tuple[int, bool, str]] = []
+            for is_string, entries, waiting in (False, table.numbers, numbers), (True, table.strings, strings):
+                now = waiting[: waiting.searchsorted(entries.starts[stop])]
+                rows, features = entries.starts.searchsorted(now, "right") - 1, entries.features[now].tolist()
+                values += zip(rows.tolist(), repeat(is_string), map(table.names.__getitem__, features))
+            # Sorted, since the order of a map's keys differs between producers and formats.
+            widths |= self._admit_values(table.records, sorted(values))
+            numbers, strings = (
+                numbers[numbers >= table.numbers.starts[stop]],
+                strings[strings >= table.strings.starts[stop]],
+            )
+        if widths:
+            self._index()
+        return widths
+
+    def _unsettled(self, table: FeatureTable, strings: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Those of these strings whose admission may change something."""
+        if not len(strings):
+            return strings
+        settled = np.fromiter(map(self._is_settled, table.names), np.bool_, len(table.names))
+        return strings[~settled[table.strings.features[strings]]]
+
+    def _is_settled(self, name: str) -> bool:
+        """Whether no string of this feature can change the encoder before the next review."""
+        if name in self._buckets:
+            return True
+        cardinality = self._cardinalities.get(name) if self.drop_ids else None
+        return cardinality is not None and len(cardinality.values) > NAMED_CATEGORIES and not self._has_room(name)
+
+    def _admit_values(self, records: list[Features], values: list[tuple[int, bool, str]]) -> dict[int, int]:
+        """Each value is given by its row, whether it is a string, and its feature."""
+        widths, width, first_row = {}, len(self.columns), None
+        for row, is_string, name in values:
+            value: Any = records[row][name]
+            if is_string:
+                if name not in self._buckets and (category := _shorten(value)) not in self._categories.get(name, ()):
+                    self._admit_category(name, category)
+            elif name not in self._numbers:
+                if not self._started:
+                    self._started, first_row = True, row
+                if row == first_row or _seen_again(self._seen_names, name, _REMEMBERED_NAMES):
+                    self._admit_number(name, value)
+            if len(self.columns) > width:
+                widths[row] = width = len(self.columns)
+        return widths
 
     def _admit_number(self, name: str, value: float) -> None:
         if self.numbers_full:
@@ -218,9 +242,11 @@ class FeatureEncoder:
             if len(self._cardinalities) >= _REMEMBERED_NAMES:
                 return False
             self._cardinalities[name] = Cardinality()
-        cardinality = self._cardinalities[name]
-        cardinality.note(_fingerprint(category), NAMED_CATEGORIES)
-        return not cardinality.is_id and len(self._categories.get(name, ())) < NAMED_CATEGORIES
+        self._cardinalities[name].note(_fingerprint(category), NAMED_CATEGORIES)
+        return self._has_room(name)
+
+    def _has_room(self, name: str) -> bool:
+        return not self._cardinalities[name].is_id and len(self._categories.get(name, ())) < NAMED_CATEGORIES
 
     def _append(self, column: Column) -> None:
         index = len(self.columns)
@@ -233,13 +259,10 @@ class FeatureEncoder:
             self._buckets.setdefault(column.name, index)
 
     def _index(self) -> None:
-        self._blank = array("d", [nan if column.category is None else 0.0 for column in self.columns])
-        self._origins = np.array([column.origin for column in self.columns])
-        width = len(self.columns)
-        self._numeric_width = width if width == len(self._numbers) > 1 else -1
-        if self._numeric_width > 0:
-            self._pick = itemgetter(*self._numbers)
-            self._pack = struct.Struct(f"{width}d").pack
+        self._blank = np.array([nan if column.category is None else 0.0 for column in self.columns])
+        self._origins = np.array([column.origin for column in self.columns], np.float64)
+        self._shortens = any(len(column.category or "") >= _LONGEST_CATEGORY for column in self.columns)
+        """Whether a long string may have a named column."""
 
     def state(self) -> StoredEncoder:
         categories = {name: sorted(seen) for name, seen in sorted(self._seen_categories.items())}
@@ -262,8 +285,7 @@ class FeatureEncoder:
 def preview(samples: list[Features]) -> list[Column]:
     """The columns that a new model would have after learning these features."""
     encoder = FeatureEncoder()
-    for features in samples:
-        encoder.admit(features)
+    encoder.admit(FeatureTable.of(samples))
     return encoder.columns
 
 
@@ -273,6 +295,32 @@ def origin_of(first_value: float) -> float:
     # A huge float is more likely an outlier. Either would swamp later values.
     largest = _LARGEST_FLOAT_ORIGIN if isinstance(first_value, float) else _LARGEST_INTEGER_ORIGIN
     return 0.0 if abs(first_value) > largest or isinstance(first_value, bool) else float(first_value)
+
+
+@noalloc_kernel
+def _fill(
+    rows: NDArray[np.float64],
+    blank: NDArray[np.float64],
+    origins: NDArray[np.float64],
+    number_starts: NDArray[np.intp],
+    of_numbers: NDArray[np.intp],
+    numbers: NDArray[np.float64],
+    string_starts: NDArray[np.intp],
+    of_strings: NDArray[np.intp],
+) -> None:
+    for row in range(len(rows)):
+        for column in range(len(blank)):
+            rows[row, column] = blank[column]
+        for at in range(number_starts[row], number_starts[row + 1]):
+            if of_numbers[at] != _NO_COLUMN and np.isfinite(numbers[at]):
+                rows[row, of_numbers[at]] = min(max(numbers[at] - origins[of_numbers[at]], -LARGEST), LARGEST)
+        for at in range(string_starts[row], string_starts[row + 1]):
+            if of_strings[at] != _NO_COLUMN:
+                rows[row, of_strings[at]] = 1.0
+
+
+def _look_up(columns: dict[str, int], names: list[str]) -> NDArray[np.intp]:
+    return np.fromiter(map(columns.get, names, repeat(_NO_COLUMN)), np.intp, len(names))
 
 
 def _seen_again(seen: set[int], text: str, limit: int) -> bool:

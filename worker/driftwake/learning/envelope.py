@@ -16,9 +16,10 @@ from driftwake.learning.derived import MAX_COLUMNS, MISSING, NO_DELAY
 _MARKER = b"\xff\xff"
 """No context of format 1 begins with this, a float16 that is not a number."""
 _HEADER = struct.Struct("<2sIH")
+_FIELDS = [("marker", "S2"), ("version", "<u4"), ("count", "<u2")]
+"""`_HEADER`, for NumPy."""
 _VERSIONS = 1 << 32
 _VALUE = np.dtype("<i2")
-_MISSING = np.array(MISSING, _VALUE).tobytes()
 
 
 class Opened(NamedTuple):
@@ -31,13 +32,13 @@ class Opened(NamedTuple):
 
 def seal(contexts: list[bytes], versions: list[int], history: NDArray[np.int16]) -> list[bytes]:
     """The envelopes of predictions. History features that are missing at the end are left off."""
-    counts = ((history != MISSING) * np.arange(1, history.shape[1] + 1, dtype=np.int16)).max(axis=1, initial=0).tolist()
-    values, pack = history.astype(_VALUE, copy=False).tobytes(), _HEADER.pack
-    size = _VALUE.itemsize * history.shape[1]
-    return [
-        pack(_MARKER, version % _VERSIONS, count) + values[row * size : row * size + 2 * count] + context
-        for row, (context, version, count) in enumerate(zip(contexts, versions, counts, strict=True))
-    ]
+    size, width = history.shape
+    heads = np.empty(size, [*_FIELDS, ("history", _VALUE, (width,))])
+    counts = ((history != MISSING) * np.arange(1, width + 1, dtype=np.int16)).max(axis=1, initial=0)
+    heads["marker"], heads["version"] = _MARKER, np.fromiter(versions, np.int64, size) % _VERSIONS
+    heads["count"], heads["history"] = counts, history
+    parts = heads.view(f"V{heads.itemsize}").tolist(), (_HEADER.size + 2 * counts).tolist(), contexts
+    return [head[:end] + context for head, end, context in zip(*parts, strict=True)]
 
 
 def is_sealed(context: bytes) -> bool:
@@ -46,21 +47,19 @@ def is_sealed(context: bytes) -> bool:
 
 def unseal(envelopes: list[bytes], versions: NDArray[np.int64]) -> Opened:
     """Open the envelopes of examples that are learned at these versions. What is no envelope is a bare context."""
-    contexts, values, predicted_at = [], [], []
-    for envelope in envelopes:
-        _, version, count = _HEADER.unpack_from(envelope) if is_sealed(envelope) else (b"", NO_DELAY, 0)
-        end = 0 if version == NO_DELAY else _HEADER.size + 2 * count
-        if count > MAX_COLUMNS or end > len(envelope):
-            envelope, version, end = b"", NO_DELAY, 0
-        contexts.append(envelope[end:])
-        values.append(envelope[_HEADER.size : end])
-        predicted_at.append(version)
-    size = max(map(len, values), default=0)
-    padded = b"".join([one + _MISSING * ((size - len(one)) // 2) for one in values])
-    history = np.frombuffer(padded, _VALUE).reshape(len(values), size // 2)
-    earlier = np.array(predicted_at, np.int64)
-    delays = (versions - earlier) % _VERSIONS
-    return Opened(contexts, history, np.where((earlier == NO_DELAY) | (delays > versions), NO_DELAY, delays))
+    lengths = np.fromiter(map(len, envelopes), np.intp, len(envelopes))
+    headers = np.array(envelopes, f"S{_HEADER.size}").view(_FIELDS)
+    sealed = (headers["marker"] == _MARKER) & (lengths >= _HEADER.size)
+    counts = headers["count"].astype(np.intp)
+    whole = sealed & (counts <= MAX_COLUMNS) & (_HEADER.size + 2 * counts <= lengths)
+    counts[~whole] = 0
+    ends = np.where(whole, _HEADER.size + 2 * counts, sealed * lengths)
+    width = counts.max(initial=0)
+    heads = np.array(envelopes, f"S{_HEADER.size + 2 * width}")[:, None].view(_VALUE)
+    history = np.where(np.arange(width) < counts[:, None], heads[:, _HEADER.size // 2 :], np.int16(MISSING))
+    delays = (versions - headers["version"]) % _VERSIONS
+    contexts = [envelope[end:] for envelope, end in zip(envelopes, ends.tolist(), strict=True)]
+    return Opened(contexts, history, np.where(whole & (delays <= versions), delays, NO_DELAY))
 
 
 def without_votes(envelope: bytes, after_version: int) -> bytes:

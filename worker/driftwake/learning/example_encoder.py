@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from driftwake.errors import UsageError
 from driftwake.learning.arrivals import until_review
 from driftwake.learning.encoding import FeatureEncoder, StoredEncoder
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.learner import Column, Kept
 from driftwake.learning.usage import StoredUsage, Usage
 from driftwake.records import MAX_CLASSES, Features
@@ -24,6 +25,7 @@ class Segment(NamedTuple):
 
     start: int
     stop: int
+    table: FeatureTable
     rows: NDArray[np.float64]
     """Examples × columns."""
     labels: NDArray[np.int32]
@@ -64,12 +66,12 @@ class ExampleEncoder:
     def copy(self) -> Self:
         return self.restore(self.features.state(), self.classes, self.usage.state())
 
-    def admit(self, features: Features, label: str) -> None:
-        """Add the columns and the class of an example, without encoding it or counting its arrival."""
-        known = len(self.classes)
-        self._number_class(label)
-        if self.features.admit(features) or len(self.classes) > known:
-            self.usage.grow(self.features.columns, len(self.classes), known_since_added=False)
+    def admit(self, table: FeatureTable, labels: list[str]) -> None:
+        """Add the columns and the classes of examples, without encoding them or counting their arrival."""
+        for label in dict.fromkeys(labels):
+            self._number_class(label)
+        self.features.admit(table)
+        self.usage.grow(self.features.columns, len(self.classes), known_since_added=False)
 
     def _number_class(self, label: str) -> None:
         if label in self.class_numbers:
@@ -79,7 +81,7 @@ class ExampleEncoder:
         self.class_numbers[label] = len(self.classes)
         self.classes.append(label)
 
-    def fit_transform(self, features: list[Features], labels: list[str]) -> Iterator[Segment]:
+    def fit_transform(self, table: FeatureTable, labels: list[str]) -> Iterator[Segment]:
         """Encode examples as if one at a time, each with the columns and classes known once it is learned.
 
         The first segment, which may be empty, has those that were known before. While a segment is out, the encoder
@@ -88,10 +90,10 @@ class ExampleEncoder:
         start, kept, ahead = 0, None, until_review(self.usage.learned)
         while True:
             stop = start + self._with_room(labels[start : start + ahead])
-            yield from self._segments(features[start:stop], labels[start:stop], start, kept)
+            yield from self._segments(table.slice(start, stop), labels[start:stop], start, kept)
             if stop == len(labels):
                 return
-            start, kept = stop, self._retire(features[stop], labels[stop])
+            start, kept = stop, self._retire(table.records[stop], labels[stop])
             ahead = 1 + until_review(self.usage.learned + 1)
 
     def _with_room(self, labels: list[str]) -> int:
@@ -123,15 +125,13 @@ class ExampleEncoder:
         self.class_numbers = {name: number for number, name in enumerate(self.classes)}
         return kept
 
-    def _segments(
-        self, features: list[Features], labels: list[str], first: int, kept: Kept | None
-    ) -> Iterator[Segment]:
+    def _segments(self, table: FeatureTable, labels: list[str], first: int, kept: Kept | None) -> Iterator[Segment]:
         """The segments of examples between which nothing is retired. They stand at `first` in their batch."""
         width, n_classes = len(self.features.columns), len(self.classes)
         new_classes = {labels.index(label): label for label in set(labels).difference(self.class_numbers)}
         for row in sorted(new_classes):
             self._number_class(new_classes[row])
-        rows, widths = self.features.fit_transform(features)
+        rows, widths = self.features.fit_transform(table)
         numbers = np.fromiter(map(self.class_numbers.__getitem__, labels), np.int32, len(labels))
 
         starts = sorted({*widths, *new_classes})
@@ -145,4 +145,6 @@ class ExampleEncoder:
             encoded = np.ascontiguousarray(rows[start:stop, :width])
             if stop > start:
                 self.usage.count(encoded, numbers[start:stop])
-            yield Segment(first + start, first + stop, encoded, numbers[start:stop], grown, kept)
+            yield Segment(
+                first + start, first + stop, table.slice(start, stop), encoded, numbers[start:stop], grown, kept
+            )

@@ -34,6 +34,16 @@ class Entries(NamedTuple, Generic[Values]):
         values: Any = self.values[first:last]
         return Entries(self.starts[start : stop + 1] - first, self.features[first:last], values)
 
+    def take(self, rows: NDArray[np.intp]) -> "Entries[Values]":
+        firsts, starts = self.starts[rows], np.zeros(len(rows) + 1, np.intp)
+        if not len(self.features):
+            return self._replace(starts=starts)
+        sizes = self.starts[1:][rows] - firsts
+        sizes.cumsum(out=starts[1:])
+        at = (firsts - starts[:-1]).repeat(sizes) + np.arange(starts[-1])
+        values: Any = _take(self.values, at) if isinstance(self.values, list) else self.values[at]
+        return Entries(starts, self.features[at], values)
+
 
 class FeatureTable:
     """Some records, with their values parted into numbers and strings.
@@ -54,7 +64,7 @@ class FeatureTable:
     ) -> None:
         self.records, self.strings = records, strings
         self.names = names
-        """Of the features, each once. A slice keeps them all."""
+        """Of the features, each once. A part of a table may keep some that none of its records has."""
         self.numbers = numbers
         """All values but the strings. None is NaN."""
 
@@ -82,8 +92,18 @@ class FeatureTable:
         stop = min(stop, len(self))
         if stop - start == len(self):
             return self
-        parts = self.numbers.slice(start, stop), self.strings.slice(start, stop)
-        return type(self)(self.records[start:stop], self.names, *parts)
+        return self._part(self.records[start:stop], self.numbers.slice(start, stop), self.strings.slice(start, stop))
+
+    def take(self, rows: NDArray[np.intp]) -> Self:
+        return self._part(_take(self.records, rows), self.numbers.take(rows), self.strings.take(rows))
+
+    def _part(
+        self, records: list[Features], numbers: Entries[NDArray[np.float64]], strings: Entries[list[str]]
+    ) -> Self:
+        # Readers do some work for each name, so a part has no more names than values.
+        if len(self.names) > len(numbers.features) + len(strings.features):
+            return self.of(records)
+        return type(self)(records, self.names, numbers, strings)
 
     def number_columns(self, names: Sequence[str]) -> NDArray[np.float64]:
         """These features × records: the number that each has, or NaN."""
@@ -105,6 +125,11 @@ class FeatureTable:
 def checksums(strings: Iterable[str]) -> NDArray[np.uint32]:
     """The CRC-32 of each string."""
     return np.fromiter(map(crc32, map(str.encode, strings)), np.uint32)
+
+
+def _take(items: list[Any], rows: NDArray[np.intp]) -> list[Any]:
+    taken: list[Any] = np.fromiter(items, object, len(items))[rows].tolist()
+    return taken
 
 
 def _layout(records: list[Features]) -> tuple[list[str], NDArray[np.intp], NDArray[np.intp]]:

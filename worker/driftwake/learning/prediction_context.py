@@ -23,8 +23,9 @@ def pack_contexts(likeliest: NDArray[np.intp], numbers: NDArray[np.float32]) -> 
 def unpack_contexts(contexts: list[bytes], size: int, classes: int) -> tuple[NDArray[np.int32], NDArray[np.float16]]:
     """The likeliest classes, -1 where this model cannot have made one; and `size` numbers each, padded with NaN."""
     length = (1 + size) * len(_NAN)
-    padded = [context if len(context) == length else _pad(context, length) for context in contexts]
-    unpacked = np.frombuffer(b"".join(padded), _NUMBER).reshape(len(contexts), 1 + size)
+    if set(map(len, contexts)) != {length}:
+        contexts = [context if len(context) == length else _pad(context, length) for context in contexts]
+    unpacked = np.frombuffer(b"".join(contexts), _NUMBER).reshape(len(contexts), 1 + size)
     likeliest, numbers = unpacked[:, 0], unpacked[:, 1:]
     usable = (likeliest >= 0) & (likeliest < classes) & ~np.isinf(numbers).any(axis=1)
     return np.where(usable, likeliest, -1).astype(np.int32), numbers

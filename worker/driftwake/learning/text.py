@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable
+from itertools import compress, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from driftwake.learning.categories import Strings, code_points
 from driftwake.learning.derived import KIND_MASK, MAX_TOKENS, Tokens
 from driftwake.learning.hashing import combine, hash_name
-from driftwake.learning.jit import inline_kernel, kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 
 LONGEST_TEXT = 4096
 """The characters of a value that are read."""
@@ -17,7 +18,7 @@ CHARACTER_GRAM = 4
 """The length of the character n-grams within a word. They match its other forms and its misspellings."""
 SHORTEST_LONE_WORD = 4
 
-WORD, WORD_PAIR, GRAM = range(3)
+WORD, WORD_PAIR, GRAM = map(np.uint64, range(3))
 """The kinds of token."""
 
 _UNKNOWN, _SPACE, _SYMBOL, _DIGIT, _LETTER, _UNSPACED = range(6)
@@ -39,28 +40,41 @@ class Tokenizer:
 
     def tokenize(self, strings: Strings) -> Tokens:
         is_text = np.zeros(len(strings.values), np.bool_)
-        values = [value[:LONGEST_TEXT] for value in strings.values]
-        _recognize(*_characters(values)[1:], is_text)
+        _recognize(_kinds(strings.points), strings.bounds, is_text)
         for name, verdict in self._overruled:
             is_text[strings.names == name] = verdict
         chosen = np.flatnonzero(is_text)
-        texts = [_fold(values[index]) for index in chosen.tolist()]
-        return Tokens(*_tokenize(*_characters(texts), strings.names[chosen], chosen.searchsorted(strings.starts)))
+        if not len(chosen):
+            return Tokens(np.zeros(len(strings.starts), np.int64), np.zeros(0, np.uint64))
+        texts = compress(strings.values, is_text.tobytes())
+        points, bounds = code_points([unicodedata.normalize("NFKC", text[:LONGEST_TEXT]).casefold() for text in texts])
+        hashes, starts = np.empty(3 * len(points), np.uint64), np.zeros(len(bounds), np.int64)
+        _split(points, _kinds(points), bounds, strings.names[chosen], hashes, starts)
+        return _distinct(starts[chosen.searchsorted(strings.starts)], hashes[: starts[-1]])
 
 
-def _fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+def _distinct(starts: NDArray[np.int64], hashes: NDArray[np.uint64]) -> Tokens:
+    """The lowest `MAX_TOKENS` distinct hashes of each record, sorted."""
+    kept = np.ones(len(hashes) + 1, np.bool_)
+    for start, stop in pairwise(starts.tolist()):
+        hashes[start:stop].sort()
+    kept[1:-1] = hashes[1:] != hashes[:-1]
+    kept[starts] = True
+    for record in np.flatnonzero(starts[1:] - starts[:-1] > MAX_TOKENS):
+        own = kept[starts[record] : starts[record + 1]]
+        own &= own.cumsum() <= MAX_TOKENS
+    at = np.flatnonzero(kept[:-1])
+    return Tokens(at.searchsorted(starts), hashes[at])
 
 
-def _characters(values: list[str]) -> tuple[NDArray[np.uint32], NDArray[np.uint8], NDArray[np.int64]]:
-    """The code points of the values, the kind of each, and where each value starts."""
-    points, bounds = code_points(values)
-    kinds = _character_kinds[points]
+def _kinds(points: NDArray[np.uint32]) -> NDArray[np.uint8]:
+    """The kind of each character."""
+    kinds = _character_kinds.take(points)
     if not kinds.all():
         for point in np.unique(points[kinds == _UNKNOWN]).tolist():
             _character_kinds[point] = _kind_of(chr(point))
-        kinds = _character_kinds[points]
-    return points, kinds, bounds
+        kinds = _character_kinds.take(points)
+    return kinds
 
 
 def _kind_of(character: str) -> int:
@@ -77,78 +91,66 @@ def _kind_of(character: str) -> int:
 def _recognize(kinds: NDArray[np.uint8], bounds: NDArray[np.int64], is_text: NDArray[np.bool_]) -> None:
     for value in range(len(is_text)):
         words, letters, unspaced, counted = 0, 0, 0, False
-        for kind in kinds[bounds[value] : bounds[value + 1]]:
-            is_letter = kind >= _LETTER
-            words += is_letter and not counted
-            counted = kind != _SPACE and (counted or is_letter)
+        length = min(bounds[value + 1] - bounds[value], LONGEST_TEXT)
+        for at in range(bounds[value], bounds[value] + length):
+            is_letter = kinds[at] >= _LETTER
+            words += is_letter & (not counted)
+            counted = (kinds[at] != _SPACE) & (counted | is_letter)
             letters += is_letter
-            unspaced += kind == _UNSPACED
-        lone_word = letters == bounds[value + 1] - bounds[value] and letters >= SHORTEST_LONE_WORD
-        is_text[value] = words > 1 or unspaced > 1 or lone_word
+            unspaced += kinds[at] == _UNSPACED
+        is_text[value] = (words > 1) | (unspaced > 1) | ((letters == length) & (letters >= SHORTEST_LONE_WORD))
 
 
-@kernel
-def _tokenize(
+@noalloc_kernel
+def _split(
     points: NDArray[np.uint32],
     kinds: NDArray[np.uint8],
     bounds: NDArray[np.int64],
     names: NDArray[np.uint64],
-    first_texts: NDArray[np.int64],
-) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
-    starts, hashes = np.zeros(len(first_texts), np.int64), np.empty(3 * len(points), np.uint64)
-    for record in range(len(first_texts) - 1):
-        start = end = starts[record]
-        for text in range(first_texts[record], first_texts[record + 1]):
-            first, last = bounds[text], bounds[text + 1]
-            end += _split(points[first:last], kinds[first:last], names[text], hashes[end:])
-        kept = start
-        if end > start:
-            hashes[start:end].sort()
-        for at in range(start, end):
-            if (at == start or hashes[at] != hashes[kept - 1]) and kept - start < MAX_TOKENS:
-                hashes[kept] = hashes[at]
-                kept += 1
-        starts[record + 1] = kept
-    return starts, hashes
-
-
-@noalloc_kernel
-def _split(points: NDArray[np.uint32], kinds: NDArray[np.uint8], name: np.uint64, tokens: NDArray[np.uint64]) -> int:
-    """Write the tokens of one text, at most three for each character, and return how many.
+    tokens: NDArray[np.uint64],
+    starts: NDArray[np.int64],
+) -> None:
+    """Write the tokens of some texts, at most three for each character, and where those of each text start.
 
     In a script without spaces each character is a word, and its n-gram is that of the last three. A symbol is a word
     that is in no pair.
     """
-    count, at, previous, before_that = 0, 0, name, name
-    while at < len(points):
-        start, kind = at, kinds[at]
-        at += 1
-        if kind == _SPACE:
-            continue
-        spaced = _DIGIT <= kind <= _LETTER
-        while spaced and at < len(points) and _DIGIT <= kinds[at] <= _LETTER:
+    count = 0
+    for text in range(len(names)):
+        at, end, name = bounds[text], bounds[text + 1], names[text]
+        previous = before_that = name
+        while at < end:
+            start, kind = at, kinds[at]
             at += 1
-        word = name
-        for point in points[start:at]:
-            word = combine(word, point)
-        count = _add(tokens, count, word, WORD)
-        if kind == _SYMBOL:
-            continue
-        pair = combine(previous, word)
-        count = _add(tokens, count, pair, WORD_PAIR)
-        if not spaced:
-            count = _add(tokens, count, combine(before_that, pair), GRAM)
-        # The word has a space on either side, so that its n-grams tell a beginning from an end.
-        for first in range(start - 1, at + 2 - CHARACTER_GRAM):
-            gram = name
-            for inner in range(first, first + CHARACTER_GRAM):
-                gram = combine(gram, points[inner] if start <= inner < at else np.uint32(0))
-            count = _add(tokens, count, gram, GRAM)
-        previous, before_that = word, previous
-    return count
+            if kind == _SPACE:
+                continue
+            spaced = _DIGIT <= kind <= _LETTER
+            while spaced and at < end and _DIGIT <= kinds[at] <= _LETTER:
+                at += 1
+            word = name
+            for inner in range(start, at):
+                word = combine(word, np.uint64(points[inner]))
+            tokens[count] = _token(word, WORD)
+            count += 1
+            if kind == _SYMBOL:
+                continue
+            pair = combine(previous, word)
+            tokens[count] = _token(pair, WORD_PAIR)
+            count += 1
+            if not spaced:
+                tokens[count] = _token(combine(before_that, pair), GRAM)
+                count += 1
+            # The word has a space on either side, so that its n-grams tell a beginning from an end.
+            for first in range(start - 1, at + 2 - CHARACTER_GRAM):
+                gram = name
+                for inner in range(first, first + CHARACTER_GRAM):
+                    gram = combine(gram, np.uint64(points[inner] if start <= inner < at else 0))
+                tokens[count] = _token(gram, GRAM)
+                count += 1
+            previous, before_that = word, previous
+        starts[text + 1] = count
 
 
 @inline_kernel
-def _add(tokens: NDArray[np.uint64], count: int, token: np.uint64, kind: int) -> int:
-    tokens[count] = (combine(token, kind) & ~KIND_MASK) | np.uint64(kind)
-    return count + 1
+def _token(hashed: np.uint64, kind: np.uint64) -> np.uint64:
+    return (combine(hashed, kind) & ~KIND_MASK) | kind

@@ -13,6 +13,7 @@ from driftwake.drift.flags import FlagBatch
 from driftwake.drift.instances import ObservedBatch
 from driftwake.drift.segments import Segment, rows_in
 from driftwake.learning.example_encoder import ExampleEncoder
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.input_monitor import InputMonitor
 from driftwake.pipeline.join_result import JoinResult
@@ -94,8 +95,10 @@ class DetectStage:
                     0
                 ]
 
-    def run(self, joined: JoinResult, likeliest: list[str | None], probabilities: list[Probabilities]) -> Detected:
-        """`likeliest` is the model's class for each example, from which an episode reports accuracy."""
+    def run(
+        self, joined: JoinResult, table: FeatureTable, likeliest: list[str | None], probabilities: list[Probabilities]
+    ) -> Detected:
+        """`table` holds the examples, and `likeliest` the model's class for each, for the accuracy in an episode."""
         examples = joined.examples
         observed = ObservedBatch(
             ids=examples.ids,
@@ -110,7 +113,7 @@ class DetectStage:
             scores=examples.scores,
         )
         self._store.append(observed)
-        flags, findings = self._detector.update(observed)
+        flags, findings = self._detector.update(observed, table)
         placed = [(features, earlier, _GUARD, _finding_of(event)) for features, earlier, event in joined.alarms]
         if self._has_episodes and not joined.redriven:
             changes = self._inputs.run(joined.features, probabilities, joined.first_order)

@@ -109,7 +109,7 @@ class StageRunner:
         expected = self._expected.estimate(pending, joined, first_order)
         user_alerts = self._scorer.user_alerts(joined.features)
         scored, outcomes = self._join.complete(pending, expected, first_order, user_alerts)
-        flags, events, episodes = self._detect.run(joined, likeliest, pending.probabilities)
+        flags, events, episodes = self._detect.run(joined, self._learn.model.latest, likeliest, pending.probabilities)
         self._scorer.add(scored)
         self._alerts.add_predictions(pending.predicted, self._manifest.partitions)
         self._alerts.add_scored(scored, joined.examples)

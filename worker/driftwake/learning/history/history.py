@@ -1,6 +1,6 @@
 """The history of a stream's categories: counted from its records and labels, and read when a record is predicted."""
 
-from math import nan
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -8,12 +8,12 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from driftwake.learning.derived import MISSING, Categories
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.history import statistics
 from driftwake.learning.history.layout import FEATURES, Layout
 from driftwake.learning.history.statistics import Steps
 from driftwake.learning.history.table import CLASSES, HAND, LABELS, NUMBERS, RECORDS, ROW, SIZE, new_table, resized
 from driftwake.learning.learner import PREDICT
-from driftwake.records import Features
 
 REVIEW_EVERY = 31
 """The layout looks at one record in so many. A prime, so that it meets each kind of record where kinds take turns."""
@@ -58,7 +58,7 @@ class History:
 
     def run(
         self,
-        records: list[Features],
+        table: FeatureTable,
         categories: Categories,
         labels: NDArray[np.int32],
         classes: list[str],
@@ -70,28 +70,25 @@ class History:
         """
         if count:
             self._follow_classes(classes)
-        self._make_room(min(len(categories.keys), FEATURES * len(records)) if count else 0)
+        self._make_room(min(len(categories.keys), FEATURES * len(table)) if count else 0)
         slot_of = {slot.name: index for index, slot in enumerate(self._layout.classes)}
-        slots = np.array([*(slot_of.get(name, CLASSES) for name in classes), PREDICT], np.int32)
-        steps, predictions = Steps(categories, slots[labels], count), np.flatnonzero(labels == PREDICT).tolist()
-
-        features = np.full((len(records), self.width), MISSING, np.int16)
-        first = done = 0
-        self._earlier_sources = []
+        slots = np.array([*(slot_of.get(name, CLASSES) for name in classes), PREDICT], np.int32)[labels]
+        reviewed: list[int] = []
         if count and (self._layout.features or len(categories.keys)):
-            for last in range(-self._table.counters[RECORDS] % REVIEW_EVERY, len(predictions), REVIEW_EVERY):
-                step = predictions[last]
-                numbers = self._numbers(records, predictions[done : last + 1])
-                statistics.run(
-                    self._table, self._plan, self._distinct, steps, first, numbers, features[first : step + 1]
-                )
-                first, done = step + 1, last + 1
-                if self._layout.review(records[step], int(self._table.counters[RECORDS]), self._distinct):
-                    self._earlier_sources.append((step, self._sources))
-                    self._set_layout(self._layout)
-                    features = widened(features, self.width)
-        numbers = self._numbers(records, predictions[done:])
-        statistics.run(self._table, self._plan, self._distinct, steps, first, numbers, features[first:])
+            predictions = np.flatnonzero(labels == PREDICT)
+            reviewed = predictions[-self._table.counters[RECORDS] % REVIEW_EVERY :: REVIEW_EVERY].tolist()
+
+        features, numbers = np.full((len(table), self.width), MISSING, np.int16), self._numbers(table)
+        self._earlier_sources = []
+        for before, step in pairwise([-1, *reviewed, len(table)]):
+            steps = Steps(*categories, slots, numbers, features)
+            statistics.run(self._table, self._plan, self._distinct, steps, before + 1, min(step + 1, len(table)), count)
+            if step == len(table):
+                break
+            if self._layout.review(table.records[step], int(self._table.counters[RECORDS]), self._distinct):
+                self._earlier_sources.append((step, self._sources))
+                self._set_layout(self._layout)
+                features, numbers = widened(features, self.width), self._numbers(table)
         return features
 
     def sources_at(self, step: int) -> list[str | None]:
@@ -111,12 +108,10 @@ class History:
         if capacity < min(len(self) + rows, self._limit):
             self._table = resized(self._table, min(max(len(self) + rows, capacity + capacity // 2), self._limit))
 
-    def _numbers(self, records: list[Features], steps: list[int]) -> NDArray[np.float64]:
+    def _numbers(self, table: FeatureTable) -> NDArray[np.float64]:
         """Steps × slots: the values of the numbers that have one."""
         names = [slot.name or "" for slot in self._layout.numbers]
-        values = [records[step].get(name) for step in steps for name in names] if names else []
-        numbers = [nan if value is None or isinstance(value, str) else value for value in values]
-        return np.array(numbers, np.float64).reshape(len(steps), len(names))
+        return table.number_columns(names).T.copy() if names else np.zeros((len(table), 0))
 
     def take_changed(self) -> NDArray[np.intp]:
         """The rows that have changed since the last call. Any change of the history changes a row."""

@@ -27,6 +27,7 @@ GROUP_WIDTHS = (HORIZONS + len(TRAFFIC_HALF_LIVES) + 1, HORIZONS * (CLASSES - 1)
 STREAM_HORIZONS = 2
 """The first columns are the labels of the stream as a whole, for each class at this many of the half-lives."""
 NO_COLUMN = -1
+_NUMBER = int, float
 
 
 class Slot(Struct, array_like=True):
@@ -91,10 +92,11 @@ class Layout(Struct):
         """
         categorical = [name for name, value in record.items() if isinstance(value, str)]
         taken = self._admit(self.features, categorical, FEATURES, records)
-        distinct[taken] = 0
-        ids = np.flatnonzero(distinct > ID_VALUES).tolist()
+        for feature in taken:
+            distinct[feature] = 0
+        ids = (distinct > ID_VALUES).nonzero()[0].tolist()
         if ids:
-            numeric = [name for name, value in record.items() if isinstance(value, int | float) and isfinite(value)]
+            numeric = [name for name, value in record.items() if isinstance(value, _NUMBER) and isfinite(value)]
             taken += self._admit(self.numbers, numeric, NUMBERS, records)
 
         wanted = [(feature, BASE) for feature in range(len(self.features))]
@@ -117,6 +119,8 @@ class Layout(Struct):
             if slot.name in new:
                 new.remove(slot.name)
                 slot.last_seen = records
+        if not new:
+            return []
         free = [index for index, slot in enumerate(slots) if records - slot.last_seen > IDLE_RECORDS]
         free += range(len(slots), most)
         taken: list[int] = []

@@ -1,11 +1,12 @@
 """The kernels that count records and labels in the history table, and read a record's history features from it."""
 
+from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.derived import MISSING, SCALE, Categories
+from driftwake.learning.derived import MISSING, SCALE
 from driftwake.learning.history.layout import (
     BASE,
     FIRST_NUMBER,
@@ -29,11 +30,12 @@ from driftwake.learning.history.table import (
     STREAM,
     TRAFFIC_HALF_LIVES,
     TREND,
+    UNSEEN,
     Table,
     find,
     insert,
 )
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import PREDICT
 
 PRIOR_LABELS = 2.0
@@ -48,192 +50,164 @@ TREND_RATE = 0.15
 WINSOR_LIMIT = 3.0
 """In deviations: how far one value can pull the usual one."""
 LARGEST_NUMBER = 1e18
+_LOG_2 = log(2.0)
 
 
 class Steps(NamedTuple):
-    """The steps of a batch, for the history."""
+    """The steps of a batch, for the history. The first three fields are their `Categories`."""
 
-    categories: Categories
+    starts: NDArray[np.int64]
+    names: NDArray[np.uint64]
+    keys: NDArray[np.uint64]
     slots: NDArray[np.int32]
     """By step: PREDICT, or the slot of the label's class, which is CLASSES for one that has none."""
-    counted: bool
-    """Whether the records and labels are counted. If not, nothing changes."""
+    numbers: NDArray[np.float64]
+    """Steps × the slots of numbers."""
+    features: NDArray[np.int16]
+    """Steps × history features, given as MISSING. Each prediction fills its row."""
 
 
 @noalloc_kernel
 def run(
-    table: Table,
-    plan: Plan,
-    distinct: NDArray[np.int64],
-    steps: Steps,
-    first: int,
-    numbers: NDArray[np.float64],
-    features: NDArray[np.int16],
+    table: Table, plan: Plan, distinct: NDArray[np.int64], steps: Steps, first: int, stop: int, count: bool
 ) -> None:
-    """Run as many steps from `first` on as `features` has rows. Each prediction fills its row, given as MISSING.
-
-    `numbers` has a row for each prediction, with a value for each slot.
-    """
-    predicted, (starts, names, keys) = 0, steps.categories
-    for step in range(first, first + len(features)):
-        slot, out = steps.slots[step], features[step - first]
-        if slot == PREDICT:
-            _read_stream(table, plan, out)
-        elif not steps.counted:
-            continue
-        for value in range(starts[step], starts[step + 1]):
-            feature = _slot_of(plan, names[value])
-            if feature < 0:
-                continue
-            row = find(table, keys[value])
-            if slot == PREDICT:
-                _read(table, plan, row, plan.columns[feature], numbers[predicted], out)
-                if not steps.counted:
+    """Run the steps from `first` to before `stop`. Without `count`, the table is only read."""
+    rows, counters, stream = table.rows, table.counters, table.rows[STREAM]
+    for step in range(first, stop):
+        label, numbers, out = steps.slots[step], steps.numbers[step], steps.features[step]
+        predicts, records, labels = label == PREDICT, counters[RECORDS], counters[LABELS]
+        for slot in range(CLASSES if predicts else 0):
+            if plan.has_class[slot]:
+                at = (slot + CLASSES - 1) % CLASSES * STREAM_HORIZONS
+                _read_labels(stream, stream, slot, plan.classes_since[slot], labels, out[at : at + STREAM_HORIZONS])
+        # The stream's row comes after those of the categories, which read it as it was before the step.
+        last = steps.starts[step + 1]
+        for value in range(steps.starts[step], last + 1):
+            row = STREAM
+            if value < last:
+                feature = 0
+                while feature < len(plan.names) and plan.names[feature] != steps.names[value]:
+                    feature += 1
+                if feature == len(plan.names):
                     continue
-            if row == NO_ROW:
-                row = insert(table, keys[value])
-                distinct[feature] = min(distinct[feature] + 1, ID_VALUES + 1)
-            if slot == PREDICT:
-                _count_record(table, plan, row, numbers[predicted])
-            else:
-                _count_label(table, plan, row, slot)
-        if slot != PREDICT:
-            _count_label(table, plan, STREAM, slot)
-            table.counters[LABELS] += 1
-            continue
-        if steps.counted:
-            _count_record(table, plan, STREAM, numbers[predicted])
-            table.counters[RECORDS] += 1
-        predicted += 1
+                row = find(table, steps.keys[value])
+                if predicts:
+                    entry, columns = UNSEEN[0] if row == NO_ROW else rows[row], plan.columns[feature]
+                    for slot in range(CLASSES):
+                        at = columns[BASE if slot == 1 else OTHER_CLASSES]
+                        if at != NO_COLUMN and plan.has_class[slot]:
+                            at += slot // 2 * HORIZONS
+                            _read_labels(entry, stream, slot, plan.classes_since[slot], labels, out[at : at + HORIZONS])
+                    _read_records(entry, stream, columns, plan.numbers_since, records, numbers, out)
+                if count and row == NO_ROW:
+                    row = insert(table, steps.keys[value])
+                    distinct[feature] += distinct[feature] <= ID_VALUES
+            if count:
+                table.changed[row] = True
+                if predicts:
+                    horizon = STREAM_HORIZON if row == STREAM else USUAL_HORIZON
+                    _count_record(rows[row], stream, plan.numbers_since, records + 1, numbers, horizon)
+                else:
+                    _count_label(rows[row], plan.classes_since, labels + 1, label)
+        counters[RECORDS if predicts else LABELS] += count
 
 
-@inline_kernel
-def _slot_of(plan: Plan, name: np.uint64) -> int:
-    for feature in range(len(plan.names)):
-        if plan.names[feature] == name:
-            return feature
-    return -1
-
-
-@inline_kernel
+@noalloc_kernel
 def _quantized(value: float) -> int:
     return int(np.rint(min(max(value, -60.0), 60.0) * SCALE)) if np.isfinite(value) else MISSING
 
 
-@inline_kernel
+@noalloc_kernel
 def _decay(age: int, half_life: float) -> float:
-    factor: float = np.exp(age * (-np.log(2.0) / half_life)) if age < 40 * half_life else 0.0
+    factor: float = np.exp(age * (-_LOG_2 / half_life)) if age < 40 * half_life else 0.0
     return factor
 
 
-@inline_kernel
-def _label_decay(age: int, horizon: int) -> float:
-    return _decay(age, LABEL_HALF_LIVES[horizon]) if horizon < len(LABEL_HALF_LIVES) else 1.0
-
-
-@inline_kernel
-def _class_count(entry: Any, plan: Plan, horizon: int, slot: int) -> float:
-    count: float = entry.labels[horizon, slot] if entry.labelled > plan.classes_since[slot] else 0.0
-    return count
-
-
-@inline_kernel
-def _log_odds_ratio(table: Table, plan: Plan, row: int, horizon: int, slot: int) -> int:
-    """How much likelier a class has been in a row than in the stream over the longest half-life."""
-    if row == NO_ROW:
-        return 0
-    stream, entry, longest = table.rows[STREAM], table.rows[row], len(LABEL_HALF_LIVES) - 1
-    prior = (_class_count(stream, plan, longest, slot) + 0.5) / (stream.labels[longest, CLASSES] + 1.0)
-    decay = _label_decay(table.counters[LABELS] - entry.labelled, horizon)
-    own = _class_count(entry, plan, horizon, slot)
-    others = max(entry.labels[horizon, CLASSES] - own, 0.0)
-    return _quantized(np.log((own * decay / prior + PRIOR_LABELS) / (others * decay / (1 - prior) + PRIOR_LABELS)))
+@noalloc_kernel
+def _read_labels(entry: Any, stream: Any, slot: int, since: int, labels: int, out: NDArray[np.int16]) -> None:
+    """By horizon: how much likelier a class has been in a row than in the stream over the longest half-life."""
+    longest = len(LABEL_HALF_LIVES) - 1
+    in_stream = stream.labels[longest, slot] if stream.labelled > since else 0.0
+    prior = (in_stream + 0.5) / (stream.labels[longest, CLASSES] + 1.0)
+    for horizon in range(len(out)):
+        decay = _decay(labels - entry.labelled, LABEL_HALF_LIVES[horizon]) if horizon <= longest else 1.0
+        own = entry.labels[horizon, slot] if entry.labelled > since else 0.0
+        others = max(entry.labels[horizon, CLASSES] - own, 0.0)
+        ratio = (own * decay / prior + PRIOR_LABELS) / (others * decay / (1 - prior) + PRIOR_LABELS)
+        out[horizon] = _quantized(np.log(ratio)) if entry.labelled else 0
 
 
 @noalloc_kernel
-def _read_stream(table: Table, plan: Plan, out: NDArray[np.int16]) -> None:
-    for slot in range(CLASSES):
-        if plan.has_class[slot]:
-            for horizon in range(STREAM_HORIZONS):
-                column = (slot + CLASSES - 1) % CLASSES * STREAM_HORIZONS + horizon
-                out[column] = _log_odds_ratio(table, plan, STREAM, horizon, slot)
-
-
-@inline_kernel
-def _read(
-    table: Table, plan: Plan, row: int, columns: NDArray[np.int64], numbers: NDArray[np.float64], out: NDArray[np.int16]
+def _read_records(
+    entry: Any,
+    stream: Any,
+    columns: NDArray[np.int64],
+    numbers_since: NDArray[np.int64],
+    records: int,
+    numbers: NDArray[np.float64],
+    out: NDArray[np.int16],
 ) -> None:
-    """Write the features of one category, whose row may be NO_ROW."""
-    for slot in range(CLASSES):
-        column = columns[BASE] if slot == 1 else columns[OTHER_CLASSES]
-        if column != NO_COLUMN and plan.has_class[slot]:
-            for horizon in range(HORIZONS):
-                out[column + slot // 2 * HORIZONS + horizon] = _log_odds_ratio(table, plan, row, horizon, slot)
+    """Write the features of a category that tell of its traffic and its numbers."""
     if columns[BASE] == NO_COLUMN:
         return
-
-    stream, entry, column = table.rows[STREAM], table.rows[max(row, STREAM)], columns[BASE] + HORIZONS
-    seen, age = row != NO_ROW and entry.seen > 0, table.counters[RECORDS] + 1 - entry.seen
-    out[column] = _quantized(np.log(age) if seen else NEVER_SEEN_AGE)
+    column, seen, age = columns[BASE] + HORIZONS, entry.seen > 0, records + 1 - entry.seen
+    out[column] = _quantized(np.log(np.float64(age)) if seen else NEVER_SEEN_AGE)
     for horizon in range(len(TRAFFIC_HALF_LIVES)):
-        share = (entry.traffic[horizon] * _decay(age, TRAFFIC_HALF_LIVES[horizon]) + 0.5) / (
-            stream.traffic[horizon] + 1
-        )
+        traffic = entry.traffic[horizon] * _decay(age, TRAFFIC_HALF_LIVES[horizon])
+        share = (traffic + 0.5) / (stream.traffic[horizon] + 1)
         out[column + 1 + horizon] = _quantized(np.log(share) if seen else NEVER_SEEN_SHARE)
 
     for number in range(len(numbers)):
         column, usual = columns[FIRST_NUMBER + number], entry.numbers[number]
-        if column != NO_COLUMN and seen and entry.seen > plan.numbers_since[number] and usual[COUNT] > 0:
-            deviation = _deviation(usual, stream.numbers[number])
+        if column != NO_COLUMN and seen and entry.seen > numbers_since[number] and usual[COUNT] > 0:
+            deviation = _deviation(usual[COUNT], usual[DEVIATION], stream.numbers[number, DEVIATION])
             if deviation > 0:
                 out[column] = _quantized(np.arcsinh((numbers[number] - usual[MEAN] - usual[MEAN_REST]) / deviation))
-                out[column + 1] = _quantized(usual[TREND])
+                out[column + 1] = _quantized(np.float64(usual[TREND]))
 
 
-@inline_kernel
-def _deviation(usual: NDArray[np.float32], of_stream: NDArray[np.float32]) -> float:
+@noalloc_kernel
+def _deviation(count: float, own: float, of_stream: float) -> float:
     """A number's mean absolute deviation for an id, shrunk to the stream's, so that no unit matters."""
-    weight = min(max(usual[COUNT] - 1.0, 0.0), 20.0)
-    deviation: float = (weight * usual[DEVIATION] + of_stream[DEVIATION]) / (weight + 1)
-    return deviation
+    weight = min(max(count - 1.0, 0.0), 20.0)
+    return (weight * own + of_stream) / (weight + 1)
 
 
-@inline_kernel
-def _count_label(table: Table, plan: Plan, row: int, label: int) -> None:
-    entry, now = table.rows[row], table.counters[LABELS] + 1
+@noalloc_kernel
+def _count_label(entry: Any, classes_since: NDArray[np.int64], now: int, label: int) -> None:
     for horizon in range(HORIZONS):
-        decay = _label_decay(now - entry.labelled, horizon) if horizon < len(LABEL_HALF_LIVES) else OWN_DECAY
+        decay = _decay(now - entry.labelled, LABEL_HALF_LIVES[horizon]) if horizon < HORIZONS - 1 else OWN_DECAY
         for slot in range(CLASSES):
-            entry.labels[horizon, slot] = _class_count(entry, plan, horizon, slot) * decay + (slot == label)
+            before = entry.labels[horizon, slot] if entry.labelled > classes_since[slot] else 0.0
+            entry.labels[horizon, slot] = before * decay + (slot == label)
         entry.labels[horizon, CLASSES] = entry.labels[horizon, CLASSES] * decay + 1
-    entry.labelled, table.changed[row] = now, True
+    entry.labelled = now
 
 
-@inline_kernel
-def _count_record(table: Table, plan: Plan, row: int, numbers: NDArray[np.float64]) -> None:
-    entry, now = table.rows[row], table.counters[RECORDS] + 1
+@noalloc_kernel
+def _count_record(
+    entry: Any, stream: Any, numbers_since: NDArray[np.int64], now: int, numbers: NDArray[np.float64], longest: float
+) -> None:
+    """`longest` is the time constant of the numbers' means."""
     for horizon in range(len(TRAFFIC_HALF_LIVES)):
         entry.traffic[horizon] = entry.traffic[horizon] * _decay(now - entry.seen, TRAFFIC_HALF_LIVES[horizon]) + 1
     for number in range(len(numbers)):
         usual = entry.numbers[number]
-        if entry.seen <= plan.numbers_since[number]:
-            usual[:] = 0
-        if abs(numbers[number]) < LARGEST_NUMBER:
-            horizon_length = STREAM_HORIZON if row == STREAM else USUAL_HORIZON
-            _count_number(usual, table.rows[STREAM].numbers[number], numbers[number], horizon_length)
-    entry.seen, table.changed[row] = now, True
-
-
-@inline_kernel
-def _count_number(usual: NDArray[np.float32], of_stream: NDArray[np.float32], value: float, horizon: float) -> None:
-    count, offset, deviation = usual[COUNT], value - usual[MEAN] - usual[MEAN_REST], _deviation(usual, of_stream)
-    if count > 0:
-        if deviation > 0:
-            usual[TREND] += TREND_RATE * (np.arcsinh(offset / deviation) - usual[TREND])
-            if count > 3:
-                offset = min(max(offset, -WINSOR_LIMIT * deviation), WINSOR_LIMIT * deviation)
-        usual[DEVIATION] += (abs(offset) - usual[DEVIATION]) / count
-    usual[COUNT] = min(count + 1, horizon)
-    mean = offset / usual[COUNT] + usual[MEAN_REST] + usual[MEAN]
-    usual[MEAN] = mean
-    usual[MEAN_REST] = mean - usual[MEAN]
+        if entry.seen <= numbers_since[number]:
+            for field in range(len(usual)):
+                usual[field] = 0
+        if not abs(numbers[number]) < LARGEST_NUMBER:
+            continue
+        count, offset = usual[COUNT], numbers[number] - usual[MEAN] - usual[MEAN_REST]
+        if count > 0:
+            deviation = _deviation(count, usual[DEVIATION], stream.numbers[number, DEVIATION])
+            if deviation > 0:
+                usual[TREND] += TREND_RATE * (np.arcsinh(offset / deviation) - usual[TREND])
+                if count > 3:
+                    offset = min(max(offset, -WINSOR_LIMIT * deviation), WINSOR_LIMIT * deviation)
+            usual[DEVIATION] += (abs(offset) - usual[DEVIATION]) / count
+        usual[COUNT] = min(count + 1, longest)
+        mean = offset / usual[COUNT] + usual[MEAN_REST] + usual[MEAN]
+        usual[MEAN] = mean
+        usual[MEAN_REST] = mean - usual[MEAN]
+    entry.seen = now

@@ -31,6 +31,8 @@ ROW = np.dtype(
     ]
 )
 """A row as it is stored, too. Counts decay exponentially, and are as of `labelled` or `seen`."""
+UNSEEN = np.zeros(1, ROW)
+"""The row of a category that has not come."""
 STREAM = 0
 """The row of the stream as a whole, which is never evicted."""
 NO_ROW = -1
@@ -60,7 +62,7 @@ def resized(table: Table, capacity: int) -> Table:
     size, rows, changed = table.counters[SIZE], np.zeros(capacity, ROW), np.zeros(capacity, np.bool_)
     rows[:size], changed[:size] = table.rows[:size], table.changed[:size]
     copy = Table(rows, table.counters, changed, *_empty_index(capacity))
-    _index_all(copy)
+    _index_all(rows["key"][:size].astype(np.int64), copy.buckets, copy.next_in_bucket)
     return copy
 
 
@@ -69,65 +71,54 @@ def _empty_index(capacity: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
 
 
 @noalloc_kernel
-def _index_all(table: Table) -> None:
-    for row in range(STREAM + 1, table.counters[SIZE]):
-        _link(table, row)
-
-
-@inline_kernel
-def _bucket(table: Table, key: np.uint64) -> int:
-    return int(key & np.uint64(len(table.buckets) - 1))
-
-
-@inline_kernel
-def _link(table: Table, row: int) -> None:
-    bucket = _bucket(table, table.rows[row].key)
-    table.next_in_bucket[row], table.buckets[bucket] = table.buckets[bucket], row
+def _index_all(keys: NDArray[np.int64], buckets: NDArray[np.int32], next_in_bucket: NDArray[np.int32]) -> None:
+    for row in range(STREAM + 1, len(keys)):
+        bucket = keys[row] & (len(buckets) - 1)
+        next_in_bucket[row], buckets[bucket] = buckets[bucket], row
 
 
 @inline_kernel
 def find(table: Table, key: np.uint64) -> int:
     """The row of a key, or NO_ROW."""
-    row: int = table.buckets[_bucket(table, key)]
+    row = np.int64(table.buckets[np.int64(key) & (len(table.buckets) - 1)])
     while row != NO_ROW and table.rows[row].key != key:
         row = table.next_in_bucket[row]
-    return row
+    return row  # type: ignore[return-value]
 
 
 @noalloc_kernel
 def insert(table: Table, key: np.uint64) -> int:
     """A zeroed row for a new key. In a full table it is the row of a category that has come seldom and long ago."""
-    row: int = table.counters[SIZE]
-    if row < len(table.rows):
-        table.counters[SIZE] += 1
+    rows, counters, _, buckets, next_in_bucket = table
+    row: int = counters[SIZE]
+    if row < len(rows):
+        counters[SIZE] += 1
     else:
-        row = _evict(table)
-    entry = table.rows[row]
-    entry.key, entry.labelled, entry.seen = key, 0, 0
-    entry.traffic[:] = 0
-    entry.labels[:] = 0
-    entry.numbers[:] = 0
-    _link(table, row)
+        row = _least_used(rows, counters)
+        bucket = np.int64(rows[row].key) & (len(buckets) - 1)
+        before = buckets[bucket]
+        if before == row:
+            buckets[bucket] = next_in_bucket[row]
+        else:
+            while next_in_bucket[before] != row:
+                before = next_in_bucket[before]
+            next_in_bucket[before] = next_in_bucket[row]
+    rows[row] = UNSEEN[0]
+    rows[row].key = key
+    bucket = np.int64(key) & (len(buckets) - 1)
+    next_in_bucket[row], buckets[bucket] = buckets[bucket], row
     return row
 
 
-@inline_kernel
-def _evict(table: Table) -> int:
-    """Take the least used of the next few rows out of the index."""
+@noalloc_kernel
+def _least_used(rows: NDArray[Any], counters: NDArray[np.int64]) -> int:
+    """Of the next few rows."""
     victim, least = NO_ROW, np.inf
     for _ in range(EVICTION_CANDIDATES):
-        row = table.counters[HAND] = table.counters[HAND] % (len(table.rows) - 1) + 1
-        entry = table.rows[row]
-        traffic = entry.traffic[-1] * 0.5 ** ((table.counters[RECORDS] - entry.seen) / TRAFFIC_HALF_LIVES[-1])
-        labels = entry.labels[-2, CLASSES] * 0.5 ** ((table.counters[LABELS] - entry.labelled) / LABEL_HALF_LIVES[-1])
+        row = counters[HAND] = counters[HAND] % (len(rows) - 1) + 1
+        entry = rows[row]
+        traffic = entry.traffic[-1] * 0.5 ** ((counters[RECORDS] - entry.seen) / TRAFFIC_HALF_LIVES[-1])
+        labels = entry.labels[-2, CLASSES] * 0.5 ** ((counters[LABELS] - entry.labelled) / LABEL_HALF_LIVES[-1])
         if victim == NO_ROW or traffic + labels < least:
             victim, least = row, traffic + labels
-    bucket = _bucket(table, table.rows[victim].key)
-    before = table.buckets[bucket]
-    if before == victim:
-        table.buckets[bucket] = table.next_in_bucket[victim]
-    else:
-        while table.next_in_bucket[before] != victim:
-            before = table.next_in_bucket[before]
-        table.next_in_bucket[before] = table.next_in_bucket[victim]
     return victim

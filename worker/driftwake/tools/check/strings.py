@@ -9,6 +9,7 @@ from driftwake.learning.categories import find_strings
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.encoding import FeatureEncoder, preview
 from driftwake.learning.example_encoder import LARGEST_BATCH, ExampleEncoder
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.text import Tokenizer
 from driftwake.records import Features
 
@@ -41,7 +42,7 @@ class StringPreview:
 
     def _is_mostly_text(self, name: str, strings: list[str]) -> bool:
         records: list[Features] = [{name: value} for value in strings[:: 1 + len(strings) // _TOKENIZED_VALUES]]
-        tokens = Tokenizer(self._config.text, self._config.not_text).tokenize(find_strings(records))
+        tokens = Tokenizer(self._config.text, self._config.not_text).tokenize(find_strings(FeatureTable.of(records)))
         return bool(2 * np.count_nonzero(np.diff(tokens.starts)) >= len(records))
 
 
@@ -50,6 +51,6 @@ def _fit_without_ids(records: list[Features]) -> FeatureEncoder:
     encoder = ExampleEncoder(drop_ids=True)
     for start in range(0, len(records), LARGEST_BATCH):
         batch = records[start : start + LARGEST_BATCH]
-        for _ in encoder.fit_transform(batch, [""] * len(batch)):
+        for _ in encoder.fit_transform(FeatureTable.of(batch), [""] * len(batch)):
             pass
     return encoder.features
