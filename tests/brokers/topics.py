@@ -7,6 +7,7 @@ from contextlib import closing
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
+from driftwake.kafka.coordinator import ask_coordinator
 from tests.brokers.waiting import wait_until
 
 TIMEOUT = 60
@@ -107,15 +108,8 @@ def committed_offsets(bootstrap, group, topic):
     """Partition -> the group's committed offset, for those that have one. Does not wait for open transactions."""
     with closing(_consumer(bootstrap, group, "read_uncommitted")) as consumer:
         partitions = consumer.list_topics(topic, TIMEOUT).topics[topic].partitions
-
-        def ask():
-            try:
-                return consumer.committed([TopicPartition(topic, partition) for partition in partitions], TIMEOUT)
-            except KafkaException as failure:
-                if failure.args[0].code() != KafkaError.NOT_COORDINATOR:  # a new broker is still making one
-                    raise
-
-        found = wait_until(ask, "the group's coordinator")
+        wanted = [TopicPartition(topic, partition) for partition in partitions]
+        found = ask_coordinator(lambda: consumer.committed(wanted, TIMEOUT), TIMEOUT)
     return {each.partition: each.offset for each in found if each.offset >= 0}
 
 

@@ -1,6 +1,5 @@
 """A model file: the models of a deployment as plain MessagePack, behind a version, a length and a checksum."""
 
-import os
 import struct
 import time
 from collections import Counter
@@ -8,7 +7,6 @@ from collections.abc import Callable, Collection
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -17,6 +15,7 @@ from pydantic import ValidationError
 
 from driftwake.config import Config
 from driftwake.errors import StateError, UsageError
+from driftwake.files.atomic import atomic_write, folder_beside
 from driftwake.files.recording import is_recording
 from driftwake.files.signatures import MODEL_MAGIC, kind_of
 from driftwake.formats.config import FormatConfig
@@ -155,7 +154,7 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: it is a folder. Name a file, such as {path / 'model.driftwake'}")
     if path.exists() and not (path.is_file() and (not path.stat().st_size or is_model_file(path))):
         raise UsageError(f"{path} exists and is not a model file, so it is not replaced. Name another, or remove it")
-    with _staging(path):
+    with folder_beside(path):
         pass
 
 
@@ -163,26 +162,10 @@ def write_model_file(path: Path, contents: ModelFile) -> int:
     """Write a model file atomically, and return its size. After any failure `path` is as it was."""
     check_writable(path)
     body = msgspec.msgpack.encode(contents)
-    try:
-        with _staging(path) as folder:
-            with (staged := Path(folder, "model")).open("wb") as file:
-                file.write(_PREAMBLE.pack(MODEL_MAGIC, FORMAT_VERSION, len(body), sha256(body).digest()))
-                file.write(body)
-                file.flush()
-                os.fsync(file.fileno())
-            if path.exists():
-                staged.chmod(path.stat().st_mode)
-            staged.replace(path.resolve())
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    with atomic_write(path) as file:
+        file.write(_PREAMBLE.pack(MODEL_MAGIC, FORMAT_VERSION, len(body), sha256(body).digest()))
+        file.write(body)
     return _PREAMBLE.size + len(body)
-
-
-def _staging(path: Path) -> TemporaryDirectory[str]:
-    try:
-        return TemporaryDirectory(prefix=".export-", dir=path.resolve().parent)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def read_model_file(path: Path) -> ModelFile:

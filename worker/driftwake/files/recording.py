@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from msgspec import Struct
 from pydantic import ValidationError
 
 from driftwake.errors import UsageError
+from driftwake.files.atomic import atomic_write, folder_beside
 from driftwake.files.recorded_schemas import RecordedSchemas
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.decoding import Decoder
@@ -159,22 +159,17 @@ def write_recording(
     )
     schema, version = _row_schema(contents.topology), _WRITTEN_FORMATS[contents.topology]
     sync = os.urandom(16)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".recording-", dir=path.parent) as folder:
-            # The header is known only at the end, so the compressed blocks are written first and copied behind it.
-            with Path(folder, "blocks").open("w+b") as blocks, Path(folder, "output").open("wb") as output:
-                writer = Writer(blocks, schema, "deflate", _BLOCK_BYTES, sync_marker=sync, compression_level=1)
-                first_block = blocks.tell()
-                for row in _rows(records, contents, config, fetch):
-                    writer.write(row)
-                writer.flush()
-                metadata = {_VERSION_KEY: str(version), _CONTENTS_KEY: msgspec.json.encode(contents).decode()}
-                Writer(output, schema, "deflate", metadata=metadata, sync_marker=sync).flush()
-                blocks.seek(first_block)
-                shutil.copyfileobj(blocks, output)
-            Path(folder, "output").replace(path)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    # The header is known only at the end, so the compressed blocks are written first and copied behind it.
+    with atomic_write(path) as output, folder_beside(path) as folder, (folder / "blocks").open("w+b") as blocks:
+        writer = Writer(blocks, schema, "deflate", _BLOCK_BYTES, sync_marker=sync, compression_level=1)
+        first_block = blocks.tell()
+        for row in _rows(records, contents, config, fetch):
+            writer.write(row)
+        writer.flush()
+        metadata = {_VERSION_KEY: str(version), _CONTENTS_KEY: msgspec.json.encode(contents).decode()}
+        Writer(output, schema, "deflate", metadata=metadata, sync_marker=sync).flush()
+        blocks.seek(first_block)
+        shutil.copyfileobj(blocks, output)
     return contents
 
 
@@ -217,12 +212,10 @@ class Recording:
             for migration in self._migrations:
                 contents = migration.contents(contents)
             self.contents = msgspec.json.decode(contents, type=RecordingHeader)
-            self.size = path.stat().st_size
         self.partitions = self.contents.partitions
         self.shared = self.contents.topology == "shared"
         self.count = self.contents.count
         self.last_timestamp = self.contents.last_timestamp
-        self.bytes_read = 0
 
     def formats(self, config: FormatConfig) -> FormatConfig:
         """The recorded format settings, overridden by those that the user has set now."""
@@ -241,7 +234,6 @@ class Recording:
         count, read_at, ranks, partitions = 0, 0, 0, self.contents.partition_counts
         with self._translate_errors(), self._path.open("rb") as file:
             for block in fastavro.block_reader(file):
-                self.bytes_read = block.offset + block.size
                 rows: Iterable[Any] = block
                 for migration in self._migrations:
                     rows = map(migration.row, rows)

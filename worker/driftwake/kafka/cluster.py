@@ -33,10 +33,11 @@ class KafkaCluster:
         return found
 
     def offsets_at(
-        self, topic_partitions: Sequence[TopicPartitionKey], timestamp: int, timeout: float
+        self, topic_partitions: Sequence[TopicPartitionKey], timestamp: int, timeout: float, uncommitted: bool = False
     ) -> dict[TopicPartitionKey, int | None]:
+        isolation = IsolationLevel.READ_UNCOMMITTED if uncommitted else IsolationLevel.READ_COMMITTED
         spec = OffsetSpec.for_timestamp(max(timestamp, 0))  # Negative ones stand for other requests.
-        answers = self._list_offsets(topic_partitions, spec, IsolationLevel.READ_COMMITTED, timeout)
+        answers = self._list_offsets(topic_partitions, spec, isolation, timeout)
         self._refresh_metadata([tp[0] for tp in topic_partitions if tp not in answers], timeout)
         return {tp: offset if offset >= 0 else None for tp, offset in answers.items()}
 

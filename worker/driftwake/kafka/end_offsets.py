@@ -1,7 +1,8 @@
 """The end offsets of the inputs at one moment, and whether the group has committed up to them."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from confluent_kafka import KafkaException, TopicPartition
 
@@ -9,15 +10,24 @@ from driftwake.errors import DriftwakeError
 from driftwake.kafka.errors import raise_if_fatal
 from driftwake.kafka.protocols import Cluster, OffsetKind, RestoreConsumer, TopicPartitionKey
 
+T = TypeVar("T")
+
 _TIMEOUT_SECONDS = 30.0
 
 
 def all_offsets(
     cluster: Cluster, topic_partitions: list[TopicPartitionKey], kind: OffsetKind
 ) -> dict[TopicPartitionKey, int]:
-    """`Cluster.offsets`, retried until every partition has answered. Raises after 30 s."""
+    """`Cluster.offsets`, of every partition."""
+    return ask_until_all_answer(topic_partitions, lambda timeout: cluster.offsets(topic_partitions, kind, timeout))
+
+
+def ask_until_all_answer(
+    topic_partitions: list[TopicPartitionKey], ask: Callable[[float], dict[TopicPartitionKey, T]]
+) -> dict[TopicPartitionKey, T]:
+    """Repeat a request, which is given its timeout, until every partition has answered. Raises after 30 s."""
     deadline = time.monotonic() + _TIMEOUT_SECONDS
-    while len(offsets := cluster.offsets(topic_partitions, kind, _TIMEOUT_SECONDS / 3)) < len(topic_partitions):
+    while len(offsets := ask(_TIMEOUT_SECONDS / 3)) < len(topic_partitions):
         if time.monotonic() > deadline:
             topic, partition = next(tp for tp in topic_partitions if tp not in offsets)
             raise DriftwakeError(f"No broker answers for partition {partition} of {topic}. Check brokers and rights.")

@@ -1,21 +1,22 @@
 """A deployment's topics and group, seen from outside its workers."""
 
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Self, cast
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AclOperation, ConsumerGroupDescription, OffsetSpec
+from confluent_kafka.admin import AclOperation, ConsumerGroupDescription
 
 from driftwake.errors import DriftwakeError
+from driftwake.kafka.cluster import KafkaCluster
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.confluent import new_reader
 from driftwake.kafka.connection import ConnectionConfig, close_admin, connect
 from driftwake.kafka.coordinator import COORDINATOR_ERRORS, ask_coordinator
+from driftwake.kafka.end_offsets import ask_until_all_answer
 from driftwake.kafka.protocols import OffsetKind, TopicPartitionKey
 from driftwake.kafka.topic_reader import TIMEOUT_SECONDS, OffsetRanges, TopicReader
-from driftwake.kafka.topics import EXPECTED_SECONDS
 
 __all__ = ["TIMEOUT_SECONDS", "Deployment", "OffsetRanges", "admin_error"]
 
@@ -39,21 +40,9 @@ class Deployment(TopicReader):
 
     def offsets_at(self, ranges: OffsetRanges, timestamp: int) -> dict[TopicPartitionKey, int]:
         """The first offset of each range whose Kafka timestamp is not earlier, or else the range's end."""
-        spec = OffsetSpec.for_timestamp(max(timestamp, 0))
-        specs, deadline = {TopicPartition(*tp): spec for tp in ranges}, time.monotonic() + EXPECTED_SECONDS
-        while True:
-            answers = self.admin.list_offsets(specs, request_timeout=TIMEOUT_SECONDS)
-            try:
-                found = {(one.topic, one.partition): answer.result().offset for one, answer in answers.items()}
-                break
-            except KafkaException as failure:
-                if time.monotonic() > deadline:
-                    raise admin_error("find offsets by time", failure) from None
-                time.sleep(0.1)  # A leader may be changing, or a broker starting.
-        return {
-            tp: found[tp] if found[tp] in range(offset_range.stop) else offset_range.stop
-            for tp, offset_range in ranges.items()
-        }
+        ask = partial(KafkaCluster(self.admin).offsets_at, list(ranges), timestamp, uncommitted=True)
+        found = ask_until_all_answer(list(ranges), ask)
+        return {tp: one.stop if (offset := found[tp]) is None else min(offset, one.stop) for tp, one in ranges.items()}
 
     def committed(self, topic_partitions: Iterable[TopicPartitionKey]) -> dict[TopicPartitionKey, int]:
         """The group's committed offsets, for the partitions that have one."""

@@ -1,12 +1,11 @@
 """A table's file: its format, and its bytes without gzip."""
 
-import gzip
 import re
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from driftwake.errors import UsageError
-from driftwake.files.signatures import LFS_POINTER, MODEL_MAGIC, PICKLE, kind_of
+from driftwake.files.signatures import LFS_POINTER, MODEL_MAGIC, PICKLE, is_gzipped, kind_of, open_unpacked
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.view import NOT_UTF8, file_literal
 
@@ -27,8 +26,7 @@ class TableFile:
         self.path, self.config, self.spool = path, config, spool
         if path.exists() and not path.is_file():
             raise UsageError(f"cannot read {path}: it is a folder or a pipe, and a table must be a file")
-        with path.open("rb") as file:
-            self.gzipped = file.read(2) == b"\x1f\x8b"
+        self.gzipped = is_gzipped(path)
         with self.open() as file:
             self.head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
         if not self.head.strip():
@@ -40,7 +38,7 @@ class TableFile:
 
     def open(self) -> BinaryIO:
         """The decompressed bytes."""
-        return cast(BinaryIO, gzip.open(self.path)) if self.gzipped else self.path.open("rb")
+        return open_unpacked(self.path)
 
     def text_source(self) -> str:
         """The arguments with which DuckDB reads the file's text."""

@@ -3,7 +3,6 @@
 A value may hold line feeds too, but Driftwake's own schema tells where it ends.
 """
 
-import gzip
 import json
 from collections.abc import Iterator
 from io import BytesIO
@@ -13,6 +12,7 @@ from typing import Any
 
 from fastavro import parse_schema, schemaless_reader
 
+from driftwake.files.signatures import open_unpacked
 from driftwake.files.tables.outcomes import FIRST_RECORDS, DumpedOutcome, as_outcome
 from driftwake.formats.limits import MAX_RECORD_BYTES
 from driftwake.formats.registry import FRAME
@@ -36,8 +36,7 @@ def read_outcome_values(path: Path) -> Iterator[DumpedOutcome | str]:
 def _values(path: Path) -> Iterator[object]:
     """Each value, and None for each line at which none begins."""
     schema = parse_schema(json.loads(own_schema("outcome")))
-    with path.open("rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+    with open_unpacked(path) as file:
         # Not from the file itself, where a damaged length could ask for any amount of memory.
         window, size = BytesIO(), 0
         while True:
