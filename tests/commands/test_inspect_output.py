@@ -4,7 +4,8 @@ import json
 
 from msgspec import structs
 
-from driftwake.commands.inspect_output import print_json, show
+from driftwake.commands.inspect_json import print_json
+from driftwake.commands.inspect_output import show
 from driftwake.drift.episode_log import OpenEpisode
 from driftwake.pipeline.alert_quality import AlertCounts, summarise_alerts
 from driftwake.pipeline.comparison import BinaryScores, Comparison, ComparisonSummary

@@ -181,3 +181,15 @@ def test_a_column_named_in_text_is_read_as_strings_and_a_misspelt_name_is_warned
     assert result.summary["columns"] == {"code": "category", "x": "number"}
     assert "Feature columns: 1 string, 1 number." in result.stdout and "As a string (1)" in result.report
     assert "text names 'bdoy', which matches no feature column" in result.summary["warnings"]
+
+
+def test_the_summary_does_not_depend_on_how_much_is_read_at_a_time(replay, monkeypatch):
+    table, flags = as_csv(two_classes(1500, drift_at=900)), ("--label-delay", 30)
+    whole = replay(table, *flags).summary
+    monkeypatch.setattr("driftwake.files.tables.table.BATCH_ROWS", 8)
+    monkeypatch.setattr("driftwake.replay.driver._MOST_RECORDS", 16)
+    pieces = replay(table, *flags).summary
+    for summary in whole, pieces:
+        del summary["seconds"], summary["rows_per_second"]
+    assert whole["episodes"]
+    assert pieces == whole

@@ -11,8 +11,9 @@ from driftwake.pipeline.config import DecisionConfig, TaskConfig
 from driftwake.pipeline.output import Output
 from driftwake.probabilities import Probabilities
 from driftwake.records import DriftEvent
+from driftwake.replay.episodes import MAX_EPISODES
 from driftwake.replay.evaluation import Tally
-from driftwake.replay.history import MAX_EPISODES, MAX_WINDOWS, History
+from driftwake.replay.history import MAX_WINDOWS, History
 
 CLASSES = ["a", "b", "rare"]
 Scored = defstruct(
@@ -125,7 +126,7 @@ def test_scores_of_nothing_are_undefined():
 
 
 def test_delays_are_summarised_by_their_quantiles():
-    delays = history_of(examples(1000), 300).delays()
+    delays = history_of(examples(1000), 300).delays.summary()
     assert (delays.median, delays.p95, delays.longest) == (pytest.approx(49, abs=1), pytest.approx(94, abs=1), 99)
 
 
@@ -143,7 +144,7 @@ def test_only_the_largest_episodes_are_kept():
             for kind, count in (("started", 1), ("ended", size))
         ]
         history.add({0: Output(events=events)})
-    kept = [episode.event.count for episode in history.episodes]
+    kept = [episode.event.count for episode in history.episodes.largest(0)]
     assert len(kept) == MAX_EPISODES
     assert set(sorted(sizes)[-MAX_EPISODES:]) == set(kept)
 
@@ -153,5 +154,6 @@ def test_many_large_episodes_of_one_cause_never_push_out_those_of_another():
     for number, (cause, size) in enumerate([("label_changed", 1), *[("input_changed", 1000)] * 2 * MAX_EPISODES]):
         event = DriftEvent("started", 0, number, "", 0, 0, size, {}, [], None, None, [], "", number, cause)
         history.add({0: Output(events=[event])})
-    assert [episode.cause for episode in history.episodes].count("label_changed") == 1
-    assert history.causes["input_changed"].episodes == history.causes["input_changed"].open == 2 * MAX_EPISODES
+    assert [episode.cause for episode in history.episodes.largest(0)].count("label_changed") == 1
+    counts = history.episodes.causes["input_changed"]
+    assert counts.episodes == counts.open == 2 * MAX_EPISODES

@@ -9,8 +9,9 @@ from sklearn.metrics import accuracy_score, average_precision_score
 from driftwake.formats.config import FormatConfig
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT
 from driftwake.records import ALL_CAUSES, CAUSES, DriftEvent, RegionFeature
+from driftwake.replay.episodes import MAX_EPISODES, Episode
 from driftwake.replay.evaluation import ClassScores
-from driftwake.replay.history import MAX_EPISODES, MAX_WINDOWS, Episode
+from driftwake.replay.history import MAX_WINDOWS
 from driftwake.replay.report import render_report
 from driftwake.replay.sources import Source
 from driftwake.replay.summary import Confusion, Summary

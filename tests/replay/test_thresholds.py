@@ -20,7 +20,7 @@ def swept(scores, truth):
     for part in np.array_split(np.arange(len(scores)), 3):
         counts.add_predictions(scores[part], part * DAY // 100, scores[part] > 0.5)
         counts.add_labels(scores[part], truth[part], scores[part] > 0.5)
-    return counts.summary("yes", 0, timed=True)
+    return counts.summary("yes", 0)
 
 
 def assert_agrees(points, scores, truth):
@@ -98,7 +98,7 @@ def test_a_young_models_scores_are_left_out_however_few_rows_have_labels_yet():
     assert counts.end_of_start() == 0
     counts.add_labels(parts[:1100], scores[:1100], scores[:1100] > 0.09, scores[:1100] > 0.5)
     assert counts.end_of_start() == 5
-    found = counts.since(5).summary("yes", 500, timed=False)
+    found = counts.since(5).summary("yes", 500)
     assert (found.predictions, found.labelled) == (1500, 600)
     assert (found.table[0].threshold, found.table[0].share) == (0.099, 0.01)
 

@@ -1,6 +1,7 @@
 """`driftwake inspect`."""
 
-from driftwake.commands.inspect_output import print_json, show
+from driftwake.commands.inspect_json import print_json
+from driftwake.commands.inspect_output import show
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
 from driftwake.errors import StateError

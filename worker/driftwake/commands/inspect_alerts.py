@@ -6,7 +6,7 @@ from driftwake.commands.terminal import say, show_table
 from driftwake.pipeline.alert_quality import AlertScores, AlertSummary, Share
 from driftwake.pipeline.status import TaskStatus
 from driftwake.records import GUARD_CAUSES
-from driftwake.replay.figures import format_time
+from driftwake.replay.formatting import format_time
 from driftwake.tools.inspect import Inspection
 
 _ADVICE = {

@@ -1,4 +1,4 @@
-"""What `driftwake inspect` prints: tables for a person, or JSON."""
+"""The tables that `driftwake inspect` prints."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,34 +11,10 @@ from driftwake.commands.terminal import counted, say, show_table
 from driftwake.pipeline.comparison import ComparisonSummary
 from driftwake.pipeline.expected_accuracy import BLIND_SPOT, CAVEATS
 from driftwake.pipeline.probability_scores import ProbabilityScores
-from driftwake.pipeline.snapshots import PastSnapshot
 from driftwake.pipeline.status import TaskStatus
 from driftwake.pipeline.stream_time import NEVER
-from driftwake.replay.figures import format_time
+from driftwake.replay.formatting import format_time
 from driftwake.tools.inspect import Inspection, PartitionState, SharedProgress
-
-
-def print_json(name: str, inspection: Inspection) -> None:
-    """Print one JSON document."""
-    partitions = [
-        msgspec.structs.asdict(one.status)
-        | {"open_episodes": [episode._asdict() for episode in one.status.open_episodes]}
-        | {"feature_lag": one.feature_lag, "label_lag": one.label_lag, "waiting_bytes": one.waiting_bytes}
-        | {
-            "snapshots": list(map(_snapshot_json, one.snapshots)),
-            "withdrawn": [span._asdict() for span in one.withdrawn],
-        }
-        for one in inspection.partitions
-    ]
-    document: dict[str, object] = {"name": name, "workers": inspection.workers, "partitions": partitions}
-    document["probability_scores"] = inspection.probability_scores()
-    document["alerts"] = inspection.alerts()
-    document |= {"topology": inspection.topology, "shared": inspection.shared}
-    local = inspection.local_stores
-    document["local_stores"] = (
-        None if local is None else [{"partition": one, "bytes": local[one]} for one in sorted(local)]
-    )
-    print(msgspec.json.format(msgspec.json.encode(document)).decode())
 
 
 def show(name: str, inspection: Inspection) -> None:
@@ -74,14 +50,6 @@ def show(name: str, inspection: Inspection) -> None:
 def snapshot_time(timestamp: int) -> str:
     """A past snapshot's time, rounded up to the second so that `rollback --to` chooses that snapshot."""
     return "start" if timestamp == NEVER else format_time(timestamp + 1000, timed=True)
-
-
-def _snapshot_json(one: PastSnapshot) -> dict[str, int | None]:
-    return {
-        "timestamp": None if one.timestamp == NEVER else one.timestamp,
-        "model_version": one.version,
-        "bytes": one.size,
-    }
 
 
 def _show_snapshots(inspection: Inspection) -> None:

@@ -11,6 +11,7 @@ from driftwake.commands.terminal import counted, say, show_table
 from driftwake.ops.logs import printable
 from driftwake.records import ALL_CAUSES, GUARD_CAUSES
 from driftwake.replay import alert_figures, figures
+from driftwake.replay.formatting import MISSING, format_time, percent
 from driftwake.replay.sources import Source
 from driftwake.replay.summary import Summary
 from driftwake.replay.text_plots import text_plots
@@ -39,7 +40,7 @@ def show_replay(source: Source, summaries: list[Summary], out: Path | None) -> N
         say(f"{first.positive_class!r} against the rest, on the {rows} with a value of {first.score_field!r}:")
         _show_scores(figures.compared_scores(summaries))
     if first.labelled:
-        majority, last = figures.percent(first.majority_accuracy), figures.percent(first.last_label_accuracy)
+        majority, last = percent(first.majority_accuracy), percent(first.last_label_accuracy)
         say(f"Baselines: the majority class scores {majority}, and repeating the last label {last}.")
     for sentence in *figures.about_ranking(first), *figures.about_expected_accuracy(first):
         say(sentence)
@@ -60,7 +61,7 @@ def _show_scores(columns: dict[str, dict[str, str]]) -> None:
     for model in columns:
         table.add_column(model, justify="right")
     for name in next(iter(columns.values())):
-        if {*(values := [column[name] for column in columns.values()])} != {figures.MISSING}:
+        if {*(values := [column[name] for column in columns.values()])} != {MISSING}:
             table.add_row(Text(printable(name)), *values)
     Console().print(table)
     say()
@@ -73,7 +74,7 @@ def _show_episodes(summary: Summary, timed: bool) -> None:
         episode for cause in ALL_CAUSES for episode in [one for one in by_size if one.cause == cause][:_EPISODES_SHOWN]
     ]
     for episode in sorted(shown, key=lambda episode: episode.raised):
-        start, end = (figures.format_time(time, timed) for time in (episode.raised, episode.event.timestamp))
+        start, end = (format_time(time, timed) for time in (episode.raised, episode.event.timestamp))
         extent = "still open" if episode.end is None else f"until {end}"
         kind = "Label guard" if episode.cause in GUARD_CAUSES else "Drift"
         say(f"{kind} at {start}: {episode.started_summary} [{episode.cause}, {extent}]")
@@ -108,9 +109,9 @@ def _show_calibration(own: ThresholdSummary) -> None:
     if examples := sum(one.examples for one in own.calibration):
         mean = sum(one.mean_score * one.examples for one in own.calibration) / examples
         rate, top = sum(one.positives for one in own.calibration) / examples, own.calibration[0]
-        highest = f"; from {top.low:g} up, {figures.percent(top.mean_score)} and {figures.percent(top.positive_rate)}"
+        highest = f"; from {top.low:g} up, {percent(top.mean_score)} and {percent(top.positive_rate)}"
         say(
-            f"Calibration: the mean score is {figures.percent(mean)}, and {figures.percent(rate)} were positive"
+            f"Calibration: the mean score is {percent(mean)}, and {percent(rate)} were positive"
             f"{highest if top.low else ''}."
         )
 

@@ -8,7 +8,7 @@ from driftwake.errors import UsageError
 from driftwake.kafka.config import TopicConfig
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.pipeline.withdrawal import TimeSpan
-from driftwake.replay.figures import format_time
+from driftwake.replay.formatting import format_time
 from driftwake.tools.admin import Deployment
 from driftwake.tools.rollback import Rollback, TaskPlan
 

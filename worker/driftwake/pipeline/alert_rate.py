@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.id_hash import draw
-from driftwake.probabilities import Probabilities, blocks
+from driftwake.probabilities import Block, Probabilities, blocks
 from driftwake.state.manifest import Section
 
 STEP = 32
@@ -138,8 +138,13 @@ ALERT_BUDGET = Section("alert_budget", AlertBudget, of_model=True)
 
 def scores_of(probabilities: Sequence[Probabilities], positive: str) -> NDArray[np.float64]:
     """Each prediction's probability of a class. NaN where the model did not have that class."""
-    scores = np.full(len(probabilities), np.nan)
-    for rows, classes, matrix in blocks(probabilities):
+    return scores_in(list(blocks(probabilities)), positive)
+
+
+def scores_in(given: list[Block], positive: str) -> NDArray[np.float64]:
+    """`scores_of`, from the blocks of a column."""
+    scores = np.full(sum(len(block.rows) for block in given), np.nan)
+    for rows, classes, matrix in given:
         if (column := classes.columns.get(positive)) is not None:
             scores[rows] = matrix[:, column]
     return scores

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from driftwake.replay.covered_time import DAY
-from driftwake.replay.figures import MISSING, duration, format_time, percent
+from driftwake.replay.formatting import MISSING, duration, format_time, percent
 from driftwake.replay.summary import Summary
 from driftwake.replay.threshold_counts import OperatingPoint, RunScores, ThresholdSummary, as_decimal
 

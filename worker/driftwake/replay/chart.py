@@ -8,8 +8,9 @@ from math import floor
 from typing import NamedTuple
 
 from driftwake.records import ALL_CAUSES, CAUSES, Cause
-from driftwake.replay.figures import format_time, percent
-from driftwake.replay.history import Episode, round_size
+from driftwake.replay.episodes import Episode
+from driftwake.replay.formatting import format_time, percent
+from driftwake.replay.history import round_size
 from driftwake.replay.summary import Summary
 
 _MAX_TICKS = 8

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.pipeline.ranking import BINS, bins_of, no_ranks, ranking_scores
-from driftwake.probabilities import ABSENT, ClassList, Probabilities, blocks
+from driftwake.probabilities import ABSENT, Block, ClassList
 from driftwake.records import MAX_CLASSES
 
 _MOST_CLASSES = 3 * MAX_CLASSES
@@ -25,18 +25,16 @@ class ClassRanks:
         """By slot. Slot 0 takes the classes for which there is no room, and is never read."""
         self._slots_of = lru_cache(16)(self._find_slots)
 
-    def add(self, labels: list[str], given: list[Probabilities]) -> None:
-        self._examples += len(labels)
-        for block in blocks(given):
-            own_labels = list(block.select(labels))
-            truth = block.classes.columns_of(own_labels)
-            cells = bins_of(block.matrix) + 2 * BINS * self._slots_of(block.classes)
-            known = np.flatnonzero(truth != ABSENT)
-            cells[known, truth[known]] += BINS
-            np.add.at(self._ranks.reshape(-1), cells.ravel(), 1)
-            for row in np.flatnonzero(truth == ABSENT).tolist():
-                slot = self._slot(own_labels[row])
-                self._ranks[slot, 1, 0] += 1
+    def add(self, block: Block, truth: NDArray[np.intp], labels: list[str]) -> None:
+        """`truth` has the column of each of the block's labels, and `labels` are those of its whole batch."""
+        self._examples += len(truth)
+        cells = bins_of(block.matrix) + 2 * BINS * self._slots_of(block.classes)
+        known = np.flatnonzero(truth != ABSENT)
+        cells[known, truth[known]] += BINS
+        np.add.at(self._ranks.reshape(-1), cells.ravel(), 1)
+        for row in block.rows[truth == ABSENT].tolist():
+            slot = self._slot(labels[row])
+            self._ranks[slot, 1, 0] += 1
 
     def merge(self, other: "ClassRanks") -> None:
         self._examples += other._examples

@@ -37,9 +37,10 @@ class CoveredTime:
 
     def add(self, timestamps: NDArray[np.int64]) -> None:
         times = np.sort(timestamps[(timestamps >= 0) & (timestamps < LAST_DATE)])
-        days, starts, counts = np.unique(times // DAY, return_index=True, return_counts=True)
+        starts = np.flatnonzero(np.diff(times // DAY, prepend=-1))
+        counts = np.diff(starts, append=len(times))
         steps = np.gcd.reduceat(times - times[starts].repeat(counts), starts)
-        columns = days, counts, times[starts], times[starts + counts - 1], steps
+        columns = times[starts] // DAY, counts, times[starts], times[starts + counts - 1], steps
         for day, *own in zip(*(column.tolist() for column in columns), strict=True):
             self._add_day(day, _Day(*own))
 

@@ -29,9 +29,11 @@ from driftwake.state.memory_limit import check_join_memory
 _Advance: TypeAlias = Callable[[int], None]
 """Is told how many more records were read."""
 
-_RECORDS_PER_TASK = 1000
-"""A call into a task has a fixed cost, so with many partitions more of the file is read at a time."""
+_LEAST_PER_TASK, _MOST_PER_TASK = 1000, 8000
+"""The records of one call into a task. A call has a fixed cost, so it takes as many as `_CHUNK_BYTES` allow."""
 _MOST_RECORDS = 32_000
+_CHUNK_BYTES = 8 << 20
+_BYTES_PER_CLASS = 32
 
 
 def run_tasks(
@@ -51,7 +53,7 @@ def run_tasks(
     compile_kernels(config.learner, config.flags)
     tasks: Sequence[StageRunner]
     examples = source.rows if config.join.default_label else min(source.rows, source.labels)
-    history = History(config, examples * config.join.join_sample, source.rows)
+    history = History(config, examples * config.join.join_sample, source.rows, source.timed)
     if history.sweep.compares:
         source = _observed(source, history.sweep.add_inputs)
     if source.topology == "shared":
@@ -100,13 +102,15 @@ def _observed(source: Source, observe: Callable[[RoutedBatch], None]) -> Source:
 def _run_partitioned(
     tasks: list[Task], source: Source, history: History, advance: _Advance
 ) -> Iterator[dict[int, Output]]:
-    for chunk in _chunks(source):
+    batches, size = source.batches(), min(_LEAST_PER_TASK * len(tasks), _MOST_RECORDS)
+    while any(chunk := _next_chunk(batches, size, len(tasks))):
         for task, records in zip(tasks, chunk, strict=True):
             task.offer_ordered(records)
         while outputs := {number: task.process(_MOST_RECORDS) for number, task in enumerate(tasks) if not task.idle}:
             history.add(outputs)
             yield outputs
         advance(sum(map(len, chunk)))
+        size = _chunk_size(source.row_bytes, max(len(task.learn_stage.model.classes) for task in tasks), len(tasks))
 
 
 def _run_shared(
@@ -142,17 +146,21 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-def _chunks(source: Source) -> Iterator[list[InputBatch]]:
-    """The stream in pieces, each as its records by partition."""
-    enough = min(_RECORDS_PER_TASK * source.partitions, _MOST_RECORDS)
-    batches = source.batches()
-    while True:
-        chunk: list[list[InputBatch]] = [[] for _ in range(source.partitions)]
-        size = 0
-        while size < enough and (batch := next(batches, None)) is not None:
-            size += len(batch)
-            for partition, records in batch.by_partition().items():
-                chunk[partition].append(records)
-        if not size:
-            return
-        yield [InputBatch.concat(parts) for parts in chunk]
+def _chunk_size(row_bytes: int, classes: int, tasks: int) -> int:
+    """How many records to read at a time.
+
+    >>> _chunk_size(300, 2, 1), _chunk_size(300, 2, 16), _chunk_size(300, 1000, 1), _chunk_size(100_000, 2, 64)
+    (8000, 23045, 1000, 32000)
+    """
+    fitting = _CHUNK_BYTES // (row_bytes + _BYTES_PER_CLASS * max(classes, 1))
+    return min(max(fitting, _LEAST_PER_TASK * tasks), _MOST_PER_TASK * tasks, _MOST_RECORDS)
+
+
+def _next_chunk(batches: Iterator[RoutedBatch], size: int, partitions: int) -> list[InputBatch]:
+    """The next `size` records or a few more, by partition."""
+    chunk: list[list[InputBatch]] = [[] for _ in range(partitions)]
+    while size > 0 and (batch := next(batches, None)) is not None:
+        size -= len(batch)
+        for partition, records in batch.by_partition().items():
+            chunk[partition].append(records)
+    return [InputBatch.concat(parts) for parts in chunk]

@@ -10,12 +10,15 @@ from driftwake.pipeline.comparison import Comparison, ComparisonCounts, with_a_s
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.ranking import BINS, bins_of, count_ranks, ranking_scores
 from driftwake.pipeline.scores import PROBABILITY_FLOOR, ScoreCounts, ratio
-from driftwake.probabilities import probability_of
+from driftwake.probabilities import blocks, probability_of
 from driftwake.records import MAX_CLASSES
 from driftwake.replay.class_ranks import ClassRanks
+from driftwake.replay.prediction_windows import answered
 
 _MOST_CLASSES = 2 * MAX_CLASSES
 """A model retires classes, so a file can have any number. Past this, only the commonest half keep their own scores."""
+_UNITS_PER_NAT = 2**36
+"""Losses are summed as integers, so that batching cannot alter the sum."""
 
 
 class ClassScores(Struct):
@@ -67,7 +70,7 @@ class Tally:
         self.confusion: Counter[tuple[str, str | None]] = Counter()
         """By label and prediction."""
         self._counts = ScoreCounts()
-        self._loss = 0.0
+        self._loss = 0
         self._ranks.clear()
         self._expected = 0
         self._compared = ComparisonCounts()
@@ -76,10 +79,14 @@ class Tally:
 
     def add(self, scored: ScoredBatch) -> None:
         self.confusion.update(self._counts.add(scored))
-        self._ranks.add(scored.labels, scored.probabilities)
-        answered = np.not_equal(np.array(scored.predicted, object), np.array(None))
-        of_label = probability_of(scored.probabilities, scored.labels)[answered]
-        self._loss -= float(np.log(of_label.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)).sum())
+        of_label = np.zeros(len(scored))
+        for block in blocks(scored.probabilities):
+            truth = block.classes.columns_of(block.select(scored.labels))
+            self._ranks.add(block, truth, scored.labels)
+            of_label[block.rows] = block.at(truth)
+        of_label = of_label[answered(scored.predicted)]
+        logs = np.log(of_label.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR))
+        self._loss -= int(np.rint(logs * _UNITS_PER_NAT).astype(np.int64).sum())
         self._expected += sum(scored.expected)
         self.size += len(scored)
         self.answered += len(of_label)
@@ -107,7 +114,7 @@ class Tally:
         ranked = [scores for name, scores in classes.items() if positive_class in (None, name)]
         return Evaluation(
             **counts.overall(),
-            log_loss=ratio(self._loss, self.answered),
+            log_loss=ratio(self._loss, _UNITS_PER_NAT * self.answered),
             average_precision=_mean([scores.average_precision for scores in ranked]),
             roc_auc=_mean([scores.roc_auc for scores in ranked]),
             classes=classes,

@@ -6,7 +6,7 @@ from math import floor, log10, sqrt
 from typing import NamedTuple, TypeAlias
 
 from driftwake.replay.alert_figures import ModelThresholds, score
-from driftwake.replay.figures import percent
+from driftwake.replay.formatting import percent
 from driftwake.replay.threshold_counts import CalibrationBin, as_decimal
 
 _RARE = 0.1

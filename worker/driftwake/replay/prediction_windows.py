@@ -74,7 +74,7 @@ class PredictionWindows:
             self._by_partition[partition] = self._by_partition.get(partition, 0) + self._by_window(own)
             self._add_expected(own, output.predictions.labels, output.expected)
             ends = self._by_partition[partition].cumsum()
-            of_scored.append(ends.searchsorted(output.scored.orders, side="right"))
+            of_scored.append(ends.searchsorted(np.fromiter(output.scored.orders, np.int64), side="right"))
             self._add_labels(of_scored[-1], output.scored)
         return Placed(times, np.concatenate(own_windows), np.concatenate(of_scored))
 
@@ -119,13 +119,13 @@ class PredictionWindows:
     def _add_predictions(self, batches: list[PredictionBatch]) -> tuple[NDArray[np.int64], list[NDArray[np.int64]]]:
         """Count them in order of time. Returns those times, and for each batch the windows of its predictions."""
         # Each partition must keep its own order, even where its timestamps go back.
-        parts = [np.maximum.accumulate(np.array(batch.timestamps, np.int64)) for batch in batches]
+        parts = [np.maximum.accumulate(np.fromiter(batch.timestamps, np.int64, len(batch))) for batch in batches]
         times = np.concatenate(parts)
         order = times.argsort(kind="stable")
         windows = (self.count + order.argsort()) // self._size
         own_windows = np.split(windows, np.cumsum(list(map(len, parts)))[:-1])
         for batch, own in zip(batches, own_windows, strict=True):
-            self._sums["answered"] += self._by_window(own[_answered(batch.labels)])
+            self._sums["answered"] += self._by_window(own[answered(batch.labels)])
         times, windows = times[order], windows[order]
         firsts = slice(-self.count % self._size, None, self._size)
         self._first_timestamps[windows[firsts]] = times[firsts]
@@ -134,17 +134,23 @@ class PredictionWindows:
         return times, own_windows
 
     def _add_expected(self, windows: NDArray[np.int64], predicted: list[str | None], expected: list[int]) -> None:
-        self._sums["estimated"] += self._by_window(windows[_answered(predicted)])
+        self._sums["estimated"] += self._by_window(windows[answered(predicted)])
         self._sums["expected"] += self._by_window(windows, expected)
 
     def _add_labels(self, windows: NDArray[np.int64], scored: ScoredBatch) -> None:
-        self._sums["labelled"] += self._by_window(windows[_answered(scored.predicted)])
+        self._sums["labelled"] += self._by_window(windows[answered(scored.predicted)])
         self._sums["labelled_expected"] += self._by_window(windows, scored.expected)
-        self._sums["hits"] += self._by_window(windows, list(map(eq, scored.predicted, scored.labels)))
+        self._sums["hits"] += self._by_window(
+            windows[np.frombuffer(bytes(map(eq, scored.predicted, scored.labels)), np.bool_)]
+        )
 
     def _by_window(self, windows: NDArray[np.int64], weights: list[int] | None = None) -> NDArray[np.int64]:
-        return np.bincount(windows, weights, len(self._sums)).astype(np.int64)
+        numbers = None if weights is None else np.fromiter(weights, np.int64, len(weights))
+        return np.bincount(windows, numbers, len(self._sums)).astype(np.int64)
 
 
-def _answered(predicted: list[str | None]) -> NDArray[np.bool_]:
+def answered(predicted: list[str | None]) -> NDArray[np.bool_]:
+    """Which predictions are of a class."""
+    if all(predicted):
+        return np.ones(len(predicted), np.bool_)
     return np.array([name is not None for name in predicted], np.bool_)

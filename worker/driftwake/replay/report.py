@@ -9,9 +9,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from driftwake.ops.logs import printable
 from driftwake.records import Cause
-from driftwake.replay import alert_figures, figures, plots
+from driftwake.replay import alert_figures, figures, formatting, plots
 from driftwake.replay.chart import Chart, chart_of_examples, chart_of_predictions
-from driftwake.replay.history import Episode
+from driftwake.replay.episodes import Episode
 from driftwake.replay.sources import Source
 from driftwake.replay.summary import Summary
 
@@ -50,10 +50,10 @@ def render_report(source: Source, summaries: Sequence[Summary]) -> str:
     environment.filters |= {
         "count": "{:,}".format,
         "number": "{:.6g}".format,
-        "percent": figures.percent,
-        "decimal": figures.decimal,
-        "duration": partial(figures.duration, timed=source.timed),
-        "time": partial(figures.format_time, timed=source.timed),
+        "percent": formatting.percent,
+        "decimal": formatting.decimal,
+        "duration": partial(formatting.duration, timed=source.timed),
+        "time": partial(formatting.format_time, timed=source.timed),
         "score": alert_figures.score,
         "per_day": alert_figures.per_day,
         "text": _truncate,

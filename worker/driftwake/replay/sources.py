@@ -23,6 +23,8 @@ from driftwake.replay.copartitioning import require_copartitioned
 T = TypeVar("T")
 
 _BATCH_RECORDS = 2000
+_DECODED_SIZE = 8
+"""About how many times larger a record is once decoded."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Source:
     """Where the inputs of each task begin, once `from_start` has set them."""
     cell_kinds: dict[str, str] | None = None
     """`columns`, as a model file keeps them."""
+    row_bytes: int = 8192
+    """About the memory that the longest row takes once it is read."""
 
     @property
     def column_types(self) -> dict[str, str]:
@@ -78,6 +82,7 @@ def open_source(
             partial(opened.batches, partitions or 1),
             rows=opened.rows,
             labels=opened.labels,
+            row_bytes=opened.row_bytes,
             formats=formats,
             timed=opened.timed,
             notes=opened.notes,
@@ -103,7 +108,10 @@ def _recording(
         raise UsageError(f"{flag} is for tables. {path} is a recording, which holds its own labels and their times")
 
     # Reading it through also tells of damage before any work is done.
-    sides = Counter(record.side for record in recording.raw())
+    sides, longest = Counter[Side](), 0
+    for record in recording.raw():
+        sides[record.side] += 1
+        longest = max(longest, len(record.value or b""))
     if recording.shared and topology == "partitioned":
         require_copartitioned(path, recording, formats)
 
@@ -113,6 +121,7 @@ def _recording(
         lambda: map(RoutedBatch.of, _batched(recording.inputs(formats))),
         rows=sides[Side.FEATURES],
         labels=sides[Side.LABELS],
+        row_bytes=_DECODED_SIZE * longest,
         formats=recording.formats(formats),
         timed=True,
         notes=[],

@@ -12,8 +12,10 @@ from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.pipeline.status import Counts
 from driftwake.records import Cause, Topology
 from driftwake.replay.alerts import Alerts
+from driftwake.replay.delays import Delays
+from driftwake.replay.episodes import CauseCounts, Episode
 from driftwake.replay.evaluation import Evaluation
-from driftwake.replay.history import CauseCounts, Delays, Episode, History, Rejected, Window
+from driftwake.replay.history import History, Rejected, Window
 from driftwake.replay.prediction_windows import PredictionWindow, Unlabelled
 from driftwake.replay.sources import Source
 from driftwake.replay.threshold_counts import ThresholdSummary
@@ -100,7 +102,7 @@ def summarise(
         rejected=sum(rejected.count for rejected in history.rejections.values()),
         probability_scores=ranked,
         flags={"below_alpha": counts.flags_below_alpha, "confirmed": counts.flags_confirmed},
-        causes=history.causes,
+        causes=history.episodes.causes,
         unlabelled=history.predictions.unlabelled(),
         expected_accuracy_caveats=[caveat for caveat in CAVEATS if caveat in caveats],
         seconds=seconds,
@@ -115,17 +117,17 @@ def summarise(
         counts=counts,
         waiting_features=waiting,
         waiting_labels=sum(status.waiting_labels for status in statuses),
-        delays=history.delays(),
+        delays=history.delays.summary(),
         rejections=history.rejections,
         warnings=warnings,
         confusion=[Confusion(*pair, count) for pair, count in history.total.confusion.most_common()],
-        episodes=history.episodes,
+        episodes=history.episodes.largest(history.total.size),
         windows=history.windows,
         prediction_windows=history.predictions.windows(),
         alert_rate=config.decision.alert_rate,
         alerts=history.alerts.summary() if history.alerts else None,
-        thresholds=history.sweep.thresholds(ranked.overall.positive_class, source.timed),
-        compared_thresholds=history.sweep.compared(source.timed),
+        thresholds=history.sweep.thresholds(ranked.overall.positive_class),
+        compared_thresholds=history.sweep.compared(),
     )
 
 

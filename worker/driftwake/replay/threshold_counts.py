@@ -111,12 +111,14 @@ class ThresholdCounts:
         return int(self._labelled.sum())
 
     def add_predictions(
-        self, scores: NDArray[np.float64], timestamps: NDArray[np.int64], alerts: NDArray[np.bool_]
+        self, scores: NDArray[np.float64], timestamps: NDArray[np.int64] | None, alerts: NDArray[np.bool_]
     ) -> None:
+        """Without `timestamps`, nothing is given by the day."""
         known = ~np.isnan(scores)
         np.add.at(self._predictions, _bins(scores[known]), 1)
-        self._time.add(timestamps[known])
-        self._totals.update(alerts=int(alerts.sum()))
+        if timestamps is not None:
+            self._time.add(timestamps[known])
+        self._totals["alerts"] += int(np.count_nonzero(alerts))
 
     def add_labels(self, scores: NDArray[np.float64], truth: NDArray[np.bool_], alerts: NDArray[np.bool_]) -> None:
         known = ~np.isnan(scores)
@@ -124,8 +126,9 @@ class ThresholdCounts:
         np.add.at(self._labelled, bins, 1)
         np.add.at(self._positives, bins[truth[known]], 1)
         np.add.at(self._score_sums, bins, np.rint(scores[known] * _UNITS).astype(np.int64))
-        self._totals.update(labelled=len(truth), positives=int(truth.sum()))
-        self._totals.update(labelled_alerts=int(alerts.sum()), true_alerts=int((alerts & truth).sum()))
+        self._totals["labelled"] += len(truth)
+        for name, rows in ("positives", truth), ("labelled_alerts", alerts), ("true_alerts", alerts & truth):
+            self._totals[name] += int(np.count_nonzero(rows))
 
     def merge(self, other: "ThresholdCounts") -> None:
         self._histograms += other._histograms
@@ -140,15 +143,15 @@ class ThresholdCounts:
         hits = self._totals["true_alerts"]
         return RunScores(ratio(hits, self._totals["labelled_alerts"]), ratio(hits, self._totals["positives"]))
 
-    def operating_point(self, threshold: float | None, timed: bool) -> OperatingPoint:
+    def operating_point(self, threshold: float | None) -> OperatingPoint:
         """What the run itself gave."""
         alerts, run = self._totals["alerts"], self.run_scores()
-        share, per_day = ratio(alerts, int(self._predictions.sum())), ratio(alerts, self._days(timed) or 0)
+        share, per_day = ratio(alerts, int(self._predictions.sum())), ratio(alerts, self._days() or 0)
         return OperatingPoint(threshold, alerts, share, per_day, run.precision, run.recall)
 
-    def summary(self, positive_class: str, left_out: int, timed: bool) -> ThresholdSummary:
+    def summary(self, positive_class: str, left_out: int) -> ThresholdSummary:
         alerts, judged, found = (_from_top(counts) for counts in (self._predictions, self._labelled, self._positives))
-        predictions, days = int(alerts[0]), self._days(timed)
+        predictions, days = int(alerts[0]), self._days()
         labelled, positives = self._totals["labelled"], self._totals["positives"]
         shares = [*_SHARES, *(share for share in _SHARES_OF_A_COMMON_CLASS if share * labelled < 2 * positives)]
         edges = _table_edges(alerts, shares)
@@ -172,8 +175,8 @@ class ThresholdCounts:
             positive_class, left_out, predictions, days, labelled, positives, table, curve, self._calibration()
         )
 
-    def _days(self, timed: bool) -> float | None:
-        return self._time.days(self._time_before) if timed else None
+    def _days(self) -> float | None:
+        return self._time.days(self._time_before)
 
     def _calibration(self) -> list[CalibrationBin]:
         """A bin with few examples is joined with the next lower, and the lowest with the next higher."""

@@ -20,10 +20,14 @@ class ThresholdParts:
         self._parts = defaultdict[int, ThresholdCounts](ThresholdCounts)
 
     def add_predictions(
-        self, parts: NDArray[np.int64], scores: NDArray[np.float64], times: NDArray[np.int64], alerts: NDArray[np.bool_]
+        self,
+        parts: NDArray[np.int64],
+        scores: NDArray[np.float64],
+        times: NDArray[np.int64] | None,
+        alerts: NDArray[np.bool_],
     ) -> None:
         for counts, rows in self._split(parts):
-            counts.add_predictions(scores[rows], times[rows], alerts[rows])
+            counts.add_predictions(scores[rows], None if times is None else times[rows], alerts[rows])
 
     def add_labels(
         self, parts: NDArray[np.int64], scores: NDArray[np.float64], truth: NDArray[np.bool_], alerts: NDArray[np.bool_]
@@ -55,4 +59,4 @@ class ThresholdParts:
         return total
 
     def _split(self, parts: NDArray[np.int64]) -> Iterator[tuple[ThresholdCounts, NDArray[np.bool_]]]:
-        return ((self._parts[number], parts == number) for number in np.unique(parts).tolist())
+        return ((self._parts[number], parts == number) for number in np.bincount(parts).nonzero()[0].tolist())

@@ -1,6 +1,6 @@
 """Follows a replay's predictions and labels, to tell what other thresholds would have given."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import compress
 from math import ceil
 
@@ -9,10 +9,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from driftwake.batches import FEATURE, PredictionBatch, RoutedBatch
-from driftwake.pipeline.alert_rate import scores_of
+from driftwake.pipeline.alert_rate import scores_in
 from driftwake.pipeline.batches import ScoredBatch, is_class
 from driftwake.pipeline.config import TaskConfig
-from driftwake.probabilities import Probabilities, blocks
+from driftwake.probabilities import blocks
 from driftwake.replay.threshold_counts import RunScores, ThresholdSummary
 from driftwake.replay.threshold_parts import MOST_PARTS, ThresholdParts
 
@@ -32,8 +32,9 @@ class ThresholdSweep:
     A threshold changes nothing that a model learns, so one replay serves for all of them.
     """
 
-    def __init__(self, config: TaskConfig, window_size: int, rows: int) -> None:
-        """The last two are those of the `PredictionWindows`. A part is a run of its windows."""
+    def __init__(self, config: TaskConfig, window_size: int, rows: int, timed: bool) -> None:
+        """`window_size` and `rows` are those of the `PredictionWindows`. A part is a run of its windows."""
+        self._timed = timed
         self._windows_in_part = ceil(max(rows, 1) / window_size / MOST_PARTS)
         self._part_size = self._windows_in_part * window_size
         self._positive, self._threshold = config.decision.positive_class, config.decision.threshold
@@ -56,10 +57,13 @@ class ThresholdSweep:
         self._unpredicted.update(zip(zip(partitions, features.offsets, strict=True), features.scores, strict=True))
 
     def add_predictions(self, predictions: PredictionBatch, windows: NDArray[np.int64]) -> None:
-        self._find_classes([], predictions.probabilities)
-        times, parts = np.array(predictions.timestamps, np.int64), windows // self._windows_in_part
+        if not (self._by_class or self._finds_classes):
+            return
+        given, parts = list(blocks(predictions.probabilities)), windows // self._windows_in_part
+        self._find_classes(name for block in given for name in block.classes.names)
+        times = np.fromiter(predictions.timestamps, np.int64, len(parts)) if self._timed else None
         for name, counts in self._by_class.items():
-            ours = scores_of(predictions.probabilities, name)
+            ours = scores_in(given, name)
             counts.add_predictions(parts, ours, times, is_class(predictions.labels, name))
             if self.compares:
                 rows = zip(predictions.partitions, predictions.offsets, strict=True)
@@ -69,44 +73,44 @@ class ThresholdSweep:
                 self._theirs.add_predictions(parts, theirs, times, uncounted)
 
     def add_labels(self, scored: ScoredBatch, windows: NDArray[np.int64]) -> None:
-        self._find_classes(scored.labels, [])
-        parts = windows // self._windows_in_part
+        self._find_classes(scored.labels)
+        given, parts = list(blocks(scored.probabilities)) if self._by_class else [], windows // self._windows_in_part
         for name, counts in self._by_class.items():
             truth, we_said = is_class(scored.labels, name), is_class(scored.predicted, name)
-            counts.add_labels(parts, ours := scores_of(scored.probabilities, name), truth, we_said)
+            counts.add_labels(parts, ours := scores_in(given, name), truth, we_said)
             if self.compares:
                 theirs, they_said = np.array(scored.scores, np.float64), np.array(scored.user_alerts, np.bool_)
                 both = ~np.isnan(theirs)
                 self._ours.add_labels(parts[both], ours[both], truth[both], we_said[both])
                 self._theirs.add_labels(parts[both], theirs[both], truth[both], they_said[both])
-        if self._finds_classes:
+        if self._finds_classes and len(self._by_class) < 2:
             self._unseen.add_labels(parts, np.full(len(scored), np.nan), *np.zeros((2, len(scored)), np.bool_))
 
-    def thresholds(self, name: str | None, timed: bool) -> ThresholdSummary | None:
+    def thresholds(self, name: str | None) -> ThresholdSummary | None:
         """Those of a class on all rows after the model's start, or None if it was not counted."""
         if name not in self._by_class:
             return None
         parts = self._by_class[name]
         counts = parts.since(first := parts.end_of_start())
-        result = counts.summary(name, first * self._part_size, timed)
-        result.operating_point = counts.operating_point(self._threshold, timed)
-        result.whole_run = parts.since(0).operating_point(self._threshold, timed)
+        result = counts.summary(name, first * self._part_size)
+        result.operating_point = counts.operating_point(self._threshold)
+        result.whole_run = parts.since(0).operating_point(self._threshold)
         return result
 
-    def compared(self, timed: bool) -> ComparedThresholds | None:
+    def compared(self) -> ComparedThresholds | None:
         """None if no row after the model's start has a score."""
         if self._positive is None or not self.compares:
             return None
         first = self._by_class[self._positive].end_of_start()
         models = {"driftwake": self._ours.since(first), "user": self._theirs.since(first)}
-        ours, theirs = (counts.summary(self._positive, first * self._part_size, timed) for counts in models.values())
+        ours, theirs = (counts.summary(self._positive, first * self._part_size) for counts in models.values())
         runs = {name: counts.run_scores() for name, counts in models.items()}
         return ComparedThresholds(ours, theirs, runs) if theirs.predictions else None
 
-    def _find_classes(self, labels: list[str], probabilities: Sequence[Probabilities]) -> None:
+    def _find_classes(self, seen: Iterable[str]) -> None:
         if not self._finds_classes:
             return
-        names = {*self._by_class, *labels, *(name for block in blocks(probabilities) for name in block.classes.names)}
+        names = {*self._by_class, *seen}
         self._finds_classes = len(names) <= 2
         self._by_class = {
             name: self._by_class.get(name) or self._unseen.copy() for name in (names if self._finds_classes else ())

@@ -13,7 +13,7 @@ from driftwake.pipeline.shared.replica import split_changes
 from driftwake.pipeline.snapshots import SNAPSHOTS, PastSnapshot
 from driftwake.pipeline.stream_time import NEVER
 from driftwake.pipeline.withdrawal import TimeSpan
-from driftwake.replay.figures import format_time
+from driftwake.replay.formatting import format_time
 from driftwake.runtime.stored_settings import stored_settings
 from driftwake.state.changelog import EXAMPLE_STORE, ChangelogTable
 from driftwake.state.manifest import Manifest, read_manifest

@@ -19,9 +19,6 @@ from driftwake.files.tables.json_file import json_cells, read_json
 from driftwake.files.tables.view import NOT_UTF8, OPENING_MEMORY, Cells, TextView, file_literal
 from driftwake.formats.limits import MAX_FEATURES
 
-_ROW_COPIES = 16 * 2048
-"""DuckDB takes 2,048 rows at a time, and each stage of a query has its copy."""
-
 
 @contextmanager
 def translate_errors(path: Path) -> Iterator[None]:
@@ -53,7 +50,7 @@ def open_text_view(
 
 
 def check_rows(database: duckdb.DuckDBPyConnection, table: TextView) -> int:
-    """Refuse a file with no usable row, or with a quote that is never closed. Returns the bytes needed to read it."""
+    """Refuse a file with no usable row, or with a quote that is never closed. Returns the longest row's size."""
     [(usable, problem, longest, multiline_row)] = _scan(
         database,
         "SELECT count(*) - count(problem), any_value(problem), max(strlen(raw)),"
@@ -67,7 +64,7 @@ def check_rows(database: duckdb.DuckDBPyConnection, table: TextView) -> int:
         raise UsageError(f"{table.path} has no usable row: {problem}" if problem else f"{table.path} has no rows")
     if not any(table.names):
         raise UsageError(f"{table.path} has no columns")
-    return table.buffer_bytes + _ROW_COPIES * (int(longest) + 32 * len(table.names))
+    return int(longest) + 32 * len(table.names)
 
 
 def _scan(database: duckdb.DuckDBPyConnection, query: str) -> list[tuple[Any, ...]]:

@@ -119,6 +119,8 @@ class TableStream:
         return keys, list(map(murmur2, keys, repeat(self._partitions))) if self._partitions > 1 else [0] * len(keys)
 
     def _next_offsets(self, side: Side, partitions: list[int]) -> list[int]:
+        if self._partitions == 1:
+            return list(islice(self._offsets[side][0], len(partitions)))
         return list(map(next, gather(partitions)(self._offsets[side])))
 
 
@@ -135,7 +137,9 @@ def _reject_faults(side: Side, batch: FeatureBatch | LabelBatch, faults: list[An
 
 
 def _merge(features: _Timed, labels: _Timed) -> RoutedBatch:
-    order = np.argsort(features.times + labels.times, kind="stable")
+    times, partitions = features.times + labels.times, features.partitions + labels.partitions
+    order = np.fromiter(times, np.int64, len(times)).argsort(kind="stable")
     sides = (order >= len(features.times)).astype(int).tolist()
-    partitions = gather(order.tolist())(features.partitions + labels.partitions)
+    if any(partitions):
+        partitions = gather(order.tolist())(partitions)
     return RoutedBatch(partitions, InputBatch.interleave(features.inputs, labels.inputs, sides))

@@ -24,6 +24,8 @@ from driftwake.learning.config import LearnerConfig
 
 _SORT_BYTES = 64 << 20
 """For each file, the memory beyond which rows are sorted on disk."""
+_ROW_COPIES = 16 * 2048
+"""DuckDB takes 2,048 rows at a time, and each stage of a query has its copy."""
 
 
 class Table:
@@ -60,10 +62,12 @@ class Table:
                 with translate_errors(config.labels):
                     own_header = config.model_copy(update={"columns": ()})
                     labels = open_text_view(database, config.labels, "labels", own_header, scratch)
-                    memory += _SORT_BYTES + check_rows(database, labels)
+                    memory += _SORT_BYTES + labels.buffer_bytes + _ROW_COPIES * check_rows(database, labels)
             with translate_errors(path):
                 rows = open_text_view(database, path, "cells", config, scratch)
-                memory += _SORT_BYTES + check_rows(database, rows)
+                self.row_bytes = check_rows(database, rows)
+                """About the memory that the longest row takes."""
+                memory += _SORT_BYTES + rows.buffer_bytes + _ROW_COPIES * self.row_bytes
                 self.header = rows.names
                 """The names of the columns, as the file has them."""
                 if column_names:
