@@ -6,10 +6,16 @@ import pytest
 from driftwake.learning.blend import neighbours
 from driftwake.learning.blend.base import shrink_ring_buffer
 from driftwake.learning.blend.learner import Blend, all_base_learners
+from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.model import Model
 from tests.learning.helpers import CONFIGS, accuracy, correct, linear_stream, run_prequential
 
 BLEND = CONFIGS["blend"]
+
+
+@noalloc_kernel
+def select_nearest(workspace, learned):
+    return neighbours._select_nearest(workspace, learned)
 
 
 def model_with_only(name):
@@ -50,10 +56,10 @@ def test_neighbours_are_the_nearest_and_on_a_tie_the_newest(learned, levels):
     base_learner = neighbours.NearestNeighbours(1024, use_age=False)
     base_learner.grow([], 2)
     workspace = base_learner._workspace
-    workspace.distances[:] = np.random.default_rng(learned).integers(levels, size=1024) / levels
+    workspace.distances.view(np.float32)[:] = np.random.default_rng(learned).integers(levels, size=1024) / levels
     newest_first = np.arange(learned)[::-1][:1024] % 1024
     expected = newest_first[np.argsort(workspace.distances[newest_first], kind="stable")][: neighbours.N_NEIGHBOURS]
-    assert workspace.nearest[: neighbours._select_nearest(workspace, learned)].tolist() == expected.tolist()
+    assert workspace.nearest[: select_nearest(workspace, learned)].tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(("count", "expected"), [(3, [0, 1, 2, -1]), (6, [4, 5, 2, 3]), (21, [20, 17, 18, 19])])

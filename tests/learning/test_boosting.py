@@ -5,12 +5,15 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
-from driftwake.learning.blend.boosting import learner, sample, trees
+from driftwake.learning.blend.boosting import sample, trees
 from driftwake.learning.blend.boosting.learner import BoostedTrees
 from driftwake.learning.blend.boosting.training_set import begin_fit
-from driftwake.learning.blend.forest import Forest
+from driftwake.learning.blend.forest.learner import Forest
 from driftwake.learning.blend.learner import Blend
+from driftwake.learning.derived import Derived
+from driftwake.learning.learner import PREDICT, Column
 from driftwake.learning.model import Model
+from driftwake.learning.scaling import StandardizedBatch
 from tests.learning.helpers import CONFIGS, accuracy, correct, linear_stream, run_prequential, training_batch
 
 BLEND = CONFIGS["blend"]
@@ -56,10 +59,10 @@ def test_a_fit_is_as_good_as_that_of_scikit_learn_with_the_same_parameters(class
     )
     for tree in range(trees.N_TREES):
         trees.add_tree(ensemble, tree, data, np.arange(4))
-    scratch, ours = BoostedTrees(1)._scratch, np.zeros((4000, classes))
-    for point, proba in zip(points[4000:], ours, strict=True):
-        scratch.row[:4] = point
-        learner._predict(ensemble, np.ones(classes), scratch, proba)
+    boosted, ours = BoostedTrees(1), np.zeros((4000, classes))
+    boosted.grow([Column(name, None, 0.0) for name in "abcd"], classes)
+    boosted._voting, steps = ensemble, StandardizedBatch(None, np.full(4000, PREDICT, np.int32), None)
+    boosted.vote(points[4000:].astype(float), steps, Derived.empty(4000), ours[None])
 
     theirs = HistGradientBoostingClassifier(
         learning_rate=trees.LEARNING_RATE,

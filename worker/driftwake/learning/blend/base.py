@@ -7,15 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.derived import Derived
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.intrinsics import aligned_zeros
+from driftwake.learning.jit import inner_kernel
 from driftwake.learning.learner import DROPPED, Arrays, Column, Kept, Ranges, load_in_place
 from driftwake.learning.scaling import StandardizedBatch
+from driftwake.learning.simd import broadcast, load, store
 
 Votes: TypeAlias = NDArray[np.float64]
 """Votes × steps × classes. A vote is a probability for each class; all zeros abstains."""
 
 MAX_WINDOW_VALUES = 1 << 20
 """The most values in a window of examples, so a wide stream gets a shorter one."""
+_LANES = 8
 
 
 class BaseLearner(ABC):
@@ -80,7 +83,7 @@ class DerivedLearner(ABC):
 
 def zero_pad(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     """A copy of the array, padded with zeros at the end of each axis to `shape`."""
-    padded = np.zeros(shape, array.dtype)
+    padded = aligned_zeros(shape, array.dtype)
     padded[tuple(slice(size) for size in array.shape)] = array
     return padded
 
@@ -114,12 +117,12 @@ def kept_examples(labels: NDArray[np.int32], count: int, kept: Kept, length: int
     return newest
 
 
-@noalloc_kernel
+@inner_kernel
 def softmax(values: NDArray[np.float64]) -> None:
     """Replace logits by their softmax, in place."""
     largest, total = -np.inf, 0.0
-    for value in values:
-        largest = max(largest, value)
+    for index in range(len(values)):
+        largest = values[index] if values[index] > largest else largest
     for index in range(len(values)):
         values[index] = np.exp(values[index] - largest)
         total += values[index]
@@ -127,25 +130,43 @@ def softmax(values: NDArray[np.float64]) -> None:
         values[index] /= total
 
 
-@noalloc_kernel
+@inner_kernel
 def vector_matrix_product(
     matrix: NDArray[np.float64], vector: NDArray[np.float64], product: NDArray[np.float64]
 ) -> None:
-    """product = vector · matrix, row by row, which vectorises without reordering a sum."""
-    for column in range(len(product)):
-        product[column] = 0.0
-    for index in range(len(vector)):
-        row, value = matrix[index], vector[index]
+    """product = vector · matrix, each element summed in the order of the rows."""
+    last = len(product) - _LANES
+    if last < 0:
         for column in range(len(product)):
-            product[column] += value * row[column]
+            total = 0.0
+            for index in range(len(vector)):
+                total += vector[index] * matrix[index, column]
+            product[column] = total
+        return
+    for start in range(0, len(product), _LANES):
+        column, totals = min(start, last), broadcast(0.0, _LANES)  # The last lanes overlap those before.
+        for index in range(len(vector)):
+            totals += vector[index] * load(matrix, (index, column), _LANES)
+        store(product, column, totals)
 
 
-@noalloc_kernel
+@inner_kernel
 def add_outer(
     matrix: NDArray[np.float64], left: NDArray[np.float64], right: NDArray[np.float64], factor: float
 ) -> None:
     """Rank-one update: matrix += factor · left rightᵀ. A symmetric matrix stays exactly so if left is right."""
-    for index in range(len(left)):
-        row, value = matrix[index], left[index]
+    last = len(right) - _LANES
+    if last < 0:
         for column in range(len(right)):
-            row[column] += factor * (value * right[column])
+            value = right[column]
+            for index in range(len(left)):
+                matrix[index, column] += factor * (left[index] * value)
+        return
+    for index in range(len(left)):
+        # The last lanes overlap those before, so they are read first and written last.
+        value = left[index]
+        tail = load(matrix, (index, last), _LANES) + factor * (value * load(right, last, _LANES))
+        for column in range(0, last, _LANES):
+            added = factor * (value * load(right, column, _LANES))
+            store(matrix, (index, column), load(matrix, (index, column), _LANES) + added)
+        store(matrix, (index, last), tail)

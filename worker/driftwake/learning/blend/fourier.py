@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import BaseLearner, Votes, add_outer, softmax, vector_matrix_product, zero_pad
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import inlined_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT, Arrays, Column, Kept
 from driftwake.learning.scaling import StandardizedBatch
+from driftwake.learning.simd import broadcast, load, store
 
 N_COMPONENTS = 48
 """The number of random Fourier features. They approximate a Gaussian (RBF) kernel."""
@@ -111,7 +112,10 @@ def _run(
         softmax(proba)
         if inputs.labels[step] == PREDICT:
             if len(votes) > 1:
-                votes[1, step, proba.argmax()] = 1
+                likeliest = 0
+                for label in range(1, len(proba)):
+                    likeliest = label if proba[label] > proba[likeliest] else likeliest
+                votes[1, step, likeliest] = 1
             continue
 
         curvature, variance = 1.0, 0.0
@@ -130,19 +134,18 @@ def _run(
                 model.covariance[term, term] += PROCESS_NOISE
 
 
-@noalloc_kernel
+@inlined_kernel
 def _expand(model: Regression, scores: NDArray[np.float32], scale: float, terms: NDArray[np.float64]) -> None:
     """Write a standardized row's terms: the intercept, the Fourier components and the linear terms."""
-    for term in range(len(terms)):
-        terms[term] = term == 0
-    components = terms[1 : 1 + N_COMPONENTS]
+    terms[0], sums = 1, broadcast(0.0, N_COMPONENTS)
+    for term in range(1 + N_COMPONENTS, len(terms)):
+        terms[term] = 0
     for column in range(len(scores)):
-        value, frequencies = scores[column], model.frequencies[column]
-        terms[1 + N_COMPONENTS + column % MAX_LINEAR_TERMS] += value if frequencies[0] > 0 else -value
-        for component in range(len(components)):
-            components[component] += value * frequencies[component]
-    for component in range(len(components)):
+        value = scores[column]
+        terms[1 + N_COMPONENTS + column % MAX_LINEAR_TERMS] += value if model.frequencies[column, 0] > 0 else -value
+        sums += value * load(model.frequencies, (column, 0), N_COMPONENTS)
+    store(terms, 1, sums * scale + load(model.phases, 0, N_COMPONENTS))
+    for term in range(1, 1 + N_COMPONENTS):
         # Two parabolas approximate a sine, at a tenth of its cost.
-        turns = components[component] * scale + model.phases[component]
-        turns -= np.floor(turns) + 0.5
-        components[component] = AMPLITUDE * 16 * turns * (0.5 - abs(turns))
+        turns = terms[term] - (np.floor(terms[term]) + 0.5)
+        terms[term] = AMPLITUDE * 16 * turns * (0.5 - abs(turns))

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import softmax
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import inlined_kernel
 from driftwake.learning.learner import COUNTER, Arrays, Kept, load_in_place
+from driftwake.learning.simd import broadcast, load, store
 
 LANES = 4096
 """The distances from a feature's position at which a class's weight may lie. New classes take them in turn."""
@@ -26,6 +27,8 @@ SWEEP_EXAMPLES, SWEEP_DECAY = 32_768, 0.08
 """Once in so many examples, each weight loses this share of its evidence. Else unique ids would fill the table."""
 
 _SPARE_BITS = np.uint64(8)
+_NARROW, _WIDE = 4, 16
+"""The lanes of the vectors in which logits are summed, for few classes and for more."""
 
 
 class Posterior(NamedTuple):
@@ -61,6 +64,7 @@ class HashedSoftmax:
     def allocate(self) -> None:
         """Make the table, which takes no memory until it is first needed."""
         if not len(self.posterior.weights):
+            # One block, since a vector that starts among the last weights reads past them.
             weights, precisions = np.zeros((2, self._size), np.float32)
             self.posterior = self.posterior._replace(weights=weights, precisions=precisions)
 
@@ -72,8 +76,8 @@ class HashedSoftmax:
                 lanes.append(lane)
             self._next_lane[0] = (lane + 1) % LANES
         self._set_lanes(np.array(lanes, np.int64))
-        size = self._most_features
-        self.sparse = Sparse(np.empty(size, np.uint64), np.empty(size, np.float32), np.empty(classes, np.float32))
+        size, logits = self._most_features, np.empty(classes + _WIDE, np.float32)
+        self.sparse = Sparse(np.empty(size, np.uint64), np.empty(size, np.float32), logits)
 
     def drop(self, kept: Kept) -> None:
         self._set_lanes(self.posterior.lanes[kept.classes])
@@ -106,23 +110,34 @@ class HashedSoftmax:
             self.posterior.weights[used], self.posterior.precisions[used] = weights, precisions
 
 
-@noalloc_kernel
+@inlined_kernel
 def predict(posterior: Posterior, sparse: Sparse, count: int, proba: NDArray[np.float64]) -> None:
     """Write the class probabilities for the first `count` features of `sparse`."""
-    mask, runs = np.uint64(len(posterior.weights) - LANES - 1), posterior.runs
-    sparse.logits[:] = 0
+    weights, runs, logits = posterior.weights, posterior.runs, sparse.logits
+    mask = np.uint64(len(weights) - LANES - 1)
     for run in range(len(runs) - 1):
-        logits, lane = sparse.logits[runs[run] : runs[run + 1]], np.uint64(posterior.lanes[runs[run]])
+        # A run's last vector spills over into the next run, which starts again from zero.
+        first, end, lane = runs[run], runs[run + 1], np.uint64(posterior.lanes[runs[run]])
+        if end - first <= _NARROW:
+            sums = broadcast(np.float32(0), _NARROW)
+            for feature in range(count):
+                start = (sparse.hashes[feature] >> _SPARE_BITS & mask) + lane
+                sums += sparse.values[feature] * load(weights, start, _NARROW)
+            store(logits, first, sums)
+            continue
+        for label in range(first, end, _WIDE):
+            store(logits, label, broadcast(np.float32(0), _WIDE))
         for feature in range(count):
-            start, value = (sparse.hashes[feature] >> _SPARE_BITS & mask) + lane, sparse.values[feature]
-            for label in range(len(logits)):
-                logits[label] += value * posterior.weights[start + np.uint64(label)]
+            offset = np.int64((sparse.hashes[feature] >> _SPARE_BITS & mask) + lane) - first
+            for label in range(first, end, _WIDE):
+                added = sparse.values[feature] * load(weights, offset + label, _WIDE)
+                store(logits, label, load(logits, label, _WIDE) + added)
     for label in range(len(proba)):
         proba[label] = sparse.logits[label]
     softmax(proba)
 
 
-@noalloc_kernel
+@inlined_kernel
 def learn(posterior: Posterior, sparse: Sparse, count: int, proba: NDArray[np.float64], label: int) -> None:
     """One Newton step for each class, from the probabilities that `predict` has just written."""
     weights, precisions, classes = posterior.weights, posterior.precisions, len(proba)
@@ -136,7 +151,7 @@ def learn(posterior: Posterior, sparse: Sparse, count: int, proba: NDArray[np.fl
         lane, variance = np.uint64(posterior.lanes[one]), 0.0
         for feature in range(count):
             at = (sparse.hashes[feature] >> _SPARE_BITS & mask) + lane
-            variance += sparse.values[feature] ** 2 / (1 + precisions[at])
+            variance += sparse.values[feature] * sparse.values[feature] / (1 + precisions[at])
         gain = 1 / (1 + curvature * variance)
         for feature in range(count):
             at, value = (sparse.hashes[feature] >> _SPARE_BITS & mask) + lane, sparse.values[feature]
@@ -146,7 +161,7 @@ def learn(posterior: Posterior, sparse: Sparse, count: int, proba: NDArray[np.fl
     _sweep(posterior)
 
 
-@noalloc_kernel
+@inlined_kernel
 def _sweep(posterior: Posterior) -> None:
     """Let the next few weights decay to their prior."""
     size = -(-len(posterior.weights) // SWEEP_EXAMPLES)

@@ -11,7 +11,7 @@ from driftwake.learning.blend.base import BaseLearner, DerivedLearner
 from driftwake.learning.blend.boosting.learner import BoostedTrees
 from driftwake.learning.blend.crosses import CrossedSoftmax
 from driftwake.learning.blend.dela import DelaBaseLearner
-from driftwake.learning.blend.forest import Forest
+from driftwake.learning.blend.forest.learner import Forest
 from driftwake.learning.blend.fourier import FourierSoftmax
 from driftwake.learning.blend.linear import SoftmaxRegression
 from driftwake.learning.blend.neighbours import NearestNeighbours

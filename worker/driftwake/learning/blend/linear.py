@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.blend.base import BaseLearner, Votes, softmax, zero_pad
+from driftwake.learning.blend.base import BaseLearner, Votes, add_outer, softmax, vector_matrix_product, zero_pad
 from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import PREDICT, Arrays, Column, Kept
 from driftwake.learning.scaling import StandardizedBatch
@@ -39,6 +39,7 @@ class SoftmaxRegression(BaseLearner):
         """Resize for new columns or classes."""
         weights, squares = self._weights
         self._weights = Weights(zero_pad(weights, 2, 1 + len(columns), classes), zero_pad(squares, 2, 1 + len(columns)))
+        self._scratch = np.ones((2, 1 + len(columns)))
 
     def drop(self, kept: Kept) -> None:
         """Forget the weights of the other columns and classes."""
@@ -47,7 +48,7 @@ class SoftmaxRegression(BaseLearner):
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
         """Run the steps in order, with one gradient step for each example."""
-        _run(self._weights, inputs, votes)
+        _run(self._weights, self._scratch, inputs, votes)
 
     def state(self) -> Arrays:
         """The weights and AdaGrad's sums."""
@@ -55,26 +56,23 @@ class SoftmaxRegression(BaseLearner):
 
 
 @noalloc_kernel
-def _run(state: Weights, inputs: StandardizedBatch, votes: Votes) -> None:
-    rates, width, classes = state.weights.shape
+def _run(state: Weights, scratch: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
+    terms, step_sizes = scratch[0], scratch[1]
     for step in range(len(inputs.labels)):
-        for vote in range(rates):
-            weights, proba = state.weights[vote], votes[vote, step]
-            for column in range(width):
-                value = inputs.scores[step, column - 1] if column else 1.0
-                for label in range(classes):
-                    proba[label] += value * weights[column, label]
+        for column in range(inputs.scores.shape[1]):
+            terms[1 + column] = inputs.scores[step, column]
+        for vote in range(len(state.weights)):
+            weights, squares, proba = state.weights[vote], state.squares[vote], votes[vote, step]
+            vector_matrix_product(weights, terms, proba)
             softmax(proba)
             if inputs.labels[step] == PREDICT:
                 continue
             proba[inputs.labels[step]] -= 1
-            error = 0.0
-            for residual in proba:
-                error += residual * residual
-            for column in range(width):
-                value = inputs.scores[step, column - 1] if column else 1.0
-                squares = state.squares[vote, column] * (1 - 1 / HORIZON) + error * value * value
-                state.squares[vote, column] = squares
-                step_size = (FAST_LEARNING_RATE if vote else SLOW_LEARNING_RATE) * value / np.sqrt(DAMPING + squares)
-                for label in range(classes):
-                    weights[column, label] -= step_size * proba[label]
+            error, rate = 0.0, FAST_LEARNING_RATE if vote else SLOW_LEARNING_RATE
+            for label in range(len(proba)):
+                error += proba[label] * proba[label]
+            for term in range(len(terms)):
+                value = terms[term]
+                squares[term] = squares[term] * (1 - 1 / HORIZON) + error * value * value
+                step_sizes[term] = rate * value / np.sqrt(DAMPING + squares[term])
+            add_outer(weights, step_sizes, proba, -1.0)

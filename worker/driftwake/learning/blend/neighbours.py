@@ -17,10 +17,11 @@ from driftwake.learning.blend.base import (
     window_length,
     zero_pad,
 )
-from driftwake.learning.intrinsics import BLOCK, lowest_bit, mask_at_most, popcount
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.intrinsics import BLOCK, aligned_zeros, lowest_bit, popcount
+from driftwake.learning.jit import inlined_kernel, noalloc_kernel
 from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Kept, Ranges
 from driftwake.learning.scaling import StandardizedBatch
+from driftwake.learning.simd import bits, broadcast, load, smallest, store, view, where
 
 N_NEIGHBOURS = 32
 MAX_CANDIDATES = 2 * BLOCK
@@ -35,6 +36,10 @@ FULL_WEIGHT_COLUMNS = 4
 """More columns than these share their weight."""
 DAMPING = 0.01
 """Added to the root mean square gradient before it divides the learning rate."""
+
+_LANES = 16
+_FARTHEST = 2**31 - 1
+"""Above the bits of any distance."""
 
 
 class Window(NamedTuple):
@@ -58,11 +63,13 @@ class Workspace(NamedTuple):
     """The distance term for each age, oldest first and repeated twice, so that any rotation of the ring is a slice."""
     weights: NDArray[np.float32]
     """The weight of age, and then of each column."""
-    distances: NDArray[np.float32]
+    distances: NDArray[np.int32]
+    """The bits of float32 distances, which are ordered as the distances are."""
     minima: NDArray[np.int32]
     candidates: NDArray[np.int64]
     """A distance in the high half, and an age in the low one."""
-    nearest: NDArray[np.int64]
+    ranked: NDArray[np.int64]
+    nearest: NDArray[np.uint64]
     """The neighbours' positions in the window, nearest first."""
     similarity: NDArray[np.float64]
     """By neighbour: the softmax of the negated distances."""
@@ -95,10 +102,11 @@ class NearestNeighbours(BaseLearner):
         self._workspace = Workspace(
             ages=np.tile(ages, 2),
             weights=np.zeros(1 + width, np.float32),
-            distances=np.zeros(length, np.float32),
-            minima=np.zeros(BLOCK, np.int32),
-            candidates=np.zeros(MAX_CANDIDATES, np.int64),
-            nearest=np.zeros(N_NEIGHBOURS + 1, np.int64),
+            distances=aligned_zeros((length,), np.int32),
+            minima=aligned_zeros((BLOCK,), np.int32),
+            candidates=aligned_zeros((MAX_CANDIDATES + _LANES,), np.int64),
+            ranked=np.zeros(N_NEIGHBOURS + 1, np.int64),
+            nearest=np.zeros(N_NEIGHBOURS, np.uint64),
             similarity=np.zeros(N_NEIGHBOURS),
         )
 
@@ -134,139 +142,132 @@ class NearestNeighbours(BaseLearner):
 
 @noalloc_kernel
 def _run(window: Window, workspace: Workspace, inputs: StandardizedBatch, votes: Votes) -> None:
-    length, found = len(window.labels), 0
+    length, found = len(window.labels), np.int64(0)
     for step in range(len(inputs.labels)):
         scores, label = inputs.scores[step], inputs.labels[step]
+        if step == 0 or inputs.labels[step - 1] != PREDICT:
+            for term in range(len(workspace.weights)):
+                share = min(FULL_WEIGHT_COLUMNS / len(scores), 1.0) if term else 0.5
+                workspace.weights[term] = np.exp(window.relevance[term]) * share
         if not inputs.repeats[step]:
             _compute_distances(window, workspace, scores)
             found = _select_nearest(workspace, window.learned[0])
             for rank in range(found):
-                workspace.similarity[rank] = -workspace.distances[workspace.nearest[rank]]
+                workspace.similarity[rank] = -np.int32(workspace.distances[workspace.nearest[rank]]).view(np.float32)
             softmax(workspace.similarity[:found])
         if label == PREDICT:
+            by_rank = 0.5
             for rank in range(found):
-                neighbour_label = window.labels[workspace.nearest[rank]]
+                neighbour_label = np.uint32(window.labels[workspace.nearest[rank]])
                 votes[0, step, neighbour_label] += workspace.similarity[rank]
-                votes[1, step, neighbour_label] += 0.5 ** (rank + 1)
+                votes[1, step, neighbour_label] += by_rank
                 votes[2, step, neighbour_label] += 1 / found
+                by_rank /= 2
             continue
         _update_metric(window, workspace, scores, label, found)
-        position = window.learned[0] % length
+        position = window.learned[0] & length - 1
         for column in range(len(scores)):
             window.scores[column, position] = scores[column]
         window.labels[position] = label
         window.learned[0] += 1
 
 
-@noalloc_kernel
+@inlined_kernel
 def _compute_distances(window: Window, workspace: Workspace, scores: NDArray[np.float32]) -> None:
     """Write the weighted squared distance from a standardized row to each example in the window."""
-    length, distances = len(window.labels), workspace.distances
-    held = min(window.learned[0], length)
-    for term in range(len(workspace.weights)):
-        workspace.weights[term] = np.exp(window.relevance[term]) * (
-            min(FULL_WEIGHT_COLUMNS / len(scores), 1.0) if term else 0.5
-        )
-    ages, weight = workspace.ages[length - window.learned[0] % length :], workspace.weights[0]
-    for position in range(held):
-        distances[position] = weight * ages[position]
-    # Four columns to a pass, since reading and writing the distances costs as much as a column does.
-    stored, weights, unrolled = window.scores, workspace.weights[1:], len(scores) & ~3
-    for column in range(0, unrolled, 4):
-        rows = stored[column], stored[column + 1], stored[column + 2], stored[column + 3]
-        values = scores[column], scores[column + 1], scores[column + 2], scores[column + 3]
-        factors = weights[column], weights[column + 1], weights[column + 2], weights[column + 3]
-        for position in range(held):
-            a, b = rows[0][position] - values[0], rows[1][position] - values[1]
-            c, d = rows[2][position] - values[2], rows[3][position] - values[3]
-            distances[position] += (factors[0] * a * a + factors[1] * b * b) + (factors[2] * c * c + factors[3] * d * d)
-    for column in range(unrolled, len(scores)):
-        value, row, weight = scores[column], stored[column], weights[column]
-        for position in range(held):
-            diff = row[position] - value
-            distances[position] += weight * diff * diff
+    length, stored, weights = len(window.labels), window.scores, workspace.weights
+    oldest, grouped = length - (window.learned[0] & length - 1), len(scores) & ~3
+    for start in range(0, min(window.learned[0], length), BLOCK):
+        sums = weights[0] * load(workspace.ages, oldest + start, BLOCK)
+        for column in range(0, grouped, 4):
+            a = load(stored, (column, start), BLOCK) - scores[column]
+            b = load(stored, (column + 1, start), BLOCK) - scores[column + 1]
+            c = load(stored, (column + 2, start), BLOCK) - scores[column + 2]
+            d = load(stored, (column + 3, start), BLOCK) - scores[column + 3]
+            first = weights[column + 1] * a * a + weights[column + 2] * b * b
+            sums += first + (weights[column + 3] * c * c + weights[column + 4] * d * d)
+        for column in range(grouped, len(scores)):
+            diff = load(stored, (column, start), BLOCK) - scores[column]
+            sums += weights[column + 1] * diff * diff
+        store(workspace.distances, start, view(sums, np.int32))
 
 
-@noalloc_kernel
-def _select_nearest(workspace: Workspace, learned: int) -> int:
+@inlined_kernel
+def _select_nearest(workspace: Workspace, learned: int) -> np.int64:
     """Rank the nearest examples, the newer first on a tie, and return how many there are."""
-    keys = workspace.distances.view(np.int32)  # The bits of distances are ordered as the distances are.
-    candidates, nearest, length = workspace.candidates, workspace.nearest, len(keys)
+    distances, candidates, length = workspace.distances, workspace.candidates, len(workspace.distances)
     held = min(learned, length)
-    bound, size = _distance_bound(keys[:held], workspace.minima), np.int64(0)
+    bound, size = _distance_bound(distances, held, workspace.minima), np.int64(0)
     for start in range(0, held, BLOCK):
-        within = mask_at_most(keys, start, bound)
+        within = bits(load(distances, start, BLOCK) <= bound)
         if held - start < BLOCK:
             within &= (1 << held - start) - 1
         while within:
             position = start + lowest_bit(within)
             within &= within - 1
-            candidates[size] = np.int64(keys[position]) << 32 | (learned - 1 - position) & (length - 1)
+            age = (learned - 1 - position) & (length - 1)
+            candidates[np.uint64(size)] = np.int64(distances[np.uint64(position)]) << 32 | age
             size += 1
-        if size > MAX_CANDIDATES - BLOCK:
-            size = _keep_smallest(candidates[:size], nearest)
+        if size > MAX_CANDIDATES - BLOCK or start + BLOCK >= held:
+            size = _keep_smallest(candidates, size, workspace.ranked)
             bound = np.int32(candidates[size - 1] >> 32)
-    size = _keep_smallest(candidates[:size], nearest)
     for rank in range(size):
-        nearest[rank] = (learned - 1 - candidates[rank]) & (length - 1)
-    return int(size)
+        workspace.nearest[rank] = (learned - 1 - candidates[rank]) & (length - 1)
+    return size
 
 
-@noalloc_kernel
-def _distance_bound(keys: NDArray[np.int32], minima: NDArray[np.int32]) -> np.int32:
-    """An upper bound on the N_NEIGHBOURS-th smallest key, and seldom much above it.
+@inlined_kernel
+def _distance_bound(distances: NDArray[np.int32], held: int, minima: NDArray[np.int32]) -> np.int32:
+    """An upper bound on the N_NEIGHBOURS-th smallest of the first `held` distances, and seldom much above it.
 
-    It is the key of that rank among the minima of interleaved lanes.
+    It is the distance of that rank among the minima of interleaved lanes.
     """
-    bound = np.int32(2**31 - 1)
-    for lane in range(len(minima)):
-        minima[lane] = bound
-    for start in range(0, len(keys) - BLOCK + 1, BLOCK):
-        block = keys[start:]
-        for lane in range(len(minima)):
-            minima[lane] = min(block[lane], minima[lane])
-    for minimum in minima:
-        enough = popcount(mask_at_most(minima, 0, minimum)) >= N_NEIGHBOURS
-        bound = min(bound, minimum if enough else bound)
-    return bound
+    lowest, ranks = broadcast(np.int32(_FARTHEST), BLOCK), broadcast(np.int32(0), BLOCK)
+    for start in range(0, held - BLOCK + 1, BLOCK):
+        block = load(distances, start, BLOCK)
+        lowest = where(block < lowest, block, lowest)
+    store(minima, 0, lowest)
+    for lane in range(BLOCK):
+        ranks = where(minima[lane] <= lowest, ranks + 1, ranks)
+    return smallest(where(ranks >= N_NEIGHBOURS, lowest, _FARTHEST))  # type: ignore[no-any-return]
 
 
-@noalloc_kernel
-def _keep_smallest(values: NDArray[np.int64], scratch: NDArray[np.int64]) -> np.int64:
-    """Sort the N_NEIGHBOURS smallest of distinct values to the front, and return how many there are.
+@inlined_kernel
+def _keep_smallest(values: NDArray[np.int64], size: np.int64, ranked: NDArray[np.int64]) -> np.int64:
+    """Sort the N_NEIGHBOURS smallest of `size` distinct values to the front, and return how many there are.
 
     It ranks by counting, which has no branch to mispredict.
     """
-    for value in values:
+    store(values, size, broadcast(_FARTHEST << 32, _LANES))
+    for index in range(size):
         rank = 0
-        for other in range(len(values)):
-            rank += values[other] < value
-        scratch[min(rank, N_NEIGHBOURS)] = value
-    kept = min(len(values), N_NEIGHBOURS)
-    for rank in range(kept):
-        values[rank] = scratch[rank]
-    return np.int64(kept)
+        for start in range(0, size, _LANES):
+            rank += popcount(bits(load(values, start, _LANES) < values[index]))
+        ranked[np.uint64(min(rank, N_NEIGHBOURS))] = values[index]
+    store(values, 0, load(ranked, 0, N_NEIGHBOURS))
+    return np.int64(min(size, N_NEIGHBOURS))
 
 
-@noalloc_kernel
-def _update_metric(window: Window, workspace: Workspace, scores: NDArray[np.float32], label: int, found: int) -> None:
+@inlined_kernel
+def _update_metric(
+    window: Window, workspace: Workspace, scores: NDArray[np.float32], label: int, found: np.int64
+) -> None:
     """One gradient step on the NCA loss: −log(the summed similarity of the neighbours that share the label)."""
     nearest, coefficients, length = workspace.nearest, workspace.similarity, len(window.labels)
-    correct_proba = 0.0
+    ages = workspace.ages[length - (window.learned[0] & length - 1) :]
+    correct_proba = gradient = 0.0
     for rank in range(found):
         correct_proba += coefficients[rank] * (window.labels[nearest[rank]] == label)
     for rank in range(found):
         coefficients[rank] *= ((window.labels[nearest[rank]] == label) - correct_proba) / (correct_proba + EPSILON)
-    ages = workspace.ages[length - window.learned[0] % length :]
+        gradient += coefficients[rank] * ages[nearest[rank]]
     decay = 1 / min(window.learned[0] + 1, HORIZON)
     for term in range(len(workspace.weights)):
-        gradient = 0.0
-        for rank in range(found):
-            if term:
-                diff = window.scores[term - 1, nearest[rank]] - scores[term - 1]
+        if term:
+            stored, value, gradient = window.scores[term - 1], scores[term - 1], 0.0
+            for rank in range(found):
+                diff = stored[nearest[rank]] - value
                 gradient += coefficients[rank] * (diff * diff)
-            else:
-                gradient += coefficients[rank] * ages[nearest[rank]]
         gradient *= workspace.weights[term]
         window.squares[term] += decay * (gradient * gradient - window.squares[term])
         relevance = window.relevance[term] * (1 - WEIGHT_DECAY) - LEARNING_RATE * gradient / (

@@ -18,10 +18,10 @@ from driftwake.learning.blend.boosting.training_set import (
     no_ensemble,
     no_training_set,
 )
-from driftwake.learning.blend.boosting.trees import N_TREES, Ensemble, TrainingSet
+from driftwake.learning.blend.boosting.trees import N_TREES, ROWS_AT_ONCE, Ensemble, TrainingSet
 from driftwake.learning.blend.boosting.validation import ABSENT_COLUMN, check_ensemble, check_fit, check_sample
 from driftwake.learning.derived import MISSING, Derived
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import inlined_kernel, noalloc_kernel
 from driftwake.learning.learner import COUNTER, DROPPED, PREDICT, Arrays, Column, Kept, load_in_place
 from driftwake.learning.scaling import StandardizedBatch
 
@@ -38,7 +38,10 @@ LEARNED, SAMPLED, NEXT_FIT, NEXT_TREE, STRIDE, GROWN = range(6)
 
 
 class _Scratch(NamedTuple):
-    row: NDArray[np.float32]
+    table: NDArray[np.float32]
+    """Columns × ROWS_AT_ONCE: the rows of the next predictions."""
+    leaves: NDArray[np.int32]
+    """Trees × ROWS_AT_ONCE: the leaves that they reach."""
     scores: NDArray[np.float64]
     totals: NDArray[np.float64]
 
@@ -57,8 +60,8 @@ class BoostedTrees(DerivedLearner):
         self._shares = np.zeros(0)
         """The recent share of each class, which stands in for the trees where a class has no group of its own."""
         self._numeric = np.zeros(0, np.int64)
-        row = np.full(ABSENT_COLUMN + 1, MISSING_NUMBER, np.float32)
-        self._scratch = _Scratch(row, np.zeros(MAX_GROUPS), np.zeros(MAX_GROUPS))
+        table = np.full((ABSENT_COLUMN + 1, ROWS_AT_ONCE), MISSING_NUMBER, np.float32)
+        self._scratch = _Scratch(table, np.zeros((N_TREES, ROWS_AT_ONCE), np.int32), np.zeros(MAX_GROUPS), np.zeros(MAX_GROUPS))
 
     def grow(self, columns: list[Column], classes: int) -> None:
         _load_kernels()
@@ -88,6 +91,7 @@ class BoostedTrees(DerivedLearner):
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, derived: Derived, votes: Votes) -> None:
         schedule, step = self._schedule, 0
         size = sampling.target_size(len(self._numeric))
+        self._scratch.table[MAX_NUMBERS + derived.history.shape[1] : ABSENT_COLUMN] = MISSING
         while step < len(rows):
             room = max(size + size // 4 - schedule[SAMPLED], 1)
             due = schedule[NEXT_TREE if len(self._data.bins) else NEXT_FIT] - schedule[LEARNED]
@@ -162,6 +166,7 @@ class BoostedTrees(DerivedLearner):
         self._voting = Ensemble._make(state[f"voting.{key}"] for key in Ensemble._fields)
         self._growing = Ensemble._make(state[f"growing.{key}"] for key in Ensemble._fields)
         self._data = TrainingSet._make(state[f"data.{key}"] for key in TrainingSet._fields)
+        self._data = self._data._replace(bins=np.asfortranarray(self._data.bins))
         check_sample(self._sample, self._schedule[SAMPLED], self._schedule[LEARNED], len(self._numeric), classes)
         check_ensemble(self._voting, classes)
         check_fit(self._growing, self._data, self._schedule[GROWN], classes)
@@ -196,19 +201,21 @@ def _run(
     votes: NDArray[np.float64],
 ) -> int:
     """Run the steps from `first` on, until that many examples are learned in all. Returns the next step."""
-    for column in range(history.shape[1], ABSENT_COLUMN - MAX_NUMBERS):
-        scratch.row[MAX_NUMBERS + column] = MISSING
+    lane = np.int64(ROWS_AT_ONCE)
     for step in range(first, len(labels)):
-        at = schedule[SAMPLED]
-        numbers = scratch.row if labels[step] == PREDICT else sample.numbers[at]
-        for index, column in enumerate(numeric):
-            numbers[index] = MISSING_NUMBER if np.isnan(rows[step, column]) else rows[step, column]
         if labels[step] == PREDICT:
             if len(ensemble.intercepts):
-                for column in range(history.shape[1]):
-                    scratch.row[MAX_NUMBERS + column] = history[step, column]
-                _predict(ensemble, shares, scratch, votes[step])
+                if lane == ROWS_AT_ONCE:
+                    _gather_predictions(numeric, rows, history, labels, step, scratch.table)
+                    trees.find_leaves(ensemble, scratch.table, scratch.leaves)
+                    lane = np.int64(0)
+                _predict(ensemble, shares, scratch, lane, votes[step])
+                lane += 1
             continue
+        at = schedule[SAMPLED]
+        for index in range(len(numeric)):
+            value = rows[step, np.uint64(numeric[index])]
+            sample.numbers[at, index] = MISSING_NUMBER if np.isnan(value) else value
         for column in range(history.shape[1]):
             sample.history[at, column] = history[step, column]
         sample.labels[at], sample.ordinals[at] = labels[step], schedule[LEARNED]
@@ -222,17 +229,47 @@ def _run(
     return len(labels)
 
 
-@noalloc_kernel
-def _predict(ensemble: Ensemble, shares: NDArray[np.float64], scratch: _Scratch, proba: NDArray[np.float64]) -> None:
-    outputs = len(ensemble.intercepts)
+@inlined_kernel
+def _gather_predictions(
+    numeric: NDArray[np.int64],
+    rows: NDArray[np.float64],
+    history: NDArray[np.int16],
+    labels: NDArray[np.int32],
+    step: int,
+    table: NDArray[np.float32],
+) -> None:
+    """Fill the table with the next predictions from `step` on."""
+    lane = 0
+    while step < len(labels) and lane < ROWS_AT_ONCE:
+        if labels[step] == PREDICT:
+            for index in range(len(numeric)):
+                value = rows[step, np.uint64(numeric[index])]
+                table[index, lane] = MISSING_NUMBER if np.isnan(value) else value
+            for column in range(history.shape[1]):
+                table[MAX_NUMBERS + column, lane] = history[step, column]
+            lane += 1
+        step += 1
+
+
+@inlined_kernel
+def _predict(
+    ensemble: Ensemble, shares: NDArray[np.float64], scratch: _Scratch, lane: np.int64, proba: NDArray[np.float64]
+) -> None:
+    """Write the class probabilities of one row of the table."""
+    outputs, groups, totals = len(ensemble.intercepts), ensemble.groups, scratch.totals
     scores = scratch.scores[: max(outputs, 2)]
     scores[0] = 0
-    trees.score(ensemble, scratch.row, scores[len(scores) - outputs :])
+    for output in range(outputs):
+        score = np.float64(ensemble.intercepts[output])
+        for tree in range(len(ensemble.values)):
+            score += ensemble.values[tree, np.uint32(scratch.leaves[tree, lane]), output]
+        scores[len(scores) - outputs + output] = score
     softmax(scores)
-    scratch.totals[:] = 0
-    for label, group in enumerate(ensemble.groups):
-        if group != NO_GROUP:
-            scratch.totals[group] += shares[label] + 1e-9
-    for label, group in enumerate(ensemble.groups):
-        share = shares[label] + 1e-9
-        proba[label] = share if group == NO_GROUP else scores[group] * share / scratch.totals[group]
+    for group in range(len(scores)):
+        totals[group] = 0
+    for label in range(len(groups)):
+        if groups[label] != NO_GROUP:
+            totals[groups[label]] += shares[label] + 1e-9
+    for label in range(len(groups)):
+        group, share = groups[label], shares[label] + 1e-9
+        proba[label] = share if group == NO_GROUP else scores[group] * share / totals[group]

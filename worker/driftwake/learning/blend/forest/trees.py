@@ -1,0 +1,97 @@
+"""The forest's trees: their nodes, the leaves that a row reaches, and the labels that a leaf counts."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftwake.learning.dela.experts import new_random_state
+from driftwake.learning.intrinsics import lowest_bit
+from driftwake.learning.jit import inlined_kernel
+from driftwake.learning.simd import bits, load
+
+N_TREES = 20
+MAX_NODES = 1023
+LEAF_CLASSES = 4
+"""A leaf counts this many classes at most, so a tree's size does not grow with the classes."""
+LEAF = -1
+"""In `Trees.columns`: the node is a leaf."""
+QUEUE_LENGTH = 32
+"""A power of two above N_TREES."""
+
+
+class Trees(NamedTuple):
+    """The nodes of all trees, as arrays of trees × nodes. The field names are snapshot keys.
+
+    Node 0 is the root, and a right child follows its left one.
+    """
+
+    columns: NDArray[np.int32]
+    """The column that the node splits on, or `LEAF`."""
+    tests: NDArray[np.int64]
+    """For categories, a bit for each that goes left. For a number, viewed as float64, the largest that goes left."""
+    children: NDArray[np.int16]
+    """The left child."""
+    classes: NDArray[np.int16]
+    """Trees × nodes × LEAF_CLASSES: the classes that a leaf counts. They take the places in order."""
+    counts: NDArray[np.float32]
+    """Trees × nodes × LEAF_CLASSES: their counts."""
+    lasts: NDArray[np.int16]
+    """The last label that reached the leaf since it was fitted, or -1."""
+    random: NDArray[np.int64]
+    """The state of the random generator that all trees share."""
+
+
+def new_trees(seed: int) -> Trees:
+    """Trees that are each one empty leaf."""
+    return Trees(
+        columns=np.full((N_TREES, MAX_NODES), LEAF, np.int32),
+        tests=np.zeros((N_TREES, MAX_NODES), np.int64),
+        children=np.zeros((N_TREES, MAX_NODES), np.int16),
+        classes=np.zeros((N_TREES, MAX_NODES, LEAF_CLASSES), np.int16),
+        counts=np.zeros((N_TREES, MAX_NODES, LEAF_CLASSES), np.float32),
+        lasts=np.zeros((N_TREES, MAX_NODES), np.int16),
+        random=new_random_state(seed),
+    )
+
+
+@inlined_kernel
+def find_leaves(
+    trees: Trees,
+    categorical: NDArray[np.bool_],
+    features: NDArray[np.float32],
+    queue: NDArray[np.uint32],
+    leaves: NDArray[np.uint32],
+) -> None:
+    """Write the leaf that the row reaches in each tree.
+
+    The trees that have not reached one take a step in turn, so their loads overlap and no branch depends on the row.
+    """
+    head = tail = 0
+    for root in range(N_TREES):
+        leaves[root], queue[tail] = 0, root
+        tail += trees.columns[root, 0] != LEAF
+    while head < tail:
+        tree = queue[head & QUEUE_LENGTH - 1]
+        node = leaves[tree]
+        column, test = np.uint32(trees.columns[tree, node]), trees.tests[tree, node]
+        value, is_category = features[column], categorical[column]
+        outside = test >> (np.int64(min(abs(value), np.float32(1e9))) & 63) & 1 == 0
+        above = value > np.int64(test).view(np.float64)
+        child = np.uint32(trees.children[tree, node] + (is_category & outside | (not is_category) & above))
+        leaves[tree], queue[tail & QUEUE_LENGTH - 1] = child, tree
+        head, tail = head + 1, tail + (trees.columns[tree, child] != LEAF)
+
+
+@inlined_kernel
+def count_label(classes: NDArray[np.int16], counts: NDArray[np.float32], label: int) -> None:
+    """Count a label in a leaf. If the leaf is full, a new class replaces the rarest."""
+    matches = bits(load(classes, 0, LEAF_CLASSES) == label)
+    if matches:
+        counts[lowest_bit(matches)] += 1
+        return
+    rarest = 0
+    for other in range(1, LEAF_CLASSES):
+        if counts[other] < counts[rarest]:
+            rarest = other
+    classes[rarest], counts[rarest] = label, 1
