@@ -5,12 +5,13 @@ classes at most: on side 0 its own, and on side 1 its rival, the wrong class tha
 """
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import inlined_kernel, inner_kernel
+from driftwake.learning.simd import broadcast, load, store, to_float, where
 
 
 class Expert(IntEnum):
@@ -30,7 +31,12 @@ MIN_RESIDUAL = 1e-3
 """A vector whose residual from a class's span is at most this share of κ would make the Gram matrix near singular."""
 RANDOM_STATES = range(1, 2**31 - 1)
 """The valid states of the random generator."""
+LANES = 32
+"""Support vectors are read so many at a time, also past the budget, where what is computed is not used."""
+FEW_CLASSES = 4
+"""Up to so many classes, scores are summed class by class, which is faster than adding to each vector's classes."""
 
+_MODULUS = 2**31 - 1
 _PASSIVE_AGGRESSIVE, _BUDGET_PERCEPTRON = int(Expert.PASSIVE_AGGRESSIVE), int(Expert.BUDGET_PERCEPTRON)
 
 
@@ -55,11 +61,14 @@ class SupportVectors(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Scratch arrays for one input: the input itself, its kernel values and its scores."""
+    """Scratch arrays for one input: the input itself, its kernel values and its scores.
+
+    Here the budget is rounded up to a multiple of LANES.
+    """
 
     vector: NDArray[np.float32]
-    sums: NDArray[np.float32]
-    """By support vector: the squared distance or the dot product."""
+    terms: NDArray[np.float64]
+    """FEW_CLASSES × budget: what each support vector adds to a class's score."""
     kernels: NDArray[np.float64]
     """Slots × budget: k(x_i, x)."""
     scores: NDArray[np.float64]
@@ -68,10 +77,12 @@ class Workspace(NamedTuple):
     """2 × budget: K⁻¹k for the label and for the rival."""
 
 
-@noalloc_kernel
+@inlined_kernel
 def random_below(random: NDArray[np.int64], below: int | np.int64) -> int:
     """A random integer from 0 to `below` − 1, from Lehmer's generator (MINSTD). Advances the state `random`."""
-    random[0] = random[0] * 48271 % 0x7FFFFFFF
+    product = random[0] * 48271
+    folded = (product & _MODULUS) + (product >> 31)  # The remainder but for one subtraction, as 2³¹ leaves 1.
+    random[0] = folded - _MODULUS if folded >= _MODULUS else folded
     return (random[0] * below) >> 31  # type: ignore[no-any-return]
 
 
@@ -80,36 +91,45 @@ def new_random_state(seed: int) -> NDArray[np.int64]:
     return np.array([np.random.SeedSequence(seed).generate_state(1)[0] % 0x7FFFFFFE + 1], np.int64)
 
 
-@noalloc_kernel
+def overreadable(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy of the array that has LANES more elements allocated after its end."""
+    return np.append(array, np.zeros(LANES, array.dtype))[: array.size].reshape(array.shape)
+
+
+@inner_kernel
 def score(supports: SupportVectors, workspace: Workspace, slot: int, gaussian: bool) -> int:
     """Compute one expert's kernel values and class scores for the input, and return its predicted class."""
     held = min(supports.stored[slot], supports.vectors.shape[2])
-    sums, kernels, scores = workspace.sums, workspace.kernels[slot], workspace.scores[slot]
-    for index in range(held):
-        sums[index] = 0
-    for column in range(len(workspace.vector)):
-        value, stored = workspace.vector[column], supports.vectors[slot, column]
+    vector, kernels, scores = workspace.vector, workspace.kernels[slot], workspace.scores[slot]
+    vectors, classes, betas = supports.vectors[slot], supports.classes[slot], supports.betas[slot]
+    few = len(scores) <= FEW_CLASSES
+    for start in range(0, held, LANES):
+        sums = broadcast(np.float32(0), LANES)
         if gaussian:
-            for index in range(held):
-                diff = stored[index] - value
-                sums[index] += diff * diff
+            for column in range(len(vector)):
+                diff = load(vectors, (column, start), LANES) - vector[column]
+                sums += diff * diff
+            values = _exp_negative(to_float(sums, np.float64))
         else:
-            for index in range(held):
-                sums[index] += stored[index] * value
-    if gaussian:
-        for index in range(held):
-            kernels[index] = _exp_negative(sums[index])
-    else:
-        for index in range(held):
-            kernels[index] = 1.0 + sums[index]
+            for column in range(len(vector)):
+                sums += load(vectors, (column, start), LANES) * vector[column]
+            values = 1.0 + to_float(sums, np.float64)
+        store(kernels, start, values)
+        for label in range(len(scores) if few else 0):
+            as_rival = where(load(classes, (1, start), LANES) == label, load(betas, (1, start), LANES), 0)
+            beta = where(load(classes, (0, start), LANES) == label, load(betas, (0, start), LANES), as_rival)
+            store(workspace.terms, (label, start), beta * values)
 
     for label in range(len(scores)):
-        scores[label] = 0.0
-    for index in range(held):
+        total = 0.0
+        for index in range(held if few else 0):
+            total += workspace.terms[label, index]
+        scores[label] = total
+    for index in range(0 if few else held):
         for side in range(2):
-            label = supports.classes[slot, side, index]
+            label = classes[side, index]
             if label != NO_CLASS:
-                scores[label] += supports.betas[slot, side, index] * kernels[index]
+                scores[np.uint32(label)] += betas[side, index] * kernels[index]
     best = 0
     for label in range(1, len(scores)):
         if scores[label] > scores[best]:
@@ -117,17 +137,17 @@ def score(supports: SupportVectors, workspace: Workspace, slot: int, gaussian: b
     return best
 
 
-@noalloc_kernel
-def _exp_negative(distance: float) -> float:
-    """exp(−distance), as the 1024th power of a short Taylor series, which unlike the library's exp is vectorised."""
-    x = min(distance, 300.0) * (-1 / 1024)
+@inlined_kernel
+def _exp_negative(distances: Any) -> Any:
+    """exp(−distance) for a vector, as the 1024th power of a short Taylor series."""
+    x = where(distances < 300.0, distances, 300.0) * (-1 / 1024)
     y = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120)))))
     for _ in range(10):
-        y *= y
+        y = y * y
     return y
 
 
-@noalloc_kernel
+@inlined_kernel
 def train(supports: SupportVectors, workspace: Workspace, slot: int, kind: int, label: int, kappa: float) -> None:
     """Apply the update rule of the expert's kind to the input that `score` has just seen. `kappa` is k(x, x)."""
     scores = workspace.scores[slot]
@@ -162,7 +182,7 @@ def train(supports: SupportVectors, workspace: Workspace, slot: int, kind: int, 
     supports.stored[slot] += 1
 
 
-@noalloc_kernel
+@inlined_kernel
 def _project(
     supports: SupportVectors, workspace: Workspace, slot: int, pair: tuple[int, int], margin: float, kappa: float
 ) -> tuple[int, int]:
@@ -199,7 +219,7 @@ def _project(
         if gain <= 0:
             return NO_CLASS, NO_CLASS
         step = min(1.0, min(loss, 2 * gain) / (2 * kappa - residual))
-    adding = margin <= 0 and held < len(kernels) and max(residuals[0], residuals[1]) > SPARSENESS
+    adding = margin <= 0 and held < classes.shape[1] and max(residuals[0], residuals[1]) > SPARSENESS
     joins = (adding and residuals[0] > MIN_RESIDUAL * kappa, adding and residuals[1] > MIN_RESIDUAL * kappa)
 
     for which in range(2):

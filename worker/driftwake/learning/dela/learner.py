@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.dela.ensemble import FREE, Params, Pool, run
-from driftwake.learning.dela.experts import NO_CLASS, RANDOM_STATES, Expert, SupportVectors, Workspace, new_random_state
+from driftwake.learning.dela.experts import FEW_CLASSES, LANES, NO_CLASS, RANDOM_STATES, Expert, SupportVectors, Workspace, new_random_state, overreadable
+from driftwake.learning.intrinsics import aligned_zeros
 from driftwake.learning.learner import COUNTER, DROPPED, Arrays, Batch, Column, Kept, load_in_place
 from driftwake.learning.scaling import (
     StandardizedBatch,
@@ -45,9 +46,9 @@ class Dela:
         self.supports = SupportVectors(
             stored=np.zeros(slots, np.int64),
             vectors=np.zeros((slots, 0, budget), np.float32),
-            classes=np.zeros((slots, 2, budget), np.int32),
-            betas=np.zeros((slots, 2, budget)),
-            inverses=np.zeros((slots, 2, budget, budget)),
+            classes=overreadable(np.zeros((slots, 2, budget), np.int32)),
+            betas=overreadable(np.zeros((slots, 2, budget))),
+            inverses=aligned_zeros((slots, 2, budget, budget), np.float64),
             random=new_random_state(config.seed),
         )
         self._predictions = np.zeros(slots, np.int64)
@@ -62,15 +63,16 @@ class Dela:
         self._scales = grow_scales(self._scales, columns)
         slots, known, budget = self.supports.vectors.shape
         vectors = np.pad(self.supports.vectors, ((0, 0), (0, len(columns) - known), (0, 0)))
-        self.supports = self.supports._replace(vectors=vectors)
+        self.supports = self.supports._replace(vectors=overreadable(vectors))
         self._columns = columns
         self._params = self._params._replace(root_gamma=self._root_gamma(columns))
+        padded = -(-budget // LANES) * LANES
         self._workspace = Workspace(
             vector=np.zeros(len(columns), np.float32),
-            sums=np.zeros(budget, np.float32),
-            kernels=np.zeros((slots, budget)),
+            terms=aligned_zeros((FEW_CLASSES, padded), np.float64),
+            kernels=aligned_zeros((slots, padded), np.float64),
             scores=np.zeros((slots, classes)),
-            projections=np.zeros((2, budget)),
+            projections=aligned_zeros((2, padded), np.float64),
         )
 
     def _root_gamma(self, columns: list[Column]) -> float:
@@ -94,7 +96,8 @@ class Dela:
         if len(kept.classes) < len(kept.class_numbers):
             self._restore_kinds()
         rescale = self._root_gamma([self._columns[index] for index in kept.columns]) / self._params.root_gamma
-        self.supports = self.supports._replace(vectors=vectors.take(kept.columns, axis=1) * np.float32(rescale))
+        vectors = vectors.take(kept.columns, axis=1) * np.float32(rescale)
+        self.supports = self.supports._replace(vectors=overreadable(vectors))
 
     def _restore_kinds(self) -> None:
         """Give each kind of the first pool an expert again, in place of the lightest of a kind that has several.

@@ -25,6 +25,8 @@ CATEGORY_PENALTY = 0.5
 """The same for each category beyond two."""
 
 _LANES = 16
+_FEW_BINS = 6
+"""Up to so many, computing each cut's entropy is faster than estimating all of them first."""
 _LOG = tuple(np.polynomial.Chebyshev.interpolate(np.log, 4, (1, 2)).convert(kind=np.polynomial.Polynomial).coef)
 """The coefficients of a polynomial that is within 1e-4 of the logarithm from 1 to 2."""
 _ESTIMATE_MARGIN = 5e-4
@@ -160,7 +162,9 @@ def _best_split(
             else:
                 lefts, penalty = cumsum(tallies), THRESHOLD_PENALTY * n_log_n[filled - 1] / (filled - 1)
                 store(workspace.lefts, 0, lefts)
-                cuts = present & _promising_cuts(lefts, size, positives, best_entropy - penalty)
+                cuts = present if penalty < best_entropy else 0
+                if cuts and filled > _FEW_BINS:
+                    cuts &= _promising_cuts(lefts, size, positives, best_entropy - penalty)
             store(histogram, 0, broadcast(np.int32(0), N_BINS))
             while cuts:
                 cut = lowest_bit(cuts)

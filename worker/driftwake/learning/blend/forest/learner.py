@@ -16,10 +16,11 @@ from driftwake.learning.blend.forest.trees import (
     LEAF_CLASSES,
     MAX_NODES,
     N_TREES,
-    QUEUE_LENGTH,
+    Search,
     Trees,
     count_label,
     find_leaves,
+    new_search,
     new_trees,
 )
 from driftwake.learning.blend.forest.window import (
@@ -64,13 +65,6 @@ class Schedule(NamedTuple):
     """One element: the count of examples at which the bin edges are next computed."""
 
 
-class _Scratch(NamedTuple):
-    features: NDArray[np.float32]
-    queue: NDArray[np.uint32]
-    leaves: NDArray[np.uint32]
-    """By tree: the leaf that the row reaches."""
-
-
 class Forest(BaseLearner):
     """A sliding-window random forest with two votes.
 
@@ -90,9 +84,7 @@ class Forest(BaseLearner):
         """Resize for new columns or classes."""
         known, window = len(self._window.values), widened(self._window, columns)
         self._columns, self._sources, self._window = columns, find_sources(columns), window
-        self._scratch = _Scratch(
-            np.zeros(len(window.values), np.float32), np.zeros(QUEUE_LENGTH, np.uint32), np.zeros(N_TREES, np.uint32)
-        )
+        self._features, self._search = np.zeros(len(window.values), np.float32), new_search(len(window.values))
         if not window.categorical[known:].all():
             self._schedule.rebin_at[0] = min(self._schedule.rebin_at[0], window.learned[0] + 64)
 
@@ -109,7 +101,7 @@ class Forest(BaseLearner):
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
         """Run the steps in order, on the raw values, stopping to rebin whenever that is due."""
-        step, state = 0, (self._trees, self._window, self._schedule, self._workspace, self._scratch)
+        step, state = 0, (self._trees, self._window, self._schedule, self._workspace, self._search, self._features)
         while step < len(rows):
             step = _run(*state, self._sources, rows, inputs, votes, step)
             if self._window.learned[0] >= self._schedule.rebin_at[0]:
@@ -153,7 +145,8 @@ def _run(
     window: Window,
     schedule: Schedule,
     workspace: Workspace,
-    scratch: _Scratch,
+    search: Search,
+    features: NDArray[np.float32],
     sources: NDArray[np.int64],
     rows: NDArray[np.float64],
     inputs: StandardizedBatch,
@@ -164,13 +157,13 @@ def _run(
     for step in range(first, len(rows)):
         label = inputs.labels[step]
         if not inputs.repeats[step]:
-            gather_features(rows[step], sources, scratch.features)
-            find_leaves(trees, window.categorical, scratch.features, scratch.queue, scratch.leaves)
+            gather_features(rows[step], sources, features)
+            find_leaves(trees, window.categorical, features, search)
         if label == PREDICT:
-            _predict(trees, schedule.losses, scratch.leaves, votes[0, step], votes[1, step])
+            _predict(trees, schedule.losses, search.leaves, votes[0, step], votes[1, step])
             continue
-        _learn(trees, schedule.losses, scratch.leaves, label)
-        append(window, scratch.features, label)
+        _learn(trees, schedule.losses, search.leaves, label)
+        append(window, features, label)
         schedule.credit[0] = min(schedule.credit[0], 0) + FIT_BUDGET
         if schedule.credit[0] > 0:
             tree = schedule.fitted[0] % N_TREES
