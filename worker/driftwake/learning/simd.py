@@ -76,22 +76,16 @@ def _define_operator(function: Any, for_floats: str, for_integers: str, comparis
         _extending.lower_builtin(function, *kinds)(generate)
 
 
-for _function, *_instructions in [
-    (operator.add, "fadd", "add"),
-    (operator.iadd, "fadd", "add"),
-    (operator.sub, "fsub", "sub"),
-    (operator.mul, "fmul", "mul"),
-    (operator.truediv, "fdiv", ""),
-    (operator.and_, "", "and_"),
-    (operator.or_, "", "or_"),
-    (operator.rshift, "", "ashr"),
-    (operator.eq, "fcmp_ordered", "icmp_signed", "=="),
-    (operator.lt, "fcmp_ordered", "icmp_signed", "<"),
-    (operator.le, "fcmp_ordered", "icmp_signed", "<="),
-    (operator.gt, "fcmp_ordered", "icmp_signed", ">"),
-    (operator.ge, "fcmp_ordered", "icmp_signed", ">="),
-]:
-    _define_operator(_function, *_instructions)
+_define_operator(operator.add, "fadd", "add")
+_define_operator(operator.iadd, "fadd", "add")
+_define_operator(operator.sub, "fsub", "sub")
+_define_operator(operator.mul, "fmul", "mul")
+_define_operator(operator.truediv, "fdiv", "sdiv")
+_define_operator(operator.and_, "and_", "and_")
+_define_operator(operator.rshift, "ashr", "ashr")
+_define_operator(operator.or_, "or_", "or_")
+for _name, _symbol in {"eq": "==", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
+    _define_operator(getattr(operator, _name), "fcmp_ordered", "icmp_signed", _symbol)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: Vector) -> Any:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.derived import Derived
 from driftwake.learning.intrinsics import aligned_zeros
-from driftwake.learning.jit import inner_kernel
+from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import DROPPED, Arrays, Column, Kept, Ranges, load_in_place
 from driftwake.learning.scaling import StandardizedBatch
 from driftwake.learning.simd import broadcast, load, store
@@ -117,7 +117,7 @@ def kept_examples(labels: NDArray[np.int32], count: int, kept: Kept, length: int
     return newest
 
 
-@inner_kernel
+@noalloc_kernel
 def softmax(values: NDArray[np.float64]) -> None:
     """Replace logits by their softmax, in place."""
     largest, total = -np.inf, 0.0
@@ -130,7 +130,7 @@ def softmax(values: NDArray[np.float64]) -> None:
         values[index] /= total
 
 
-@inner_kernel
+@noalloc_kernel
 def vector_matrix_product(
     matrix: NDArray[np.float64], vector: NDArray[np.float64], product: NDArray[np.float64]
 ) -> None:
@@ -150,7 +150,7 @@ def vector_matrix_product(
         store(product, column, totals)
 
 
-@inner_kernel
+@noalloc_kernel
 def add_outer(
     matrix: NDArray[np.float64], left: NDArray[np.float64], right: NDArray[np.float64], factor: float
 ) -> None:

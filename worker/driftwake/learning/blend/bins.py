@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.intrinsics import popcount
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.simd import bits, load
 
 N_BINS = 64
@@ -12,7 +12,7 @@ N_BINS = 64
 _HALF = N_BINS // 2
 
 
-@inlined_kernel
+@inline_kernel
 def bin_of(edges: NDArray[np.float32], value: np.float32) -> int:
     """A value's bin: the number of edges below it."""
     low, high = bits(load(edges, 0, _HALF) < value), bits(load(edges, _HALF - 1, _HALF) < value)

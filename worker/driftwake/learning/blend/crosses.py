@@ -10,7 +10,7 @@ from driftwake.learning.blend.base import DerivedLearner, Votes, zero_pad
 from driftwake.learning.blend.hashed import HashedSoftmax, Posterior, Sparse
 from driftwake.learning.derived import MAX_COLUMNS, MISSING, SCALE, Categories, Derived
 from driftwake.learning.hashing import combine, hash_name
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT, Arrays, Column, Kept
 from driftwake.learning.scaling import CLIP, HORIZON, StandardizedBatch
 
@@ -93,7 +93,7 @@ def _run(
 ) -> None:
     scale = np.sqrt(1 - 1 / votes.shape[1])
     for step, label in enumerate(inputs.labels):
-        count = _add(sparse, np.int64(0), np.uint64(0), np.sqrt(INTERCEPT_VARIANCE))
+        count = _add(sparse, 0, np.uint64(0), np.sqrt(INTERCEPT_VARIANCE))
         count = _add_categories(sparse, count, derived.categories, step)
         count = _add_numbers(sparse, count, numbers, rows[step], inputs.scores[step])
         count = _add_history(sparse, count, moments, derived.history[step], label != PREDICT)
@@ -104,13 +104,13 @@ def _run(
             hashed.learn(posterior, sparse, count, votes[step], label)
 
 
-@inlined_kernel
+@inline_kernel
 def _add(sparse: Sparse, count: int, key: np.uint64, value: float) -> int:
     sparse.hashes[count], sparse.values[count] = key, value
     return count + 1
 
 
-@inlined_kernel
+@inline_kernel
 def _add_categories(sparse: Sparse, count: int, categories: Categories, step: int) -> int:
     keys = categories.keys[categories.starts[step] : categories.starts[step + 1]]
     for index in range(min(len(keys), MAX_CATEGORIES)):
@@ -120,7 +120,7 @@ def _add_categories(sparse: Sparse, count: int, categories: Categories, step: in
     return count
 
 
-@inlined_kernel
+@inline_kernel
 def _add_numbers(
     sparse: Sparse, count: int, numbers: Numbers, row: NDArray[np.float64], scores: NDArray[np.float32]
 ) -> int:
@@ -135,7 +135,7 @@ def _add_numbers(
     return count
 
 
-@inlined_kernel
+@inline_kernel
 def _add_history(
     sparse: Sparse, count: int, moments: NDArray[np.float64], history: NDArray[np.int16], learned: bool
 ) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import BaseLearner, Votes, add_outer, softmax, vector_matrix_product, zero_pad
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT, Arrays, Column, Kept
 from driftwake.learning.scaling import StandardizedBatch
 from driftwake.learning.simd import broadcast, load, store
@@ -134,7 +134,7 @@ def _run(
                 model.covariance[term, term] += PROCESS_NOISE
 
 
-@inlined_kernel
+@inline_kernel
 def _expand(model: Regression, scores: NDArray[np.float32], scale: float, terms: NDArray[np.float64]) -> None:
     """Write a standardized row's terms: the intercept, the Fourier components and the linear terms."""
     terms[0], sums = 1, broadcast(0.0, N_COMPONENTS)

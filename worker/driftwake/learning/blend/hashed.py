@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import softmax
-from driftwake.learning.jit import inlined_kernel
+from driftwake.learning.jit import inline_kernel
 from driftwake.learning.learner import COUNTER, Arrays, Kept, load_in_place
 from driftwake.learning.simd import broadcast, load, store
 
@@ -110,7 +110,7 @@ class HashedSoftmax:
             self.posterior.weights[used], self.posterior.precisions[used] = weights, precisions
 
 
-@inlined_kernel
+@inline_kernel
 def predict(posterior: Posterior, sparse: Sparse, count: int, proba: NDArray[np.float64]) -> None:
     """Write the class probabilities for the first `count` features of `sparse`."""
     weights, runs, logits = posterior.weights, posterior.runs, sparse.logits
@@ -137,7 +137,7 @@ def predict(posterior: Posterior, sparse: Sparse, count: int, proba: NDArray[np.
     softmax(proba)
 
 
-@inlined_kernel
+@inline_kernel
 def learn(posterior: Posterior, sparse: Sparse, count: int, proba: NDArray[np.float64], label: int) -> None:
     """One Newton step for each class, from the probabilities that `predict` has just written."""
     weights, precisions, classes = posterior.weights, posterior.precisions, len(proba)
@@ -161,7 +161,7 @@ def learn(posterior: Posterior, sparse: Sparse, count: int, proba: NDArray[np.fl
     _sweep(posterior)
 
 
-@inlined_kernel
+@inline_kernel
 def _sweep(posterior: Posterior) -> None:
     """Let the next few weights decay to their prior."""
     size = -(-len(posterior.weights) // SWEEP_EXAMPLES)

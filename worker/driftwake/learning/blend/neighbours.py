@@ -18,7 +18,7 @@ from driftwake.learning.blend.base import (
     zero_pad,
 )
 from driftwake.learning.intrinsics import BLOCK, aligned_zeros, lowest_bit, popcount
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Kept, Ranges
 from driftwake.learning.scaling import StandardizedBatch
 from driftwake.learning.simd import bits, broadcast, load, smallest, store, view, where
@@ -142,7 +142,7 @@ class NearestNeighbours(BaseLearner):
 
 @noalloc_kernel
 def _run(window: Window, workspace: Workspace, inputs: StandardizedBatch, votes: Votes) -> None:
-    length, found = len(window.labels), np.int64(0)
+    length, found = len(window.labels), 0
     for step in range(len(inputs.labels)):
         scores, label = inputs.scores[step], inputs.labels[step]
         if step == 0 or inputs.labels[step - 1] != PREDICT:
@@ -172,7 +172,7 @@ def _run(window: Window, workspace: Workspace, inputs: StandardizedBatch, votes:
         window.learned[0] += 1
 
 
-@inlined_kernel
+@inline_kernel
 def _compute_distances(window: Window, workspace: Workspace, scores: NDArray[np.float32]) -> None:
     """Write the weighted squared distance from a standardized row to each example in the window."""
     length, stored, weights = len(window.labels), window.scores, workspace.weights
@@ -192,12 +192,12 @@ def _compute_distances(window: Window, workspace: Workspace, scores: NDArray[np.
         store(workspace.distances, start, view(sums, np.int32))
 
 
-@inlined_kernel
-def _select_nearest(workspace: Workspace, learned: int) -> np.int64:
+@inline_kernel
+def _select_nearest(workspace: Workspace, learned: int) -> int:
     """Rank the nearest examples, the newer first on a tie, and return how many there are."""
     distances, candidates, length = workspace.distances, workspace.candidates, len(workspace.distances)
     held = min(learned, length)
-    bound, size = _distance_bound(distances, held, workspace.minima), np.int64(0)
+    bound, size = _distance_bound(distances, held, workspace.minima), 0
     for start in range(0, held, BLOCK):
         within = bits(load(distances, start, BLOCK) <= bound)
         if held - start < BLOCK:
@@ -216,7 +216,7 @@ def _select_nearest(workspace: Workspace, learned: int) -> np.int64:
     return size
 
 
-@inlined_kernel
+@inline_kernel
 def _distance_bound(distances: NDArray[np.int32], held: int, minima: NDArray[np.int32]) -> np.int32:
     """An upper bound on the N_NEIGHBOURS-th smallest of the first `held` distances, and seldom much above it.
 
@@ -232,8 +232,8 @@ def _distance_bound(distances: NDArray[np.int32], held: int, minima: NDArray[np.
     return smallest(where(ranks >= N_NEIGHBOURS, lowest, _FARTHEST))  # type: ignore[no-any-return]
 
 
-@inlined_kernel
-def _keep_smallest(values: NDArray[np.int64], size: np.int64, ranked: NDArray[np.int64]) -> np.int64:
+@inline_kernel
+def _keep_smallest(values: NDArray[np.int64], size: int, ranked: NDArray[np.int64]) -> int:
     """Sort the N_NEIGHBOURS smallest of `size` distinct values to the front, and return how many there are.
 
     It ranks by counting, which has no branch to mispredict.
@@ -245,13 +245,11 @@ def _keep_smallest(values: NDArray[np.int64], size: np.int64, ranked: NDArray[np
             rank += popcount(bits(load(values, start, _LANES) < values[index]))
         ranked[np.uint64(min(rank, N_NEIGHBOURS))] = values[index]
     store(values, 0, load(ranked, 0, N_NEIGHBOURS))
-    return np.int64(min(size, N_NEIGHBOURS))
+    return min(size, N_NEIGHBOURS)
 
 
-@inlined_kernel
-def _update_metric(
-    window: Window, workspace: Workspace, scores: NDArray[np.float32], label: int, found: np.int64
-) -> None:
+@inline_kernel
+def _update_metric(window: Window, workspace: Workspace, scores: NDArray[np.float32], label: int, found: int) -> None:
     """One gradient step on the NCA loss: −log(the summed similarity of the neighbours that share the label)."""
     nearest, coefficients, length = workspace.nearest, workspace.similarity, len(window.labels)
     ages = workspace.ages[length - (window.learned[0] & length - 1) :]

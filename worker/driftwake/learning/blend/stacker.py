@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import Votes, add_outer, softmax, vector_matrix_product, zero_pad
 from driftwake.learning.derived import NO_DELAY
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import DROPPED, NO_CONTEXT, PREDICT, Batch
 
 MAX_CANDIDATES = 5
@@ -133,7 +133,7 @@ def run(
             _learn(stacker, workspace, batch.contexts[batch.context_rows[row]], batch.labels[row], delays[step])
 
 
-@inlined_kernel
+@inline_kernel
 def _combine(stacker: Stacker, workspace: Workspace, votes: Votes, step: int, proba: NDArray[np.float64]) -> None:
     """Write the stacked class probabilities of one step, and leave its log votes in the workspace."""
     for label in range(len(proba)):
@@ -145,7 +145,7 @@ def _combine(stacker: Stacker, workspace: Workspace, votes: Votes, step: int, pr
     softmax(proba)
 
 
-@inlined_kernel
+@inline_kernel
 def _write_context(workspace: Workspace, proba: NDArray[np.float64], context: NDArray[np.float32]) -> None:
     """Write the prediction context of the step that was last combined."""
     size, log_votes = len(workspace.smoothing), workspace.log_votes
@@ -165,7 +165,7 @@ def _write_context(workspace: Workspace, proba: NDArray[np.float64], context: ND
             entry[1 + vote] = np.rint((candidate_logs[vote] - log_votes[best, vote]) * _RESOLUTION) / _RESOLUTION
 
 
-@inlined_kernel
+@inline_kernel
 def _take_likeliest(proba: NDArray[np.float64], taken: NDArray[np.bool_]) -> int:
     """The likeliest class that is not yet taken. Marks it as taken."""
     best = -1
@@ -176,7 +176,7 @@ def _take_likeliest(proba: NDArray[np.float64], taken: NDArray[np.bool_]) -> int
     return best
 
 
-@inlined_kernel
+@inline_kernel
 def _merge_remaining(workspace: Workspace, proba: NDArray[np.float64]) -> float:
     """Merge the classes not taken: write their mean log votes to `workspace.mean`, and return their entropy.
 
@@ -196,7 +196,7 @@ def _merge_remaining(workspace: Workspace, proba: NDArray[np.float64]) -> float:
     return entropy
 
 
-@inlined_kernel
+@inline_kernel
 def _learn(stacker: Stacker, workspace: Workspace, context: NDArray[np.float32], label: int, delay: int) -> None:
     """One step of a Kalman filter on the weights, with the log loss taken as quadratic around them.
 
@@ -246,7 +246,7 @@ def _learn(stacker: Stacker, workspace: Workspace, context: NDArray[np.float32],
     _constrain(stacker, workspace.constrained, LOWEST_WEIGHT / slowness**3 if examples else -np.inf)
 
 
-@inlined_kernel
+@inline_kernel
 def _constrain(stacker: Stacker, constrained: NDArray[np.float64], lowest: float) -> None:
     """Find the likeliest weights that are all at least `lowest`, by coordinate ascent from the last multipliers."""
     covariance, multipliers = stacker.covariance, stacker.multipliers
@@ -263,14 +263,14 @@ def _constrain(stacker: Stacker, constrained: NDArray[np.float64], lowest: float
     _apply_multipliers(stacker, constrained)  # as a restore does, to the last bit
 
 
-@inlined_kernel
+@inline_kernel
 def _apply_multipliers(stacker: Stacker, constrained: NDArray[np.float64]) -> None:
     vector_matrix_product(stacker.covariance, stacker.multipliers, constrained)
     for vote in range(len(constrained)):
         constrained[vote] += stacker.weights[vote]
 
 
-@inlined_kernel
+@inline_kernel
 def _forget(stacker: Stacker, factors: NDArray[np.float64], growth: float, noise: float) -> None:
     """Widen the weights' posterior, but none past its prior."""
     covariance, inflation = stacker.covariance, np.sqrt(1 + growth)

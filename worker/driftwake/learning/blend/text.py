@@ -7,7 +7,7 @@ from driftwake.learning.blend import hashed
 from driftwake.learning.blend.base import DerivedLearner, Votes
 from driftwake.learning.blend.hashed import HashedSoftmax, Posterior, Sparse
 from driftwake.learning.derived import KIND_MASK, MAX_TOKENS, Derived, Tokens
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT, Arrays, Column, Kept
 from driftwake.learning.scaling import StandardizedBatch
 
@@ -77,7 +77,7 @@ def _run(
             hashed.learn(posterior, sparse, len(own) + 1, votes[step], labels[step])
 
 
-@inlined_kernel
+@inline_kernel
 def _count(frequencies: NDArray[np.uint16], tokens: NDArray[np.uint64]) -> None:
     if frequencies[-1] >= MOST_TEXTS:
         for at in range(len(frequencies)):
@@ -87,7 +87,7 @@ def _count(frequencies: NDArray[np.uint16], tokens: NDArray[np.uint64]) -> None:
         frequencies[token >> _FREQUENCY_SHIFT] = min(frequencies[token >> _FREQUENCY_SHIFT] + 1, frequencies[-1])
 
 
-@inlined_kernel
+@inline_kernel
 def _vectorize(
     frequencies: NDArray[np.uint16], tokens: NDArray[np.uint64], uncounted: bool, classes: int, sparse: Sparse
 ) -> None:

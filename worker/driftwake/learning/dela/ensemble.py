@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.dela.experts import NO_CLASS, SupportVectors, Workspace, score, train
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT
 from driftwake.learning.scaling import StandardizedBatch
 
@@ -94,7 +94,7 @@ def run(
                 train(supports, workspace, slot, pool.kinds[slot], int(label), kappa)
 
 
-@inlined_kernel
+@inline_kernel
 def _record(pool: Pool, predictions: NDArray[np.int64], label: np.int64, wrong: bool) -> None:
     """Append the experts' predictions, and whether the ensemble was wrong, to the ring buffers."""
     now = pool.learned[0] % len(pool.mistakes)
@@ -106,7 +106,7 @@ def _record(pool: Pool, predictions: NDArray[np.int64], label: np.int64, wrong: 
             pool.streaks[slot] = 0 if predictions[slot] == label else pool.streaks[slot] + 1
 
 
-@inlined_kernel
+@inline_kernel
 def _adapt(
     pool: Pool, supports: SupportVectors, params: Params, predictions: NDArray[np.int64], label: np.int64
 ) -> int:
@@ -142,7 +142,7 @@ def _adapt(
     return added
 
 
-@inlined_kernel
+@inline_kernel
 def _most_diverse(pool: Pool) -> int:
     """The expert that disagreed most with the others over the window (equations 1 to 3)."""
     slots, window = pool.history.shape
@@ -160,7 +160,7 @@ def _most_diverse(pool: Pool) -> int:
     return chosen
 
 
-@inlined_kernel
+@inline_kernel
 def _remove(pool: Pool, supports: SupportVectors, slot: int) -> None:
     """Free an expert's slot."""
     held = min(supports.stored[slot], supports.vectors.shape[2])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import inlined_kernel, inner_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.simd import broadcast, load, store, to_float, where
 
 
@@ -77,7 +77,7 @@ class Workspace(NamedTuple):
     """2 × budget: K⁻¹k for the label and for the rival."""
 
 
-@inlined_kernel
+@inline_kernel
 def random_below(random: NDArray[np.int64], below: int | np.int64) -> int:
     """A random integer from 0 to `below` − 1, from Lehmer's generator (MINSTD). Advances the state `random`."""
     product = random[0] * 48271
@@ -96,7 +96,7 @@ def overreadable(array: NDArray[Any]) -> NDArray[Any]:
     return np.append(array, np.zeros(LANES, array.dtype))[: array.size].reshape(array.shape)
 
 
-@inner_kernel
+@noalloc_kernel
 def score(supports: SupportVectors, workspace: Workspace, slot: int, gaussian: bool) -> int:
     """Compute one expert's kernel values and class scores for the input, and return its predicted class."""
     held = min(supports.stored[slot], supports.vectors.shape[2])
@@ -137,7 +137,7 @@ def score(supports: SupportVectors, workspace: Workspace, slot: int, gaussian: b
     return best
 
 
-@inlined_kernel
+@inline_kernel
 def _exp_negative(distances: Any) -> Any:
     """exp(−distance) for a vector, as the 1024th power of a short Taylor series."""
     x = where(distances < 300.0, distances, 300.0) * (-1 / 1024)
@@ -147,7 +147,7 @@ def _exp_negative(distances: Any) -> Any:
     return y
 
 
-@inlined_kernel
+@inline_kernel
 def train(supports: SupportVectors, workspace: Workspace, slot: int, kind: int, label: int, kappa: float) -> None:
     """Apply the update rule of the expert's kind to the input that `score` has just seen. `kappa` is k(x, x)."""
     scores = workspace.scores[slot]
@@ -182,7 +182,7 @@ def train(supports: SupportVectors, workspace: Workspace, slot: int, kind: int, 
     supports.stored[slot] += 1
 
 
-@inlined_kernel
+@inline_kernel
 def _project(
     supports: SupportVectors, workspace: Workspace, slot: int, pair: tuple[int, int], margin: float, kappa: float
 ) -> tuple[int, int]:

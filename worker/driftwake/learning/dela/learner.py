@@ -7,7 +7,17 @@ from numpy.typing import NDArray
 
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.dela.ensemble import FREE, Params, Pool, run
-from driftwake.learning.dela.experts import FEW_CLASSES, LANES, NO_CLASS, RANDOM_STATES, Expert, SupportVectors, Workspace, new_random_state, overreadable
+from driftwake.learning.dela.experts import (
+    FEW_CLASSES,
+    LANES,
+    NO_CLASS,
+    RANDOM_STATES,
+    Expert,
+    SupportVectors,
+    Workspace,
+    new_random_state,
+    overreadable,
+)
 from driftwake.learning.intrinsics import aligned_zeros
 from driftwake.learning.learner import COUNTER, DROPPED, Arrays, Batch, Column, Kept, load_in_place
 from driftwake.learning.scaling import (

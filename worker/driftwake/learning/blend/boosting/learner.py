@@ -21,7 +21,7 @@ from driftwake.learning.blend.boosting.training_set import (
 from driftwake.learning.blend.boosting.trees import N_TREES, ROWS_AT_ONCE, Ensemble, TrainingSet
 from driftwake.learning.blend.boosting.validation import ABSENT_COLUMN, check_ensemble, check_fit, check_sample
 from driftwake.learning.derived import MISSING, Derived
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import COUNTER, DROPPED, PREDICT, Arrays, Column, Kept, load_in_place
 from driftwake.learning.scaling import StandardizedBatch
 
@@ -61,7 +61,9 @@ class BoostedTrees(DerivedLearner):
         """The recent share of each class, which stands in for the trees where a class has no group of its own."""
         self._numeric = np.zeros(0, np.int64)
         table = np.full((ABSENT_COLUMN + 1, ROWS_AT_ONCE), MISSING_NUMBER, np.float32)
-        self._scratch = _Scratch(table, np.zeros((N_TREES, ROWS_AT_ONCE), np.int32), np.zeros(MAX_GROUPS), np.zeros(MAX_GROUPS))
+        self._scratch = _Scratch(
+            table, np.zeros((N_TREES, ROWS_AT_ONCE), np.int32), np.zeros(MAX_GROUPS), np.zeros(MAX_GROUPS)
+        )
 
     def grow(self, columns: list[Column], classes: int) -> None:
         _load_kernels()
@@ -201,14 +203,14 @@ def _run(
     votes: NDArray[np.float64],
 ) -> int:
     """Run the steps from `first` on, until that many examples are learned in all. Returns the next step."""
-    lane = np.int64(ROWS_AT_ONCE)
+    lane = ROWS_AT_ONCE
     for step in range(first, len(labels)):
         if labels[step] == PREDICT:
             if len(ensemble.intercepts):
                 if lane == ROWS_AT_ONCE:
                     _gather_predictions(numeric, rows, history, labels, step, scratch.table)
                     trees.find_leaves(ensemble, scratch.table, scratch.leaves)
-                    lane = np.int64(0)
+                    lane = 0
                 _predict(ensemble, shares, scratch, lane, votes[step])
                 lane += 1
             continue
@@ -229,7 +231,7 @@ def _run(
     return len(labels)
 
 
-@inlined_kernel
+@inline_kernel
 def _gather_predictions(
     numeric: NDArray[np.int64],
     rows: NDArray[np.float64],
@@ -251,9 +253,9 @@ def _gather_predictions(
         step += 1
 
 
-@inlined_kernel
+@inline_kernel
 def _predict(
-    ensemble: Ensemble, shares: NDArray[np.float64], scratch: _Scratch, lane: np.int64, proba: NDArray[np.float64]
+    ensemble: Ensemble, shares: NDArray[np.float64], scratch: _Scratch, lane: int, proba: NDArray[np.float64]
 ) -> None:
     """Write the class probabilities of one row of the table."""
     outputs, groups, totals = len(ensemble.intercepts), ensemble.groups, scratch.totals

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.blend.bins import N_BINS
 from driftwake.learning.intrinsics import aligned_zeros, lowest_bit
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.simd import bits, broadcast, load, store, where
 
 N_TREES = 50
@@ -89,7 +89,7 @@ def new_ensemble(intercepts: NDArray[np.float32], groups: NDArray[np.int64]) -> 
     )
 
 
-@inlined_kernel
+@inline_kernel
 def find_leaves(ensemble: Ensemble, table: NDArray[np.float32], leaves: NDArray[np.int32]) -> None:
     """Write the leaves, trees × ROWS_AT_ONCE, that the rows of a table of columns × ROWS_AT_ONCE reach.
 
@@ -197,7 +197,7 @@ def _grow(
                     scores[own[index], output] += value
 
 
-@inlined_kernel
+@inline_kernel
 def _fill(
     histogram: NDArray[np.float32],
     bins: NDArray[np.uint8],
@@ -227,14 +227,14 @@ def _fill(
                     store(sums, (place, item), load(sums, (place, item), _LANES) + added)
 
 
-@inlined_kernel
+@inline_kernel
 def _subtract(histograms: NDArray[np.float32], whole: int, part: int, rest: int, width: int) -> None:
     for at in range(0, width * N_BINS * histograms.shape[3], N_BINS):
         difference = load(histograms, (whole, 0, 0, at), N_BINS) - load(histograms, (part, 0, 0, at), N_BINS)
         store(histograms, (rest, 0, 0, at), difference)
 
 
-@inlined_kernel
+@inline_kernel
 def _find_split(workspace: _Workspace, node: int, width: int, value: NDArray[np.float32]) -> None:
     """Write the node's value as a leaf, and its best split among the first `width` chosen columns."""
     histogram, totals, sums = workspace.histograms[node], workspace.totals, workspace.sums
@@ -280,7 +280,7 @@ def _find_split(workspace: _Workspace, node: int, width: int, value: NDArray[np.
     workspace.gains[node] = best
 
 
-@inlined_kernel
+@inline_kernel
 def _partition(rows: NDArray[np.uint32], spare: NDArray[np.uint32], bins: NDArray[np.uint8], last: int) -> int:
     """Move the rows whose bin is at most `last` to the front, keeping their order, and return how many they are."""
     left = 0

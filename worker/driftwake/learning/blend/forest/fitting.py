@@ -10,7 +10,7 @@ from driftwake.learning.blend.forest.trees import LEAF, LEAF_CLASSES, MAX_NODES,
 from driftwake.learning.blend.forest.window import Window
 from driftwake.learning.dela.experts import random_below
 from driftwake.learning.intrinsics import aligned_zeros, lowest_bit, popcount
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.simd import bits, broadcast, cumsum, load, smallest, store, to_float, view, where
 
 MAX_SAMPLES = 4096
@@ -121,7 +121,7 @@ def fit(trees: Trees, tree: int, window: Window, lookback: int, workspace: Works
     return work + 4 * size + 2 * MAX_NODES
 
 
-@inlined_kernel
+@inline_kernel
 def _best_split(
     trees: Trees, window: Window, samples: NDArray[np.int32], workspace: Workspace
 ) -> tuple[int, int, int, int]:
@@ -141,7 +141,7 @@ def _best_split(
     best_column, best_edge, best_left_mask = LEAF, 0, 0
     best_entropy = np.float64(_entropy(n_log_n, size, positives))
     wanted = min(int(FEATURE_FRACTION * width) + 1, MAX_FEATURES)
-    attempts, tried, work = np.int64(0), 0, 3 * size
+    attempts, tried, work = 0, 0, 3 * size
     while attempts < 3 * wanted and (tried < wanted or best_column == LEAF):
         count = min(max(wanted - tried, 1), 3 * wanted - attempts)
         distinct = _draw_columns(trees, width, attempts, count, workspace.drawn, workspace.repeats)
@@ -183,9 +183,9 @@ def _best_split(
     return best_column, best_edge, best_left_mask, work
 
 
-@inlined_kernel
+@inline_kernel
 def _draw_columns(
-    trees: Trees, width: int, first: np.int64, count: int, drawn: NDArray[np.uint32], repeats: NDArray[np.int64]
+    trees: Trees, width: int, first: int, count: int, drawn: NDArray[np.uint32], repeats: NDArray[np.int64]
 ) -> int:
     """Draw a column for each of `count` attempts from the `first` on. Returns how many are distinct."""
     distinct = 0
@@ -193,7 +193,7 @@ def _draw_columns(
         column = LEAF
         if attempt & 1:
             # Columns that other trees split on are tried more often, which finds the few that matter among many.
-            tree, node = random_below(trees.random, np.int64(N_TREES)), random_below(trees.random, np.int64(31))
+            tree, node = random_below(trees.random, N_TREES), random_below(trees.random, 31)
             column = trees.columns[tree, node]
         if column == LEAF:
             column = random_below(trees.random, width)
@@ -205,7 +205,7 @@ def _draw_columns(
     return distinct
 
 
-@inlined_kernel
+@inline_kernel
 def _fill_histograms(
     bins: NDArray[np.uint8],
     drawn: NDArray[np.uint32],
@@ -228,7 +228,7 @@ def _fill_histograms(
             histogram[last[samples[index] & 0xFFFF]] += 1 + ((samples[index] >> 16 == target) << 16)
 
 
-@inlined_kernel
+@inline_kernel
 def _sort_categories(
     histogram: NDArray[np.int32], present: int, order: NDArray[np.int64], lefts: NDArray[np.int32]
 ) -> None:
@@ -248,8 +248,8 @@ def _sort_categories(
         lefts[rank] = total
 
 
-@inlined_kernel
-def _promising_cuts(lefts: Any, size: int, positives: int, to_beat: np.float64) -> int:
+@inline_kernel
+def _promising_cuts(lefts: Any, size: int, positives: int, to_beat: float) -> int:
     """A bit for each cut whose entropy may be the lowest and below `to_beat`, by an estimate of all of them at once."""
     left, left_positives = to_float(lefts & 0xFFFF, np.float32), to_float(lefts >> 16, np.float32)
     right, right_positives = size - left, positives - left_positives
@@ -261,7 +261,7 @@ def _promising_cuts(lefts: Any, size: int, positives: int, to_beat: np.float64) 
     return bits(entropies <= min(smallest(entropies), to_beat) + _ESTIMATE_MARGIN * size)  # type: ignore[no-any-return]
 
 
-@inlined_kernel
+@inline_kernel
 def _estimate_n_log_n(counts: Any) -> Any:
     """n log n for a vector of float32, from each one's exponent and a polynomial of its mantissa."""
     raw = view(counts, np.int32)
@@ -269,10 +269,7 @@ def _estimate_n_log_n(counts: Any) -> Any:
     return counts * (exponent * np.log(2.0) + _LOG[0] + x * (_LOG[1] + x * (_LOG[2] + x * (_LOG[3] + x * _LOG[4]))))
 
 
-@inlined_kernel
-def _entropy(n_log_n: NDArray[np.float32], size: int, positives: int) -> np.float32:
+@inline_kernel
+def _entropy(n_log_n: NDArray[np.float32], size: int, positives: int) -> Any:
     """The binary entropy of `positives` among `size` examples, in nats, times `size`."""
-    entropy: np.float32 = (
-        n_log_n[np.uint64(size)] - n_log_n[np.uint64(positives)] - n_log_n[np.uint64(size - positives)]
-    )
-    return entropy
+    return n_log_n[np.uint64(size)] - n_log_n[np.uint64(positives)] - n_log_n[np.uint64(size - positives)]

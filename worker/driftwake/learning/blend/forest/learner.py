@@ -34,7 +34,7 @@ from driftwake.learning.blend.forest.window import (
     widened,
 )
 from driftwake.learning.dela.experts import RANDOM_STATES
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Kept, Ranges
 from driftwake.learning.scaling import StandardizedBatch
 
@@ -174,7 +174,7 @@ def _run(
     return len(rows)
 
 
-@inlined_kernel
+@inline_kernel
 def _predict(
     trees: Trees,
     losses: NDArray[np.float64],
@@ -201,7 +201,7 @@ def _predict(
         by_counts[label] /= total
 
 
-@inlined_kernel
+@inline_kernel
 def _learn(trees: Trees, losses: NDArray[np.float64], leaves: NDArray[np.uint32], label: int) -> None:
     """Update each tree's loss and leaf with the example."""
     for tree in range(N_TREES):
@@ -212,5 +212,5 @@ def _learn(trees: Trees, losses: NDArray[np.float64], leaves: NDArray[np.uint32]
             right += counts[position] * (classes[position] == label)
         wrong = 1 - right / size
         losses[tree] += (wrong * wrong - losses[tree]) / HORIZON
-        count_label(classes, counts, np.int64(label))
+        count_label(classes, counts, label)
         trees.lasts[tree, leaves[tree]] = label

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.dela.experts import new_random_state
 from driftwake.learning.intrinsics import lowest_bit
-from driftwake.learning.jit import inlined_kernel
+from driftwake.learning.jit import inline_kernel
 from driftwake.learning.simd import bits, load
 
 N_TREES = 20
@@ -73,7 +73,7 @@ def new_trees(seed: int) -> Trees:
     )
 
 
-@inlined_kernel
+@inline_kernel
 def find_leaves(trees: Trees, categorical: NDArray[np.bool_], features: NDArray[np.float32], search: Search) -> None:
     """Write the leaf that the row reaches in each tree.
 
@@ -99,7 +99,7 @@ def find_leaves(trees: Trees, categorical: NDArray[np.bool_], features: NDArray[
         head, tail = head + 1, tail + (trees.columns[0, first + child] != LEAF)
 
 
-@inlined_kernel
+@inline_kernel
 def count_label(classes: NDArray[np.int16], counts: NDArray[np.float32], label: int) -> None:
     """Count a label in a leaf. If the leaf is full, a new class replaces the rarest."""
     matches = bits(load(classes, 0, LEAF_CLASSES) == label)

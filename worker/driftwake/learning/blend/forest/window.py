@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import kept_examples, shrink_ring_buffer, window_length, zero_pad
 from driftwake.learning.blend.bins import N_BINS, bin_column, bin_of
-from driftwake.learning.jit import inlined_kernel
+from driftwake.learning.jit import inline_kernel
 from driftwake.learning.learner import Column, Kept
 
 WINDOW_LENGTH = 8192
@@ -123,7 +123,7 @@ def rebin(window: Window) -> None:
         bin_column(edges[column], values[column, :held], bins[column])
 
 
-@inlined_kernel
+@inline_kernel
 def gather_features(row: NDArray[np.float64], sources: NDArray[np.int64], features: NDArray[np.float32]) -> None:
     """Turn an encoded row into one value for each feature: its number, or the number of its category."""
     for feature in range(len(features)):
@@ -136,7 +136,7 @@ def gather_features(row: NDArray[np.float64], sources: NDArray[np.int64], featur
             features[at] = category
 
 
-@inlined_kernel
+@inline_kernel
 def append(window: Window, features: NDArray[np.float32], label: int) -> None:
     """Add an example, in place of the oldest if the window is full."""
     position = np.uint64(window.learned[0] & len(window.labels) - 1)
