@@ -1,14 +1,20 @@
 """A batch decodes to the same records as its members do one at a time."""
 
 import json
+from random import Random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.decoding import Decoder, RawBatch, RegistryUnavailable
+from driftwake.formats.envelopes import UNAVAILABLE
 from driftwake.formats.registry import FRAME, WriterSchema
-from driftwake.records import Side
+from driftwake.records import Rejection, Side
+from tests.formats import debezium
+from tests.formats.decoded import record_of
+from tests.formats.registries import avro
 
 USUAL = {
     Side.FEATURES: [
@@ -55,3 +61,81 @@ def test_a_batch_ends_before_the_record_for_which_the_registry_fails():
     decoder = Decoder(FormatConfig(format="registry"), fetch=fetch)
     batch, failure = decoder.decode_batch(Side.LABELS, raw_batch([b"key"] * 4, values))
     assert (batch.offsets(), str(failure)) == ([0, 1], "it is down")
+
+
+COLUMNS = {
+    "id": ["null", "string", "long"],
+    "label": ["null", "string", "long", "boolean", "double"],
+    "at": ["null", "string", "long"],
+    "risk": ["null", "double", "string"],
+    "zip": ["null", "long", "double", "string", "bytes"],
+    "price": "string",
+    "features": {"type": "map", "values": ["null", "boolean", "long", "double", "string", "bytes"]},
+    "shop": ["null", record_of("Shop", name="string", sizes={"type": "array", "items": "double"})],
+}
+ODD_CELLS = {
+    "id": [None, "", 7, -7, "é", "x" * 1025],
+    "label": [None, "", 0, True, 1.0, float("nan"), "é", "\1" * 70],
+    "at": [None, "2025-03-01T12:00", "1.5", "soon", -1],
+    "risk": [None, float("nan"), 7.0, "0.5"],
+    "zip": [None, 1.0, float("inf"), "007"],
+    "price": ["no base64"],
+    "features": [{}, {"y": 1, "x": 2}, {"x": float("nan")}, {"label": "a"}, {"risk": 0.5}, {"x": UNAVAILABLE}],
+    "shop": [None, {"name": "A", "sizes": []}],
+}
+MAPPINGS = [
+    {},
+    {"features_field": ".", "feature_time_field": "at", "label_time_field": "at", "score_field": "risk"},
+    {"features_field": ".", "exclude": ["shop.name"], "categorical": ["zip", "features"], "decimals": ["price:2"]},
+    {"features_field": ".", "include": ["shop"], "passthrough": ["zip", "shop.name"], "label_field": "shop.name"},
+    {"features_field": "shop.sizes", "feature_id_field": "@key", "label_id_field": "@key", "passthrough": ["@key"]},
+    {"features_field": "after", "feature_id_field": "after.id", "label_field": "after.label"},
+    {"feature_id_field": "shop.name", "label_id_field": "@header.trace", "label_value": "yes"},
+    {"features_field": ".", "feature_time_field": "ts_ms", "feature_operations": ["create", "update"]},
+]
+
+
+def rows_of(random):
+    """Rows of one shape, of which a few or all have one odd cell."""
+    column, share = random.choice(list(ODD_CELLS)), random.choice([0, 0.1, 1])
+    cell = random.choice(ODD_CELLS[column])
+    for n in range(12):
+        shop = {"name": f"shop {n}", "sizes": [n / 2, 1.0]}
+        row = dict(
+            zip(COLUMNS, (f"r{n}", "ab"[n % 2], n, n / 16, n, "B+c=", {"x": n / 4, "y": "a"}, shop), strict=True)
+        )
+        yield row | {column: cell} if random.random() < share else row
+
+
+@pytest.mark.parametrize("settings", MAPPINGS)
+@pytest.mark.parametrize("wrapping", ["none", "flattened", "event"])
+def test_mapped_records_are_the_same_in_a_batch_as_alone(settings, wrapping):
+    random = Random(f"{settings}{wrapping}")
+    schema = debezium.avro_envelope(**COLUMNS) if wrapping == "event" else record_of(**COLUMNS)
+    schemas = {1: WriterSchema("AVRO", json.dumps(schema)), 2: WriterSchema("JSON", "{}")}
+    config, warnings = FormatConfig(format="registry", **settings), ([], [])
+    single, batched = (Decoder(config, fetch=schemas.get, warn=own.append) for own in warnings)
+    for _ in range(30):
+        values, headers, ids = [], [], random.choice([[1], [2], [1, 2]])
+        for row in rows_of(random):
+            op = random.choice("ccccrud")
+            document = debezium.event(op, None if op == "d" else row, row if op in "ud" else None)
+            document = document if wrapping == "event" else row
+            schema_id = random.choice(ids)
+            payload = avro(schema, document) if schema_id == 1 else json.dumps(document).encode()
+            values.append(None if random.random() < 0.05 else FRAME.pack(0, schema_id) + payload)
+            headers.append([("trace", b"t"), *[("__op", op.encode())] * (wrapping == "flattened")])
+        keys = [random.choice(KEYS) if random.random() < 0.05 else b"key %d" % n for n in range(len(values))]
+        raw = raw_batch(keys, values)._replace(headers=headers)
+        for side in Side:
+            alone = [single.decode(side, *record) for record in zip(*raw, strict=True)]
+            # As text, since 1, 1.0 and True are equal, and so are dicts in different orders.
+            assert repr(list(batched.decode_batch(side, raw)[0])) == repr(alone)
+            if not any(isinstance(record, Rejection) for record in alone) and (not side or not config.label_value):
+                again = Decoder(config, fetch=schemas.get, warn=lambda _: None)
+                again.decode_batch(side, raw)
+                again.decode = None  # Once its schemas are known, a batch with no bad record is decoded by column.
+                assert repr(list(again.decode_batch(side, raw)[0])) == repr(alone)
+    assert sorted(map(repr, warnings[0])) == sorted(map(repr, warnings[1]))
+    for count in "skipped", "unstated", "feature_updates":
+        assert getattr(single.changes, count) == getattr(batched.changes, count)

@@ -104,7 +104,9 @@ def test_records_outlast_an_outage_of_the_registry(stall, monkeypatch):
         return decode(side, key, *rest)
 
     monkeypatch.setattr(worker._decoder, "decode", failing_decode)
-    monkeypatch.setattr(worker._decoder, "_decode_usual", lambda *_: None)  # as for records that need the registry
+    # As for records that need the registry, which are decoded one at a time.
+    monkeypatch.setattr(worker._decoder._own_json, "decode_all", lambda *_: None)
+    monkeypatch.setattr(worker._decoder, "_decode_by_column", lambda *_: None)
     monkeypatch.setattr(
         worker._topic_monitor, "inputs_replaced", lambda: backend.pause(stall * (len(outages) == 2)) or look()
     )

@@ -1,7 +1,7 @@
 """Drift flags as columns. They can outnumber the examples, so their numbers stay in arrays until they are encoded."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, compress, repeat
+from itertools import chain, compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -89,24 +89,27 @@ class FlagBatch(Struct, eq=False):
         return self.causes > NO_CAUSE
 
     def records(self) -> list[DriftFlag]:
+        return list(map(DriftFlag, *self.columns()))
+
+    def columns(self) -> tuple[list[Any], ...]:
+        """A column for each field of a `DriftFlag`."""
         confirmed, p_values = self.confirmed, self.p_values.astype(object)
         p_values[~confirmed] = None
-        columns = (
+        return (
             column_of(self.refs, "id"),
             column_of(self.refs, "label"),
             gather(confirmed.tolist())(_LEVELS),
             self.weights.tolist(),
-            repeat(self.alpha),
+            [self.alpha] * len(self),
             self.phis.tolist(),
             self.silences.tolist(),
             p_values.tolist(),
             self.trigger_ids,
-            repeat(self.partition),
+            [self.partition] * len(self),
             self.timestamps.tolist(),
             column_of(self.refs, "timestamp"),
             gather(self.causes.tolist())(_CAUSES),
         )
-        return list(map(DriftFlag, *columns))
 
     def __len__(self) -> int:
         return len(self.refs)

@@ -6,6 +6,8 @@ long decimal takes minutes. So it is given a rewritten schema with the same enco
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from io import BytesIO
 from typing import Any
 from uuid import UUID
@@ -13,6 +15,7 @@ from uuid import UUID
 from fastavro import parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
 
+from driftwake.formats.avro_batch import BatchReader
 from driftwake.formats.avro_schema import AvroSchema
 from driftwake.formats.connect_types import DECIMAL_TYPE, TIME_TYPES, decimal, variable_scale_decimal
 from driftwake.formats.limits import MAX_NESTING, MAX_VALUES, BadRecord, Reason, too_deep, too_many_values
@@ -170,7 +173,8 @@ class AvroReader:
         try:
             parsed = AvroSchema(schema, references)
             rewriter = _SchemaRewriter(parsed)
-            self._schema = parse_schema(rewriter.rewrite(parsed.root, 0))
+            self._rewritten = rewriter.rewrite(parsed.root, 0)
+            self._schema = parse_schema(self._rewritten)
         except Exception as error:  # whatever a malformed schema happens to cause
             raise ValueError(f"not a valid Avro schema ({type(error).__name__}: {error})") from None
         self._unmetered_bytes = -1 if rewriter.has_empty_values else _UNMETERED_BYTES
@@ -187,3 +191,18 @@ class AvroReader:
         if not self._prefix and (left := len(data) - stream.tell()):
             raise BadRecord(Reason.UNDECODABLE, f"not Avro of the expected schema: {left:,} bytes are left over")
         return datum
+
+    def read_all(self, values: Sequence[bytes], skip: int = 0) -> list[object]:
+        """The same as a call for each value without its first `skip` bytes, and several times as fast."""
+        if self._batch_reader and max(map(len, values), default=0) - skip <= self._unmetered_bytes:
+            with suppress(Exception):  # The calls below raise it too, for the right record and in the right words.
+                if (data := self._batch_reader(values, skip)) is not None:
+                    return data
+        return [self(value[skip:]) for value in values]
+
+    @cached_property
+    def _batch_reader(self) -> BatchReader | None:
+        if self._unmetered_bytes >= 0:
+            with suppress(ValueError, OverflowError, RecursionError):
+                return BatchReader(self._rewritten, _READERS)
+        return None

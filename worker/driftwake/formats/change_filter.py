@@ -74,16 +74,23 @@ class ChangeFilter:
         self._warned_at = Counter[tuple[Side, str]]()
         self._rows_to_search = _ROWS_SEARCHED
 
-    def skip(self, side: Side, event: Content) -> str | None:
-        """Why a change event is skipped, or None if it is used."""
-        kind = event.operation
-        self.unstated[side] += kind == UNSTATED
-        if kind in self._used[side]:
-            self.feature_updates += kind == "update" and side == Side.FEATURES
-            kind = self._lacks_label(event) if side == Side.LABELS else None
-        if kind is not None:
-            self._count(side, kind)
-        return kind
+    def why_skipped(self, side: Side, event: Content) -> str | None:
+        """Why a change event is skipped, or None if it is used or is none."""
+        if event.operation not in self._used[side]:
+            return event.operation
+        return self._lacks_label(event) if side == Side.LABELS else None
+
+    def count(self, side: Side, event: Content, skipped: str | None) -> None:
+        """Count a change event. `skipped` is what `why_skipped` gave."""
+        self.unstated[side] += event.operation == UNSTATED
+        if skipped is None:
+            self.feature_updates += event.operation == "update" and side == Side.FEATURES
+            return
+        counts = self.skipped[side]
+        counts[skipped] += 1
+        if counts[skipped] >= 10 * self._warned_at[side, skipped]:
+            self._warned_at[side, skipped] = counts[skipped]
+            self._warn(Notice("changes_skipped", describe_skipped(side, counts)))
 
     def warn_of_decimals(self, features: Features) -> None:
         """Warn, once, if a change event's feature seems to be a decimal that came without its schema."""
@@ -108,10 +115,3 @@ class ChangeFilter:
         same_id = _first_in_row(event.before, self._label_ids) == _first_in_row(event.row, self._label_ids)
         before = _first_in_row(event.before, self._label_fields)
         return "same_label" if event.operation == "update" and same_id and before == label else None
-
-    def _count(self, side: Side, kind: str) -> None:
-        counts = self.skipped[side]
-        counts[kind] += 1
-        if counts[kind] >= 10 * self._warned_at[side, kind]:
-            self._warned_at[side, kind] = counts[kind]
-            self._warn(Notice("changes_skipped", describe_skipped(side, counts)))

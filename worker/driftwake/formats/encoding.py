@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import msgspec
+from msgspec.structs import astuple
 
 from driftwake.batches import OutcomeBatch, PredictionBatch
 from driftwake.drift.flags import FlagBatch
@@ -43,6 +44,8 @@ class Encoder:
         return _write_batch(self.prediction, batch)
 
     def flags(self, batch: FlagBatch) -> list[bytes]:
+        if isinstance(self.flag, AvroWriter):
+            return self.flag.write_columns(batch.columns())
         return list(map(self.flag, batch.records()))
 
     def outcomes(self, batch: OutcomeBatch) -> list[bytes]:
@@ -90,7 +93,7 @@ class Encoder:
 
 def _write_batch(write: _Write, batch: PredictionBatch | OutcomeBatch) -> list[bytes]:
     if isinstance(write, AvroWriter):
-        return write.write_batch(batch, batch.probabilities)
+        return write.write_columns(astuple(batch)[1:])
     return list(map(write, json_records(batch)))
 
 

@@ -1,5 +1,6 @@
 """Finds the row in a record that Kafka Connect or Debezium has wrapped, and the operation that wrote it."""
 
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct
@@ -19,6 +20,8 @@ _OPERATIONS = {"c": "create", "r": "snapshot", "u": "update", "d": "delete", "t"
 _IN_SNAPSHOT = True, "true", "first", "last", "first_in_data_collection", "last_in_data_collection", "incremental"
 _EVENT_FIELDS = frozenset(("before", "after", "source", "op", "ts_ms", "ts_us", "ts_ns", "transaction", "message"))
 _MONGODB_FIELDS = "patch", "filter", "updateDescription"
+_SIGNS = frozenset(("op", "payload", "__op", "__deleted"))
+"""A record with none of these fields is no envelope or change event, unless a header says so."""
 _PREFIXES = "payload.", "after."
 
 
@@ -49,7 +52,7 @@ def open_envelopes(document: object, headers: Headers | None) -> Content:
         if headers:  # Connect's `ExtractField` can leave one column of a flattened row.
             content.operation = _flattened_operation({}, headers)
         return content
-    if not (headers or "op" in document or "payload" in document or "__op" in document or "__deleted" in document):
+    if not headers and document.keys().isdisjoint(_SIGNS):
         return content
     if is_envelope(document):
         content.row = document["payload"] = payload_of(document)
@@ -70,6 +73,13 @@ def open_envelopes(document: object, headers: Headers | None) -> Content:
         for _, envelope in reversed(content.envelopes):
             content.fields |= envelope
     return content
+
+
+def open_all(documents: list[Any], headers: list[Headers | None]) -> list[Content]:
+    """`open_envelopes` for each parsed value."""
+    if not any(headers) and set(map(type, documents)) == {dict} and _SIGNS.isdisjoint(chain.from_iterable(documents)):
+        return list(map(Content, documents, documents))
+    return list(map(open_envelopes, documents, headers))
 
 
 def column_name(path: str) -> str:
@@ -113,7 +123,7 @@ def _operation(code: str, snapshot: object) -> str:
 
 
 def _convert_columns(row: object) -> None:
-    if isinstance(row, dict):
+    if isinstance(row, dict) and (dict in map(type, row.values()) or UNAVAILABLE in row.values()):
         for name, value in row.items():
             if type(value) is dict:
                 row[name] = variable_scale_decimal(value, from_debezium=True)

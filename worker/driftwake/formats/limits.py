@@ -16,6 +16,7 @@ MAX_FEATURES = 10_000
 MAX_NAME_BYTES = 1024
 MAX_FEATURE_BYTES = 512 * 1024
 """Of a record's chosen features and passed-through fields together, written as JSON."""
+MAX_TIME_BYTES = 64
 MAX_DECIMAL_BYTES = 64
 MAX_NESTING = 32
 MAX_VALUES = 250_000

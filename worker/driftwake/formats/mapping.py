@@ -1,15 +1,12 @@
 """Maps a decoded record of any shape to a feature or a label, by the settings."""
 
 import re
-from itertools import islice
-from math import isfinite
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import json
 
 from driftwake.formats.bare_labels import holds_json
-from driftwake.formats.config import HEADER, KEY, KEY_FIELD, WHOLE_RECORD, FormatConfig, alternatives, in_value
-from driftwake.formats.connect_types import variable_scale_decimal
+from driftwake.formats.config import KEY, KEY_FIELD, WHOLE_RECORD, FormatConfig, alternatives, in_value
 from driftwake.formats.envelopes import ADDED_PREFIX, Content, column_name
 from driftwake.formats.event_time import event_time
 from driftwake.formats.feature_root import feature_root
@@ -21,112 +18,18 @@ from driftwake.formats.limits import (
     MAX_ID_BYTES,
     MAX_LABEL_BYTES,
     MAX_NAME_BYTES,
+    MAX_TIME_BYTES,
     BadRecord,
     Reason,
 )
-from driftwake.formats.nearest_path import nearest_path
 from driftwake.formats.paths import look_up
 from driftwake.formats.score_reader import ScoreReader
 from driftwake.formats.selection import Selection, check_size, plain_value
-from driftwake.records import Feature, Features, Headers, Label, Side, as_text
+from driftwake.formats.sources import Sources, checked_text, is_empty, quoted
+from driftwake.records import Feature, Features, Headers, Label, Side
 
-_DEBEZIUM_TIME = re.compile(r"(?:__\w*|(?:payload\.)?(?:source\.)?)ts_(ms|us|ns)")
+DEBEZIUM_TIME = re.compile(r"(?:__\w*|(?:payload\.)?(?:source\.)?)ts_(ms|us|ns)")
 """The times that Debezium adds to a change event, whose names state their unit."""
-
-
-class _Sources(Struct, gc=False):
-    """The parts of one record that a source can name."""
-
-    content: Content
-    key: bytes | None
-    headers: Headers | None
-    keys: KeyReader
-
-    def find(self, source: str) -> Any:
-        if source[0] != "@" or in_value(source):
-            found = look_up(self.content.fields, source)
-        elif source == KEY:
-            return self.key and self.keys.value(self.key, self.headers)
-        elif source.startswith(HEADER):
-            return dict(self.headers or ()).get(source.removeprefix(HEADER))
-        else:
-            found = look_up(self.key and self.keys.fields(self.key, self.headers), source.removeprefix(KEY_FIELD))
-        return variable_scale_decimal(found) if type(found) is dict else found
-
-    def key_id(self, parse: bool) -> Any:
-        return self.key and self.keys.id(self.key, self.headers, parse=parse)
-
-    def first(self, sources: tuple[str, ...]) -> tuple[str, Any]:
-        """The first source that is not empty, and its value. If all are, the last one."""
-        for source in sources:
-            if not _is_empty(found := self.find(source)):
-                break
-        return source, found
-
-    def describe(self, sources: tuple[str, ...], nested: bool = False) -> str:
-        """What the record has where `sources` look, for the message that it has nothing there."""
-        content, prefix = self.content, ""
-        if paths := [source for source in sources if in_value(source)]:
-            if content.operation and isinstance(content.row, str):
-                return "the row is text, as MongoDB's connector writes it without ExtractNewDocumentState"
-            document = content.fields
-            fields = _list_fields(content.row, "row") if content.envelopes else _list_fields(document, "record")
-        elif sources[0].startswith(HEADER):
-            document, prefix = dict(self.headers or ()), HEADER
-            fields = f"the headers are {_names(document)}"
-        elif not self.key:
-            return "there is no key"
-        elif sources[0] == KEY:
-            return "the key is empty"
-        else:
-            document, prefix = self.keys.fields(self.key, self.headers), KEY_FIELD
-            fields = _list_fields(document, "key")
-        nearest = nearest_path(document, paths or [sources[0].removeprefix(prefix)], nested=nested)
-        if nearest is None:
-            return fields
-        if not nested and isinstance(parent := look_up(document, nearest), dict):
-            return f"the nearest path is {prefix + nearest!r}, whose fields are {_names(parent)}"
-        return f"the nearest path is {prefix + nearest!r}; {fields}"
-
-
-def _is_empty(found: object) -> bool:
-    return found in (None, "", b"") or found != found  # NaN is how a data frame writes an empty cell
-
-
-def _quoted(sources: tuple[str, ...]) -> str:
-    return " or ".join(map(repr, sources))
-
-
-def _text(value: object, what: str, limit: int, reason: Reason) -> str:
-    """An id or a class as the text by which it is compared."""
-    if type(value) is str and value.isascii() and len(value) <= limit:
-        return value
-    if type(value) is int and 0 <= value < 2**63:
-        return str(value)
-    if isinstance(value, bytes):
-        try:
-            value = value.decode()
-        except UnicodeDecodeError:
-            raise BadRecord(reason, f"the {what} is not UTF-8 text") from None
-    if isinstance(value, str):
-        text = value
-    elif isinstance(value, int) or (isinstance(value, float) and isfinite(value)):
-        text = as_text(value)
-    else:
-        raise BadRecord(reason, f"the {what} is not text, a finite number or a boolean")
-    if len(text.encode()) > limit:
-        raise BadRecord(reason, f"the {what} is longer than {limit:,} bytes")
-    return text
-
-
-def _list_fields(document: object, what: str) -> str:
-    if not isinstance(document, dict):
-        return f"the {what} is not an object"
-    return f"the {what}'s fields are {_names(document)}"
-
-
-def _names(fields: dict[str, Any]) -> list[str]:
-    return [name[:40] for name in islice(fields, 12)]
 
 
 def _is_outside(content: Content, path: str) -> bool:
@@ -162,7 +65,33 @@ class RecordMapping:
         self, content: Content, key: bytes | None, headers: Headers | None, offset: int, timestamp: int
     ) -> Feature:
         """The feature in a parsed record. `timestamp` is Kafka's, in milliseconds, and is used if no field is set."""
-        config, sources = self._config, _Sources(content, key, headers, self._keys[Side.FEATURES])
+        config, sources = self._config, Sources(content, key, headers, self._keys[Side.FEATURES])
+        fields, outside = self._fields(sources)
+        record_id = self._id(Side.FEATURES, sources, outside)
+        if config.feature_time_field is not None:
+            timestamp = self._time(Side.FEATURES, sources)
+        features = self._without_metadata(self.selection(fields), fields, sources, outside)
+        passthrough = self._passthrough(sources, fields) if config.passthrough else None
+        check_size(features, passthrough)
+        score = self._scores(self._score(sources, fields)) if self._scores else None
+        return Feature(record_id, features, key, offset, timestamp, passthrough, score)
+
+    def label(
+        self, content: Content, key: bytes | None, value: bytes, headers: Headers | None, offset: int, timestamp: int
+    ) -> Label:
+        """The label in a parsed record. `value` is the record's bytes, kept in case it becomes a dead letter."""
+        config, sources = self._config, Sources(content, key, headers, self._keys[Side.LABELS])
+        record_id = self._id(Side.LABELS, sources, self._label_is_outside(sources))
+        label = self._class(sources) if config.label_value is None else config.label_value
+        if config.label_time_field is not None:
+            timestamp = self._time(Side.LABELS, sources)
+        # One byte more than a dead letter keeps, so that it is still marked as truncated.
+        kept = value[: MAX_DEAD_LETTER_BYTES + 1]
+        return Label(record_id, label, key, offset, timestamp, kept, content.operation == "snapshot")
+
+    def _fields(self, sources: Sources) -> tuple[dict[str, Any], bool]:
+        """The fields from which features are selected, and whether their path starts at an envelope."""
+        config, content = self._config, sources.content
         if config.features_field == WHOLE_RECORD:
             fields = feature_root(content, self._patterns)
             outside = fields is not content.row
@@ -177,101 +106,82 @@ class RecordMapping:
                 Reason.MISSING_FEATURES,
                 f"no object at {config.features_field!r} ({found}); set features_field, to '.' for the whole record",
             )
-        record_id = self._id(Side.FEATURES, sources, key_first=outside, by_rows=not outside)
-        if config.feature_time_field is not None:
-            timestamp = self._time(Side.FEATURES, sources)
-        features = self.selection(fields)
-        if fields is content.row and (content.envelopes or content.operation):
-            features = self._without_metadata(features, sources, outside)
-        passthrough = self._passthrough(sources, fields) if config.passthrough else None
-        check_size(features, passthrough)
-        score = self._scores(self._score(sources, fields)) if self._scores else None
-        return Feature(record_id, features, key, offset, timestamp, passthrough, score)
+        return fields, outside
 
-    def label(
-        self, content: Content, key: bytes | None, value: bytes, headers: Headers | None, offset: int, timestamp: int
-    ) -> Label:
-        """The label in a parsed record. `value` is the record's bytes, kept in case it becomes a dead letter."""
-        config, sources = self._config, _Sources(content, key, headers, self._keys[Side.LABELS])
-        label, outside = config.label_value, False
-        if content.envelopes:
-            source = self._labels[0] if len(self._labels) == 1 else sources.first(self._labels)[0]
-            outside = label is not None or not in_value(source) or _is_outside(content, source)
-        by_rows = not outside or config.features_field == WHOLE_RECORD
-        record_id = self._id(Side.LABELS, sources, key_first=outside, by_rows=by_rows)
-        if label is None:
-            label = self._class(sources)
-        if config.label_time_field is not None:
-            timestamp = self._time(Side.LABELS, sources)
-        # One byte more than a dead letter keeps, so that it is still marked as truncated.
-        kept = value[: MAX_DEAD_LETTER_BYTES + 1]
-        return Label(record_id, label, key, offset, timestamp, kept, content.operation == "snapshot")
+    def _label_is_outside(self, sources: Sources) -> bool:
+        if not sources.content.envelopes:
+            return False
+        source = self._labels[0] if len(self._labels) == 1 else sources.first(self._labels)[0]
+        return self._config.label_value is not None or not in_value(source) or _is_outside(sources.content, source)
 
-    def _class(self, sources: _Sources) -> str:
+    def _class(self, sources: Sources) -> str:
         source, row = self._config.label_field, sources.content.row
         is_bare = not (isinstance(row, dict) or row is None or isinstance(row, list))
         # In plain JSON, only the setting tells a bare label from a stray value. Any other format has a schema for that.
         if is_bare and source == "label" and (sources.content.envelopes or self._labels_have_schema):
             source = WHOLE_RECORD
         found = row if source == WHOLE_RECORD else sources.first(self._labels)[1]
-        if _is_empty(found):
+        if is_empty(found):
             if source == WHOLE_RECORD:
                 raise BadRecord(Reason.MISSING_LABEL, "the value is empty, null or NaN")
             advice = "to '.' if the value is the label itself" if is_bare else "or label_value"
-            detail = (
-                f"no label at {_quoted(self._labels)} ({sources.describe(self._labels)}); set label_field, {advice}"
-            )
+            detail = f"no label at {quoted(self._labels)} ({sources.describe(self._labels)}); set label_field, {advice}"
             raise BadRecord(Reason.MISSING_LABEL, detail)
         if source == WHOLE_RECORD and (not is_bare or holds_json(found)):
             raise BadRecord(Reason.BAD_LABEL, "the value is a record, or the JSON of one, and not a bare label")
-        label = _text(found, "label", MAX_LABEL_BYTES, Reason.BAD_LABEL)
+        label = checked_text(found, "label", MAX_LABEL_BYTES, Reason.BAD_LABEL)
         if 6 * len(label) > MAX_ESCAPED_LABEL_BYTES and len(json.encode(label)) - 2 > MAX_ESCAPED_LABEL_BYTES:
             raise BadRecord(Reason.BAD_LABEL, f"the label is longer than {MAX_ESCAPED_LABEL_BYTES} bytes in JSON")
         return label
 
-    def _id(self, side: Side, sources: _Sources, key_first: bool, by_rows: bool) -> str:
-        """With `key_first`, the other paths start at an envelope. If that has no `id`, the key precedes the row's.
+    def _id(self, side: Side, sources: Sources, outside: bool) -> str:
+        """With `outside`, the other paths start at an envelope. If that has no `id`, the key precedes the row's.
 
         A key in JSON is parsed where it must equal a field: the other input's id is set to one, or envelopes are read
-        `by_rows`. Anywhere else its text pairs as well, and consumers know their predictions by that.
+        by their rows. Anywhere else its text pairs as well, and consumers know their predictions by that.
         """
         named, content = self._ids[side], sources.content
+        by_rows = not outside or (side == Side.LABELS and self._config.features_field == WHOLE_RECORD)
         parse = self._pairs_with_field[side] or (by_rows and bool(content.envelopes))
         if not named:
-            found = sources.key_id(parse) if key_first and not _is_outside(content, "id") else None
+            found = sources.key_id(parse) if outside and not _is_outside(content, "id") else None
             if found in (None, "", b""):
                 found = sources.find("id")
             if found in (None, ""):
                 found = sources.key_id(parse)
         for source in named:
-            if not _is_empty(found := sources.key_id(parse) if source == KEY else sources.find(source)):
+            if not is_empty(found := sources.key_id(parse) if source == KEY else sources.find(source)):
                 break
         if found in (None, "", b""):
-            where = _quoted(named) or "'id' and no key"
+            where = quoted(named) or "'id' and no key"
             setting = ("feature_id_field", "label_id_field")[side]
             raise BadRecord(
                 Reason.MISSING_ID, f"no id at {where} ({sources.describe(named or ('id',))}); see {setting}"
             )
-        return _text(binary_id(found) if isinstance(found, bytes) else found, "id", MAX_ID_BYTES, Reason.BAD_ID)
+        return checked_text(binary_id(found) if isinstance(found, bytes) else found, "id", MAX_ID_BYTES, Reason.BAD_ID)
 
-    def _score(self, sources: _Sources, fields: object) -> object:
+    def _score(self, sources: Sources, fields: object) -> object:
         for source, name in self._score_sources:
             found = sources.find(source)
-            if not _is_empty(found := look_up(fields, name) if found is None else found):
+            if not is_empty(found := look_up(fields, name) if found is None else found):
                 return found
         return None
 
-    def _time(self, side: Side, sources: _Sources) -> int:
+    def _time(self, side: Side, sources: Sources) -> int:
         named, unit = self._times[side], self._config.event_time_unit
         source, found = sources.first(named)
         if found is None:
-            raise BadRecord(Reason.BAD_TIME, f"no time at {_quoted(named)} ({sources.describe(named)})")
-        stated = _DEBEZIUM_TIME.fullmatch(source) if sources.content.operation else None
-        return event_time(found, _text(found, "time", 64, Reason.BAD_TIME), stated[1] if stated else unit)
+            raise BadRecord(Reason.BAD_TIME, f"no time at {quoted(named)} ({sources.describe(named)})")
+        stated = DEBEZIUM_TIME.fullmatch(source) if sources.content.operation else None
+        return event_time(
+            found, checked_text(found, "time", MAX_TIME_BYTES, Reason.BAD_TIME), stated[1] if stated else unit
+        )
 
-    def _without_metadata(self, features: Features, sources: _Sources, outside: bool) -> Features:
+    def _without_metadata(self, features: Features, fields: object, sources: Sources, outside: bool) -> Features:
         """A row's features without its id, time and score, and the fields that Debezium added in flattening it."""
         content = sources.content
+        if fields is not content.row or not (content.envelopes or content.operation):
+            return features
         for name in self._score_columns:
             features.pop(name, None)
         for path, name in self._reserved_columns.items():
@@ -284,7 +194,7 @@ class RecordMapping:
         include = self._config.include
         return {name: value for name, value in features.items() if not name.startswith(ADDED_PREFIX) or name in include}
 
-    def _passthrough(self, sources: _Sources, fields: object) -> Features:
+    def _passthrough(self, sources: Sources, fields: object) -> Features:
         passed: Features = {}
         for source in self._config.passthrough:
             found = sources.find(source)

@@ -1,13 +1,15 @@
 """Parses a record's bytes to nested dicts, lists and plain values, in each format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Protocol, TypeAlias
+from itertools import compress
+from operator import itemgetter
+from typing import Any, Protocol, TypeAlias
 
 from pydantic_core import from_json
 
 from driftwake.formats.avro import AvroReader
-from driftwake.formats.framing import ID_HEADERS, Part, SchemaId, id_header, subject_of, unframe
+from driftwake.formats.framing import FRAME, ID_HEADERS, Part, SchemaId, framed_id, id_header, subject_of, unframe
 from driftwake.formats.limits import MAX_NESTING, MAX_VALUES, BadRecord, Reason, too_deep, too_many_values
 from driftwake.formats.protobuf import ProtobufReader
 from driftwake.formats.protobuf_schema import compile_schema
@@ -55,6 +57,13 @@ def _check_nesting(document: object) -> None:
     raise too_deep()
 
 
+def parse_all(parser: Parser, values: Sequence[bytes], skip: int = 0) -> list[object]:
+    """Parse each value without its first `skip` bytes."""
+    if isinstance(parser, AvroReader):
+        return parser.read_all(values, skip)
+    return [parser(value[skip:]) for value in values]
+
+
 class FramedParser:
     """Parses one topic's values, or its keys, in Confluent's wire format, each by its writer schema."""
 
@@ -72,6 +81,25 @@ class FramedParser:
         if isinstance(framed.schema_id, int) or id_header(headers, self._part):
             raise BadRecord(Reason.UNKNOWN_SCHEMA, f"the Schema Registry has no schema {framed.schema_id}")
         raise self._not_framed()  # plain bytes that happen to start as those with a GUID do
+
+    def parse_all(self, values: list[bytes], headers: list[Headers | None]) -> list[object] | None:
+        """The same as a call for each value. None if one names no schema that is known without asking the registry."""
+        marks: list[Any] = list(map(itemgetter(slice(FRAME.size)), values))
+        ids: dict[object, Any] = {frame: framed_id(frame) for frame in set(marks)}
+        skip = FRAME.size
+        if any(headers) or None in ids.values():
+            framed = [one for pair in zip(values, headers, strict=True) if (one := unframe(*pair, self._part))]
+            if len(framed) < len(values):
+                return None
+            marks, values, skip = [one.schema_id for one in framed], [one.payload for one in framed], 0
+            ids = {schema_id: schema_id for schema_id in marks}
+        if not all(schema_id in self._parsers for schema_id in ids.values()):
+            return None
+        parsed = {
+            mark: iter(parse_all(self._parsers[one], list(compress(values, map({mark}.__contains__, marks))), skip))
+            for mark, one in ids.items()
+        }
+        return list(map(next, map(parsed.__getitem__, marks)))
 
     def has_schema(self, data: bytes, headers: Headers | None) -> bool:
         """Whether the data can be parsed without asking the registry."""

@@ -1,5 +1,7 @@
 """Dotted paths into a parsed record."""
 
+from itertools import repeat
+from operator import contains, itemgetter
 from typing import Any
 
 
@@ -23,3 +25,18 @@ def look_up(document: object, path: str, absent: object = None) -> Any:
         if path[:cut] in document:
             return look_up(document[path[:cut]], path[cut + 1 :], absent)
     return absent
+
+
+def look_up_all(documents: list[Any], path: str) -> list[Any]:
+    """`look_up` in each document.
+
+    >>> look_up_all([{"a": {"b": 1}}, {"a": {}}], "a.b")
+    [1, None]
+    """
+    if set(map(type, documents)) == {dict}:
+        head, dot, rest = path.partition(".")
+        if not dot:
+            return list(map(dict.get, documents, repeat(path)))
+        if all(map(contains, documents, repeat(head))) and not any(map(contains, documents, repeat(path))):
+            return look_up_all(list(map(itemgetter(head), documents)), rest)
+    return list(map(look_up, documents, repeat(path)))

@@ -1,13 +1,17 @@
 """Feature selection: flattens a record's fields, filters them by name, and enforces the limits."""
 
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import chain, repeat
 from math import isfinite
-from typing import Any
+from typing import Annotated, Any
 
 import structlog
-from msgspec import json
+from msgspec import Meta, Struct, ValidationError, convert, json
 
+from driftwake.batches import to_dicts
 from driftwake.formats.config import FormatConfig, alternatives
 from driftwake.formats.connect_types import base64_decimal, variable_scale_decimal
 from driftwake.formats.limits import MAX_FEATURE_BYTES, MAX_FEATURES, MAX_NAME_BYTES, BadRecord, Reason
@@ -16,6 +20,21 @@ from driftwake.records import Features, Value, as_text
 _KEEP, _CATEGORY, _DECIMAL, _SKIP, _PRUNE = range(5)
 _MAX_CACHED_NAMES = 2 * MAX_FEATURES
 _MAX_REPORTED_NAMES = 20
+_FEWEST_ROWS = 8
+"""Fewer are quicker to flatten one at a time than by column."""
+
+Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+
+
+class _PlainRows(Struct, array_like=True):
+    """Rows whose values need no `plain_value`. msgspec keeps its checks for a struct, and not for a bare type."""
+
+    rows: list[dict[str, _Finite | Int64 | bool | str | None]]
+
+
+class _PlainColumn(Struct, array_like=True):
+    values: list[_Finite | Int64 | bool | str | None]
 
 
 def covers(pattern: str, name: str) -> bool:
@@ -76,6 +95,16 @@ class Selection:
         self._flatten(fields.items(), "", features)
         return features
 
+    def select_all(self, rows: list[dict[str, Any]]) -> list[Features]:
+        """The same as a call for each row. Rows of one shape are flattened by column, with one rule for each."""
+        if self.unchanged.issuperset(chain.from_iterable(rows)) and max(map(len, rows)) <= MAX_FEATURES:
+            with suppress(ValidationError):
+                return convert([rows], _PlainRows).rows
+        columns: dict[str, Sequence[Value]] = {}
+        if len(rows) >= _FEWEST_ROWS and self._flatten_columns(rows, "", columns):
+            return to_dicts(list(columns), columns.values(), len(rows))
+        return list(map(self, rows))
+
     def is_category(self, name: str) -> bool:
         """Whether `categorical` covers this flattened name."""
         return any(covers(pattern, name) for pattern in self._config.categorical)
@@ -108,15 +137,50 @@ class Selection:
             elif kind is list:
                 self._flatten(((str(index), item) for index, item in enumerate(value)), name + ".", features)
             elif rule != _SKIP and kind is not bytes:
-                if rule == _DECIMAL and kind is str:
-                    value = self._read_decimal(name, value)
-                plain = plain_value(value)
-                features[name] = as_text(value) if rule == _CATEGORY and plain is not None else plain
+                features[name] = self._value(name, rule, value)
             if len(features) > MAX_FEATURES:
                 raise BadRecord(
                     Reason.TOO_MANY_FEATURES,
                     f"the record has more than {MAX_FEATURES:,} features; choose some with include or exclude",
                 )
+
+    def _flatten_columns(self, rows: Sequence[Any], prefix: str, columns: dict[str, Sequence[Value]]) -> bool:
+        """Add the features in a column of dicts or of lists. False unless they all have one shape."""
+        if len(set(map(len, rows))) > 1:
+            return False
+        if type(rows[0]) is list:
+            fields = tuple(map(str, range(len(rows[0]))))
+        elif all(map((fields := tuple(rows[0])).__eq__, map(tuple, rows))) and not (prefix and "scale" in fields):
+            rows = list(map(dict.values, rows))
+        else:
+            return False
+        for field, column in zip(fields, zip(*rows, strict=True), strict=True):
+            name = prefix + field
+            rule = self._rules[name] if name in self._rules else self._cache_rule(name)
+            if rule == _PRUNE or (kinds := set(map(type, column))) == {bytes}:
+                continue
+            if kinds in ({dict}, {list}):
+                if not self._flatten_columns(column, name + ".", columns):
+                    return False
+            elif not kinds.isdisjoint((dict, list, bytes)):
+                return False
+            elif rule != _SKIP:
+                columns[name] = column if kinds == {str} and rule != _DECIMAL else self._values(name, rule, column)
+            if len(columns) > MAX_FEATURES:
+                return False
+        return True
+
+    def _values(self, name: str, rule: int, column: Sequence[Any]) -> list[Value]:
+        if rule == _KEEP:
+            with suppress(ValidationError):
+                return convert([column], _PlainColumn).values
+        return list(map(self._value, repeat(name), repeat(rule), column))
+
+    def _value(self, name: str, rule: int, value: Any) -> Value:
+        if rule == _DECIMAL and type(value) is str:
+            value = self._read_decimal(name, value)
+        plain = plain_value(value)
+        return as_text(value) if rule == _CATEGORY and plain is not None else plain
 
     def _decimal_or_fields(self, name: str, fields: dict[str, Any]) -> Any:
         """A word can be base64, so a setting that names the `value` of a `scale` and `value` keeps the two apart."""

@@ -15,7 +15,7 @@ from driftwake.formats.config import WHOLE_RECORD, FormatConfig
 from driftwake.formats.envelopes import Content, open_envelopes
 from driftwake.formats.framing import framed_id, id_header
 from driftwake.formats.limits import BadRecord, Reason
-from driftwake.formats.parsing import FetchSchema, FramedParser, Parser, parse_json
+from driftwake.formats.parsing import FetchSchema, FramedParser, Parser, parse_all, parse_json
 from driftwake.formats.registry_errors import SchemaWithheld
 from driftwake.formats.schemas import INPUT_SCHEMAS, own_schema, plain_schema
 from driftwake.records import Headers, Side
@@ -65,6 +65,11 @@ class ValueReader:
             return parse(value, headers) if isinstance(parse, FramedParser) else parse(value)
         except BadRecord as bad:
             raise self._explain(bad, value, headers) from None
+
+    def parse_all(self, values: list[bytes], headers: list[Headers | None]) -> list[object] | None:
+        """Parse many values, or give None if that needs the registry. Its `BadRecord` does not name a likely cause."""
+        parse = self._parse
+        return parse.parse_all(values, headers) if isinstance(parse, FramedParser) else parse_all(parse, values)
 
     def peek(self, value: bytes, headers: Headers | None) -> Content:
         """What can be read of a value that may be in any format, for it may be a delete."""

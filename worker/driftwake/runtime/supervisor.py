@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from driftwake.errors import DriftwakeError
 from driftwake.files.warm_start import WarmStart
+from driftwake.formats.avro_batch import compile_avro_kernel
 from driftwake.kafka.client_log import undecodable_token_reply
 from driftwake.kafka.confluent import KafkaClients
 from driftwake.kafka.connection import ConnectionConfig, close_admin, connect
@@ -26,6 +27,7 @@ from driftwake.kafka.versions import require_fencing
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.task import compile_kernels
+from driftwake.records import Side
 from driftwake.runtime.loop import PollLoop
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.shared.worker import SharedWorker
@@ -56,6 +58,8 @@ def run_worker(
         require_fencing(connection)
         counts = ensure_topics(admin, settings)
         compile_kernels(settings.task.learner, settings.task.flags)  # before joining: the group would not wait so long
+        if any(settings.formats.format_of(side) != "json" for side in Side):
+            compile_avro_kernel()
         reader, partitions = (
             TopicReader(connection, settings.topics, admin),
             [counts[one] for one in settings.topics.inputs],

@@ -1,0 +1,36 @@
+"""Kafka records before they are decoded."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+from driftwake.formats.envelopes import ADDED_PREFIX
+from driftwake.records import Headers
+
+
+class RawBatch(NamedTuple):
+    """Kafka records of one input partition, as columns."""
+
+    keys: list[bytes | None]
+    values: list[bytes | None]
+    headers: list[Headers | None]
+    offsets: list[int]
+    timestamps: list[int]
+
+    def slice(self, start: int, stop: int) -> "RawBatch":
+        columns: list[Any] = [column[start:stop] for column in self]
+        return RawBatch(*columns)
+
+    def where(self, mask: Sequence[object]) -> "RawBatch":
+        columns: list[Any] = [list(compress(column, mask)) for column in self]
+        return RawBatch(*columns)
+
+
+def longest(column: list[bytes | None]) -> int:
+    """The size of the longest key or value."""
+    return max(map(len, filter(None, column)), default=0)
+
+
+def has_added_header(headers: Headers | None) -> bool:
+    """Whether a serializer or Debezium may have said in a header how to read the record."""
+    return any(name.startswith(ADDED_PREFIX) for name, _ in headers or ())
