@@ -50,7 +50,7 @@ def test_a_worker_outlives_a_transaction_that_times_out_during_a_pause(backend):
     group.send(streams.stream(Random(0), 200))
     worker = group.start(timeouts=Timeouts(transaction=1))
     group.run_until_committed()
-    worker._commit_at = float("inf")
+    worker._schedule.commit_at = float("inf")
     group.send(streams.stream(Random(1), 200, first=200))
     predictions, clients = [(group.topics.topic("predictions"), 0)], backend.clients("observer")
 
@@ -60,7 +60,7 @@ def test_a_worker_outlives_a_transaction_that_times_out_during_a_pause(backend):
 
     group.until(lambda: worker.active_tasks[0].dirty and open_transaction())
     repeat(backend, lambda: backend.pause(0.1), lambda: not open_transaction(), "the broker to abort the transaction")
-    worker._commit_at = 0
+    worker._schedule.commit_at = 0
     group.check()
     assert aborts(group) == 1
 

@@ -10,6 +10,7 @@ from confluent_kafka.admin import AdminClient
 
 from driftwake.kafka.cluster import KafkaCluster
 from driftwake.kafka.connection import ConnectionConfig
+from driftwake.kafka.consumer import PromptEofConsumer
 from driftwake.kafka.producer import BoundedProducer
 from driftwake.kafka.protocols import (
     Cluster,
@@ -78,6 +79,8 @@ class KafkaClients:
     def consumer(self) -> Consumer:
         properties = {
             **_FETCH_DEFAULTS,
+            # A fetch returns as soon as there is a record, so this only sets how often an idle worker asks.
+            "fetch.wait.max.ms": 50,
             "session.timeout.ms": 10_000,
             "heartbeat.interval.ms": 500,
             # If a starting broker does not know an input, the group assigns none of it until the next refresh.
@@ -91,7 +94,7 @@ class KafkaClients:
             "group.protocol": "classic",
             "partition.assignment.strategy": "range",
         }
-        return cast(Consumer, confluent_kafka.Consumer(properties))
+        return cast(Consumer, PromptEofConsumer(properties))
 
     def restore_consumer(self) -> RestoreConsumer:
         return new_reader(self._connection, self._group)

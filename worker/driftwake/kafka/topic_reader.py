@@ -1,11 +1,10 @@
 """Reading ranges of topics, from outside the consumer group."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from typing import TypeAlias
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError
 from confluent_kafka.admin import AdminClient
 
 from driftwake.errors import DriftwakeError
@@ -16,10 +15,8 @@ from driftwake.kafka.connection import ConnectionConfig
 from driftwake.kafka.end_offsets import all_offsets
 from driftwake.kafka.errors import raise_if_fatal
 from driftwake.kafka.protocols import Message, OffsetKind, TopicPartitionKey
+from driftwake.kafka.range_scan import OffsetRanges, RangeScan
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
-
-OffsetRanges: TypeAlias = Mapping[TopicPartitionKey, range]
-"""A range of offsets for each topic partition."""
 
 TIMEOUT_SECONDS = 30.0
 """Longer than the timeout of the open transaction of a worker that died."""
@@ -48,33 +45,24 @@ class TopicReader:
 
     def read(self, ranges: OffsetRanges) -> Iterator[Message]:
         """The committed records in the ranges. Those of one partition come in order."""
-        ends = {tp: offset_range.stop for tp, offset_range in ranges.items() if offset_range}
-        if not ends:
+        if not any(ranges.values()):
             return
         with closing(new_reader(self.connection, self.group)) as reader:
-            reader.incremental_assign([TopicPartition(*tp, ranges[tp].start) for tp in ends])
-            last_progress_at = time.monotonic()
-            while ends:
+            scan, last_progress_at = RangeScan(reader, ranges), time.monotonic()
+            while unread := len(scan.unread):
                 if time.monotonic() > last_progress_at + TIMEOUT_SECONDS:
-                    topic, partition = min(ends)
+                    topic, partition = min(scan.unread)
                     raise DriftwakeError(
                         f"partition {partition} of {topic} gave nothing for {TIMEOUT_SECONDS:.0f} s. "
                         "Is a broker down, or a transaction hanging?"
                     )
-                unread = len(ends)
                 messages = reader.consume(2000, 0.01)
                 for message in messages:
-                    tp, error = (message.topic(), message.partition()), message.error()
-                    if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                    if scan.take(message):
+                        yield message
+                    elif (error := message.error()) is not None:
                         self._raise_unless_transient(error, message.topic())
-                    elif (end := ends.get(tp)) is not None:
-                        # Markers and compaction leave gaps, so the last offset need not be a record's.
-                        if error is None and message.offset() < end:
-                            yield message
-                        if message.offset() + (error is None) >= end:
-                            del ends[tp]
-                            reader.incremental_unassign([TopicPartition(*tp)])
-                if len(ends) < unread or any(message.error() is None for message in messages):
+                if len(scan.unread) < unread or any(message.error() is None for message in messages):
                     last_progress_at = time.monotonic()
 
     def _raise_unless_transient(self, error: KafkaError, topic: str) -> None:

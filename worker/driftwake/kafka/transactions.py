@@ -72,7 +72,10 @@ class TransactionalProducer:
         for key, value, headers in records:
             try:
                 try:
-                    producer.produce(topic, value, key, partition, headers=headers)
+                    if headers is None:  # Parsing a keyword takes a third of the call.
+                        producer.produce(topic, value, key, partition)
+                    else:
+                        producer.produce(topic, value, key, partition, headers=headers)
                 except BufferError:
                     self._flush(producer)
                     producer.produce(topic, value, key, partition, headers=headers)
@@ -107,7 +110,7 @@ class TransactionalProducer:
         self._producer, self._ready = None, False
 
     def _begin(self) -> Producer:
-        assert self._producer is not None, "tasks run only once `prepare` has succeeded"
+        assert self._producer is not None, "tasks run only once `init` has succeeded"
         if not self._open:
             self._open = True
             try:

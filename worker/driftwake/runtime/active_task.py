@@ -15,6 +15,7 @@ from driftwake.runtime.fingerprints import Fingerprinter
 from driftwake.runtime.input_partition import InputPartition
 from driftwake.runtime.offset_metadata import LATE_START
 from driftwake.runtime.redrive import run_of
+from driftwake.state.changelog import ChangelogRecord
 
 
 class ActiveTask:
@@ -42,6 +43,12 @@ class ActiveTask:
     @property
     def uncommitted(self) -> bool:
         return self.dirty or self.task.offsets != self.committed
+
+    def changes(self, snapshot: bool) -> list[ChangelogRecord]:
+        """The task's changes of state since the last commit, with the fingerprints of the records that it took."""
+        for fingerprinter, offset in zip(self._fingerprinters, self.task.offsets, strict=True):
+            fingerprinter.update(offset or 0)
+        return self.task.changes(snapshot)
 
     def offsets(self) -> list[TopicPartition]:
         """The input offsets to commit, with the ownership token as their metadata."""
@@ -88,8 +95,6 @@ class ActiveTask:
         """Process and publish one batch of buffered records, and adapt the batch size to the time that this took."""
         started_at, limit = clock.monotonic(), min(self._batch_size.value, ceiling)
         output = self.task.process(limit, by_cost=True)
-        for fingerprinter, offset in zip(self._fingerprinters, self.task.offsets, strict=True):
-            fingerprinter.update(offset or 0)
         self.dirty |= output.work > 0
         self.has_backlog = output.work >= limit
         publish(self.partition, output, self.run)

@@ -15,6 +15,7 @@ from driftwake.pipeline.output import Output
 from driftwake.pipeline.stage_runner import StageRunner
 from driftwake.runtime.batch_size import BatchCeiling
 from driftwake.runtime.broker_watch import BrokerWatch
+from driftwake.runtime.commit_schedule import CommitSchedule
 from driftwake.runtime.local_stores import LocalStores
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.settings_watch import SettingsWatch
@@ -23,9 +24,6 @@ from driftwake.state.directory import StateDirectory
 from driftwake.state.memory_limit import check_join_memory
 
 log = structlog.get_logger()
-
-COMMIT_SECONDS = 0.1
-_MAX_COMMIT_BACKOFF_SECONDS = 0.9
 
 
 class Committable(Protocol):
@@ -55,9 +53,7 @@ class Committer(ABC):
         self._local_stores = LocalStores(self._settings, clients, self._monitor, self._directory)
         self._group_metadata: object | None = None
         """The group generation of the assignment. The broker fences offsets that are sent with an older one."""
-        self._commit_at = 0.0
-        self._commit_backoff = 0.0
-        """How much later a worker that is behind commits, so that a slow broker costs it only a tenth of its time."""
+        self._schedule = CommitSchedule(self._clock)
 
     def _report_output(self, partition: int, output: Output) -> None:
         """Stage what was sent in the open transaction, for the metrics and the log."""
@@ -100,19 +96,19 @@ class Committer(ABC):
             # 4. Mark the work as committed.
             for active in written:
                 active.mark_committed()
-            self._monitor.committed(seconds := self._clock.monotonic() - started_at)
+            self._monitor.committed(self._clock.monotonic() - started_at)
             self._log.committed()
             self._brokers.heard()
             self._batch_ceiling.committed()
-            self._commit_backoff = min(9 * seconds, _MAX_COMMIT_BACKOFF_SECONDS)
             # 5. Write the folders.
             for task in self._tasks:
                 task.committed()
         # 6. Schedule the next commit.
         self._monitor.settled = not any(self._backlogs())
-        self._commit_at = (
-            max(started_at + COMMIT_SECONDS, self._clock.monotonic() + COMMIT_SECONDS / 2) if written else 0.0
-        )
+        if written:
+            self._schedule.committed(self._clock.monotonic() - started_at)
+        else:
+            self._schedule.nothing_to_commit()
 
     @property
     def _join_memory(self) -> int:

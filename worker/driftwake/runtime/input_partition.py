@@ -44,7 +44,7 @@ class InputPartition:
             values=[record.value() for record in records],
             headers=list(map(headers_of, records)) if decoder.needs_headers else [None] * len(records),
             offsets=[record.offset() for record in records],
-            timestamps=[max(record.timestamp()[1], NO_TIME) for record in records],
+            timestamps=[time if (time := record.timestamp()[1]) > NO_TIME else NO_TIME for record in records],
         )
         batch, failure = decoder.decode_batch(side, raw)
         for record in batch.unusable:

@@ -1,15 +1,16 @@
 """Reading ranges of the inputs in small steps, before any task runs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TypeAlias
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError
 
 from driftwake.formats.decoding import Decoder
 from driftwake.formats.parsing import FetchSchema
 from driftwake.kafka.errors import raise_if_fatal
 from driftwake.kafka.protocols import Clients, Message, RestoreConsumer, TopicPartitionKey
+from driftwake.kafka.range_scan import OffsetRanges, RangeScan
 from driftwake.pipeline.label_history import has_time
 from driftwake.records import Feature, Label, Side
 from driftwake.runtime.broker_queries import STALL_SECONDS, BrokerQueries, RestoreStalled, Steps
@@ -33,15 +34,13 @@ class InputReader(BrokerQueries):
         self._inputs = settings.topics.inputs
         # The tasks warn of the same records when they read them.
         self._decoder = Decoder(settings.formats, self._inputs, fetch=fetch, warn=lambda _: None)
-        self._unread: dict[TopicPartitionKey, range] = {}
+        self._scan = RangeScan(consumer, {})
 
-    def read(self, ranges: Mapping[TopicPartitionKey, range], take: Take) -> Steps[None]:
+    def read(self, ranges: OffsetRanges, take: Take) -> Steps[None]:
         """Hand over each feature and label in the ranges that has a time. No range may pass its last stable offset."""
         clock = self._clients.clock
-        if unread := {tp: offsets for tp, offsets in ranges.items() if offsets}:
-            self.consumer.incremental_assign([TopicPartition(*tp, offsets.start) for tp, offsets in unread.items()])
-        self._unread, deadline = unread, clock.monotonic() + STALL_SECONDS
-        while unread:
+        self._scan, deadline = RangeScan(self.consumer, ranges), clock.monotonic() + STALL_SECONDS
+        while self._scan.unread:
             for tp, messages in self._poll().items():
                 yield from self._decode(tp, messages, take)
                 deadline = clock.monotonic() + STALL_SECONDS
@@ -49,7 +48,7 @@ class InputReader(BrokerQueries):
                 raise RestoreStalled("the inputs")
             yield
 
-    def times(self, ranges: Mapping[TopicPartitionKey, range]) -> Steps[dict[TopicPartitionKey, list[int]]]:
+    def times(self, ranges: OffsetRanges) -> Steps[dict[TopicPartitionKey, list[int]]]:
         """The event times in each range."""
         found: dict[TopicPartitionKey, list[int]] = {tp: [] for tp in ranges}
         yield from self.read(ranges, lambda tp, record: found[tp].append(record.timestamp))
@@ -57,27 +56,19 @@ class InputReader(BrokerQueries):
 
     def cancel(self) -> None:
         """Stop fetching."""
-        unread, self._unread = self._unread, {}
-        if unread:
-            self.consumer.incremental_unassign([TopicPartition(*tp) for tp in unread])
+        self._scan.cancel()
 
     def _poll(self) -> dict[TopicPartitionKey, list[Message]]:
-        """The next records of the ranges. A partition whose range is read to its end is unassigned."""
+        """The next records of the ranges."""
         records = defaultdict(list)
         for message in self.consumer.consume(_POLL_RECORDS, 0.01):
-            if (error := message.error()) is not None:
-                raise_if_fatal(error)
-            if (offsets := self._unread.get(tp := (message.topic(), message.partition()))) is None:
-                continue
-            if error is None and message.offset() in offsets:
+            tp = message.topic(), message.partition()
+            if self._scan.take(message):
                 records[tp].append(message)
-            elif error is not None and error.code() == KafkaError._AUTO_OFFSET_RESET:
-                raise RestoreStalled(f"{tp[0]}, whose oldest records were deleted meanwhile")
-            elif error is not None and error.code() != KafkaError._PARTITION_EOF:
-                continue
-            if message.offset() + (error is None) >= offsets.stop:
-                del self._unread[tp]
-                self.consumer.incremental_unassign([TopicPartition(*tp)])
+            elif (error := message.error()) is not None:
+                raise_if_fatal(error)
+                if error.code() == KafkaError._AUTO_OFFSET_RESET and tp in self._scan.unread:
+                    raise RestoreStalled(f"{tp[0]}, whose oldest records were deleted meanwhile")
         return records
 
     def _decode(self, tp: TopicPartitionKey, messages: list[Message], take: Take) -> Steps[None]:

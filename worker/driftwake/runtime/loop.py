@@ -62,7 +62,7 @@ class PollLoop(Committer):
         self._collector = RecordCollector(settings, self._encoder, self._producer)
         self._topic_monitor = TopicMonitor(settings, clients, self._partitions, self._topic_ids)
         self._consumer = clients.consumer()
-        self._poller = Poller(self._consumer, self._decoder, self._clock, self._monitor)
+        self._poller = Poller(self._consumer, self._decoder, self._clock, self._monitor, self._schedule)
         self._subscribed = False
         self._failure: DriftwakeError | None = None
 
@@ -105,8 +105,7 @@ class PollLoop(Committer):
             if self._topic_monitor.inputs_replaced():
                 raise TransactionFailed("a topic may have been replaced, which the restore will tell")
             self._process()
-            backoff = self._commit_backoff if any(self._backlogs()) else 0.0
-            if self._clock.monotonic() >= self._commit_at + backoff or self._restoring:
+            if self._schedule.is_due() or self._restoring:
                 self._commit()
                 self._look_after_stores()
                 self._between_transactions()

@@ -12,13 +12,16 @@ from driftwake.formats.decoding import Decoder, RegistryUnavailable
 from driftwake.kafka.errors import raise_if_fatal
 from driftwake.kafka.protocols import Clock, Consumer, Message, TopicPartitionKey
 from driftwake.ops.monitor import Monitor
-from driftwake.runtime.committer import COMMIT_SECONDS
+from driftwake.runtime.commit_schedule import COMMIT_SECONDS, CommitSchedule
 from driftwake.runtime.input_partition import InputPartition
 
 log = structlog.get_logger()
 
 _MAX_POLL_RECORDS = 4000
 _REGISTRY_RETRY_SECONDS = 2.0
+_QUIET_SECONDS = 1.0
+"""After so long without a message, only a new one needs a prompt answer, and that ends a poll's wait."""
+_QUIET_POLL_SECONDS = 0.2
 
 
 class Polled(NamedTuple):
@@ -33,21 +36,30 @@ class Polled(NamedTuple):
 class Poller:
     """Chooses the size and the wait of each poll, and pauses inputs while the Schema Registry fails."""
 
-    def __init__(self, consumer: Consumer, decoder: Decoder, clock: Clock, monitor: Monitor) -> None:
+    def __init__(
+        self, consumer: Consumer, decoder: Decoder, clock: Clock, monitor: Monitor, schedule: CommitSchedule
+    ) -> None:
         self._consumer, self._decoder, self._clock, self._monitor = consumer, decoder, clock, monitor
+        self._schedule = schedule
         self._last_poll_empty = False
+        self._busy_at = clock.monotonic()
         self._whole_batches_until = 0.0
 
     def poll(self, backlogs: list[bool], restoring: bool) -> list[Message]:
         """It waits only if no task has a backlog and none is being restored. The group's callbacks run within it."""
-        if restoring or any(backlogs):
-            messages = self._consumer.consume(1 if all(backlogs) else _MAX_POLL_RECORDS, 0)
-        elif self._last_poll_empty and self._clock.monotonic() >= self._whole_batches_until:
+        now, waits = self._clock.monotonic(), not (restoring or any(backlogs))
+        if not waits:
+            count, seconds = 1 if all(backlogs) else _MAX_POLL_RECORDS, 0.0
+        elif self._last_poll_empty and now >= self._whole_batches_until:
             # A call waits its whole timeout for a full batch, so only one for a single record can wait long.
-            messages = self._consumer.consume(1, COMMIT_SECONDS / 2)
+            count, seconds = 1, _QUIET_POLL_SECONDS if now > self._busy_at + _QUIET_SECONDS else COMMIT_SECONDS / 2
         else:
-            messages = self._consumer.consume(_MAX_POLL_RECORDS, 0.01)
+            count, seconds = _MAX_POLL_RECORDS, 0.01
+        messages = self._consumer.consume(count, seconds)
         self._last_poll_empty = not messages
+        if messages or not waits:
+            self._busy_at = self._clock.monotonic()
+        self._schedule.polled(had_time=waits and len(messages) < _MAX_POLL_RECORDS)
         return messages
 
     def decode(self, polled: Iterable[tuple[InputPartition, Callable[[Decoder], None]]]) -> None:

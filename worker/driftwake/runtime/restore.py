@@ -1,13 +1,11 @@
 """Restoring assigned tasks from the changelog topic, a little at a time."""
 
-from dataclasses import dataclass, field
-
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from driftwake.errors import StateError
 from driftwake.kafka.errors import raise_if_fatal
-from driftwake.kafka.protocols import Clients, Message, RestoreConsumer
+from driftwake.kafka.protocols import Clients, RestoreConsumer
 from driftwake.kafka.topics import STATE_RETENTION_SECONDS
 from driftwake.ops.monitor import Monitor
 from driftwake.pipeline.input_start import InputStart
@@ -17,50 +15,21 @@ from driftwake.runtime.active_task import ActiveTask
 from driftwake.runtime.broker_queries import RestoreStalled, Steps
 from driftwake.runtime.input_reader import InputReader
 from driftwake.runtime.local_stores import ChangelogRange, LocalStores
-from driftwake.runtime.offset_metadata import token_in
+from driftwake.runtime.partition_offsets import PartitionOffsets, fetch_offsets
 from driftwake.runtime.read_back import ReadBack
+from driftwake.runtime.restore_progress import RestoreProgress
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.start_plan import StartPlan, check_offsets_without_state
 from driftwake.runtime.start_planner import StartPlanner
-from driftwake.runtime.state_reader import Restored, StateReader
-from driftwake.runtime.task_factory import PartitionOffsets, TaskFactory, same_topics, stored_inputs
+from driftwake.runtime.state_reader import Restored
+from driftwake.runtime.task_factory import TaskFactory, same_topics, stored_inputs
 
 log = structlog.get_logger()
 
-_REQUEST_SECONDS = 1.0
 _SLICE_SECONDS = 0.1
 _STALL_SECONDS = 60.0
 SHORT_LOG_SECONDS = 5.0
 """How long a log must end before what the group has committed, for it to count as cut short."""
-
-
-@dataclass
-class _RestoreProgress:
-    """One partition's restore: how far its changelog is read, and what has come of that."""
-
-    offsets: PartitionOffsets
-    reader: StateReader
-    started_at: float
-    last_progress_at: float
-    position: int = 0
-    last_record: Message | None = None
-    state: Restored | None = None
-    """Once the changelog is read."""
-    read_backs: list[ReadBack] = field(default_factory=list)
-    """By side, once the changelog is read."""
-    is_new: bool = False
-    """Whether it was found to have no state before there was a `StartPlan`."""
-
-    @property
-    def done(self) -> bool:
-        """Whether all that was asked for so far is read."""
-        return self.position >= self.offsets.changelog_end and all(one.done for one in self.read_backs)
-
-    @property
-    def committed_at(self) -> int | None:
-        """The time of the changelog's last record, if a transaction's marker follows it."""
-        last = self.last_record
-        return last.timestamp()[1] if last is not None and last.offset() + 1 < self.offsets.changelog_end else None
 
 
 class Restorer:
@@ -96,7 +65,7 @@ class Restorer:
         self.consumer: RestoreConsumer = clients.restore_consumer()
         self._queued: dict[int, ActiveTask | None] = {}
         """Partitions whose changelog is not being read yet, each with its suspended task if it has one."""
-        self._in_progress: dict[int, _RestoreProgress] = {}
+        self._in_progress: dict[int, RestoreProgress] = {}
         self._assigned: set[int] = set()
         self._short_since: dict[int, float] = {}
         self._input_reader = InputReader(settings, clients, self.consumer)
@@ -154,7 +123,7 @@ class Restorer:
     def _begin(self) -> list[ActiveTask]:
         active_tasks, now = [], self._clients.clock.monotonic()
         for partition, offsets in self._fetch_offsets(list(self._queued)).items():
-            if _logs_are_short(offsets) and now < self._short_since.setdefault(partition, now) + SHORT_LOG_SECONDS:
+            if offsets.logs_are_short and now < self._short_since.setdefault(partition, now) + SHORT_LOG_SECONDS:
                 self._clients.clock.sleep(0.05)
                 continue
             self._short_since.pop(partition, None)
@@ -169,7 +138,7 @@ class Restorer:
                 continue
             changelog = ChangelogRange(offsets.topic_ids[-1], offsets.changelog_start, offsets.changelog_end)
             reader = self._stores.reader(partition, changelog)
-            self._in_progress[partition] = _RestoreProgress(offsets, reader, now, now, reader.start or 0)
+            self._in_progress[partition] = RestoreProgress(offsets, reader, now, now, reader.start or 0)
             if offsets.changelog_end:
                 start = OFFSET_BEGINNING if reader.start is None else reader.start
                 self.consumer.incremental_assign([TopicPartition(*self._settings.changelog(partition), start)])
@@ -177,46 +146,7 @@ class Restorer:
         return active_tasks
 
     def _fetch_offsets(self, partitions: list[int]) -> dict[int, PartitionOffsets]:
-        """The offsets of each partition that the brokers fully answer for."""
-        settings, cluster = self._settings, self._clients.cluster
-        inputs = [tp for partition in partitions for tp in settings.inputs(partition)]
-        try:
-            # This comes first: it waits out the offsets that the last owner has sent and may yet commit.
-            found = self.consumer.committed([TopicPartition(*tp) for tp in inputs], _REQUEST_SECONDS)
-        except KafkaException as failure:
-            raise_if_fatal(failure.args[0])
-            self._clients.clock.sleep(0.05)
-            return {}
-        for error in (one.error for one in found if one.error):
-            raise_if_fatal(error)
-        group = {(one.topic, one.partition): one for one in found if not one.error}
-        # Uncommitted ends, since an open transaction of anyone's hides what was committed behind it.
-        logs = [*inputs, *map(settings.changelog, partitions)]
-        ends, starts = cluster.offsets(logs, "end", _REQUEST_SECONDS), cluster.offsets(logs, "start", _REQUEST_SECONDS)
-        names = *settings.topics.inputs, settings.topics.topic("state")
-        topics = cluster.topics(names, _REQUEST_SECONDS)
-        ids = [info.id for name in names if (info := topics.get(name))]
-        fetched = {}
-        for partition in partitions:
-            topic_partitions, state = settings.inputs(partition), settings.changelog(partition)
-            if (
-                len(ids) == len(names)
-                and state in ends
-                and state in starts
-                and all(one in group and one in ends and one in starts for one in topic_partitions)
-            ):
-                fetched[partition] = PartitionOffsets(
-                    committed=tuple(group[one].offset if group[one].offset >= 0 else None for one in topic_partitions),
-                    ownership_token=token_in(group[topic_partitions[Side.FEATURES]].metadata),
-                    changelog_start=starts[state],
-                    changelog_end=ends[state],
-                    ranges=[(starts[one], ends[one]) for one in topic_partitions],
-                    topic_ids=ids,
-                    group=[group[one] for one in topic_partitions],
-                )
-        if not fetched:
-            self._clients.clock.sleep(0.05)
-        return fetched
+        return fetch_offsets(self._settings, self._clients, self.consumer, partitions)
 
     def _read(self) -> None:
         messages, now = self.consumer.consume(20_000, 0.01), self._clients.clock.monotonic()
@@ -225,25 +155,16 @@ class Restorer:
             if (error := message.error()) is not None:
                 raise_if_fatal(error)
             if (progress := self._in_progress.get(message.partition())) is None:
-                pass
-            elif message.topic() in inputs:
-                if progress.read_backs:
-                    progress.read_backs[inputs.index(message.topic())].take(message)
-            elif error is not None and error.code() != KafkaError._PARTITION_EOF:
-                pass
-            elif error is not None:
-                # Transaction markers and compaction leave gaps, so the last offset need not be a record's.
-                progress.position, progress.last_progress_at = max(progress.position, message.offset()), now
-            else:
-                progress.position, progress.last_progress_at = message.offset() + 1, now
-                if progress.position <= progress.offsets.changelog_end:
-                    progress.reader.add(message.key() or b"", message.value(), message.offset())
-                    progress.last_record = message
+                continue
+            if message.topic() not in inputs:
+                progress.take(message, now)
+            elif progress.read_backs:
+                progress.read_backs[inputs.index(message.topic())].take(message)
         for progress in self._in_progress.values():
             for read_back in progress.read_backs:
                 read_back.fetch_next()
 
-    def _awaits_plan(self, progress: _RestoreProgress) -> bool:
+    def _awaits_plan(self, progress: RestoreProgress) -> bool:
         return progress.is_new and self._plan is None
 
     def _advance_plan(self) -> None:
@@ -308,7 +229,7 @@ class Restorer:
         )
         return [active]
 
-    def _new_task(self, partition: int, progress: _RestoreProgress, start: InputStart, state: Restored) -> ActiveTask:
+    def _new_task(self, partition: int, progress: RestoreProgress, start: InputStart, state: Restored) -> ActiveTask:
         offsets = progress.offsets
         if progress.is_new:  # The inputs may have grown between these offsets and the plan.
             ranges = zip(Side, offsets.ranges, strict=True)
@@ -339,11 +260,3 @@ class Restorer:
         if partition in self._assigned:
             self._assigned.remove(partition)
             self.consumer.incremental_unassign([TopicPartition(*self._settings.changelog(partition))])
-
-
-def _logs_are_short(offsets: PartitionOffsets) -> bool:
-    """Whether the brokers lack what the group has committed, as one may seem to that is still loading its logs."""
-    return any(
-        committed is not None and (committed > end or not offsets.changelog_end)
-        for committed, (_, end) in zip(offsets.committed, offsets.ranges, strict=True)
-    )

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from driftwake.formats.decoding import Decoder
 from driftwake.kafka.messages import headers_of
 from driftwake.kafka.protocols import Message, TopicPartitionKey
-from driftwake.kafka.topic_reader import OffsetRanges, TopicReader
+from driftwake.kafka.range_scan import OffsetRanges
+from driftwake.kafka.topic_reader import TopicReader
 from driftwake.records import NO_TIME, Feature, Label, Rejection, Side, class_spelling, other_id
 
 _MIN_PER_END = 20

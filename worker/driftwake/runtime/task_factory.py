@@ -1,9 +1,6 @@
 """Building a task from its restored state, once that is checked against the group's offsets and the inputs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
-
-from confluent_kafka import TopicPartition
 
 from driftwake.kafka.protocols import NO_TOPIC_ID
 from driftwake.ops.monitor import Monitor
@@ -15,6 +12,7 @@ from driftwake.runtime.active_task import ActiveTask
 from driftwake.runtime.fingerprints import Fingerprint, stored_fingerprints
 from driftwake.runtime.input_identity import Changelog, StoredInput, TopicIds, identities
 from driftwake.runtime.input_offsets import InputOffsets
+from driftwake.runtime.partition_offsets import PartitionOffsets
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.start_plan import log_start
 from driftwake.runtime.state_reader import Restored
@@ -24,21 +22,6 @@ from driftwake.state.folder import StoreFolder
 from driftwake.state.manifest import read_manifest
 
 _ID_KEYS = "features_topic_id", "labels_topic_id", "state_topic_id"
-
-
-class PartitionOffsets(NamedTuple):
-    """The offsets of one task's group, changelog and inputs, from the brokers. Sequences are indexed by `Side`."""
-
-    committed: tuple[int | None, ...]
-    ownership_token: str | None
-    changelog_start: int
-    changelog_end: int
-    ranges: list[tuple[int, int]]
-    """Each input's first offset and its end."""
-    topic_ids: list[str]
-    """Of the inputs, and then of the changelog."""
-    group: list[TopicPartition]
-    """`committed`, as the brokers give it."""
 
 
 def stored_inputs(entries: Entries, offsets: PartitionOffsets) -> list[StoredInput]:

@@ -13,7 +13,7 @@ from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
-from driftwake.runtime.committer import COMMIT_SECONDS
+from driftwake.runtime.commit_schedule import COMMIT_SECONDS
 from driftwake.runtime.input_partition import BUFFER_BYTES
 from driftwake.runtime.lag_reporter import LagReporter
 from driftwake.runtime.loop import PollLoop
@@ -115,7 +115,7 @@ class Worker(PollLoop):
                 continue
             output = active.process(self._clock, self._batch_ceiling.value, self._collector.publish)
             self._report_output(active.partition, output)
-            if self._clock.monotonic() >= self._commit_at + self._commit_backoff + COMMIT_SECONDS:
+            if self._schedule.is_due(grace=COMMIT_SECONDS):
                 self._commit()
 
     def _redrive(self, active: ActiveTask, request: RedriveRequest) -> int:
@@ -128,7 +128,7 @@ class Worker(PollLoop):
         written = []
         for active in self.active_tasks.values():
             if active.uncommitted or (snapshot and active.task.status().counts.features):
-                self._collector.store(active.partition, active.task.changes(snapshot))
+                self._collector.store(active.partition, active.changes(snapshot))
                 written.append(active)
         return written
 

@@ -16,7 +16,8 @@ from driftwake.kafka.connection import ConnectionConfig, close_admin, connect
 from driftwake.kafka.coordinator import COORDINATOR_ERRORS, ask_coordinator
 from driftwake.kafka.end_offsets import ask_until_all_answer
 from driftwake.kafka.protocols import OffsetKind, TopicPartitionKey
-from driftwake.kafka.topic_reader import TIMEOUT_SECONDS, OffsetRanges, TopicReader
+from driftwake.kafka.range_scan import OffsetRanges
+from driftwake.kafka.topic_reader import TIMEOUT_SECONDS, TopicReader
 
 __all__ = ["TIMEOUT_SECONDS", "Deployment", "OffsetRanges", "admin_error"]
 

@@ -129,7 +129,7 @@ class SharedWorker(PollLoop):
         self._run_task()
         self._more_to_forward = False
         # Live features would wait for the commit anyway, so they are predicted together, by the latest model.
-        due = self._clock.monotonic() >= self._commit_at or self._restoring
+        due = self._clock.monotonic() >= self._schedule.commit_at or self._restoring
         if assignment.replica and (due or any(one.source.behind for one in assignment.sources.values())):
             self._forward(assignment.replica)
 
