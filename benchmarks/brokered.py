@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from copy import copy
 from datetime import datetime
 from pathlib import Path
 from random import Random
@@ -53,6 +54,13 @@ class Deployment:
         _producers.callback(self._producer.purge)
         self._clock = int(time.time() * 1000) - 86_400_000
         brokers.compile_once(learner)
+
+    def anew(self) -> "Deployment":
+        """Another deployment, with no state, that reads this one's inputs."""
+        other = copy(self)
+        other.name = brokers.unique_name("bench")
+        other.settings = self.settings | {"features_topic": self._topics[0], "labels_topic": self._topics[1]}
+        return other
 
     def worker(self, core: int = -1, **settings: object) -> brokers.WorkerProcess:
         with on_core(core):

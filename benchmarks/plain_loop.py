@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from io import BytesIO
+from uuid import uuid4
 
 import msgspec
 from confluent_kafka import Consumer, Producer
@@ -43,7 +44,7 @@ def main(bootstrap: str, name: str, rows: int, format: str) -> float:
     write = msgspec.json.encode if format == "json" else write_avro
     quick = {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10}
     consumer = Consumer(
-        {"bootstrap.servers": bootstrap, "group.id": "plain-" + name, "auto.offset.reset": "earliest", **quick}
+        {"bootstrap.servers": bootstrap, "group.id": f"plain-{uuid4()}", "auto.offset.reset": "earliest", **quick}
     )
     consumer.subscribe(list(readers))
     producer, forest = Producer({"bootstrap.servers": bootstrap}), ARFClassifier(n_models=10, seed=1)

@@ -1,18 +1,25 @@
-"""The worker's speed, latency, start and idle cost on real Kafka: python -m benchmarks.worker DATA."""
+"""The worker's speed, latency, start and idle cost on real Kafka: python -m benchmarks.worker DATA.
 
-import json
+DATA also holds the business table `flights`, for the latency on real columns.
+"""
+
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
-from benchmarks.brokered import Deployment, cpu_seconds, generated, kafka, on_core, working_seconds
-from benchmarks.data import load_stream, print_table, stream_path, timing_options
+from benchmarks import business
+from benchmarks.brokered import Deployment, Row, cpu_seconds, generated, kafka, on_core, working_seconds
+from benchmarks.data import Stream, load_stream, print_table, stream_path, timing_options
 from benchmarks.latency import measure_latency
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.encoding import Encoder
+from driftwake.records import Feature
 from tests import brokers
 
 METHOD = """\
@@ -21,6 +28,8 @@ What is measured runs on one core; the broker and the traffic have the others. W
 last commit, the median of {rounds} rounds that take turns.
 """
 LATE = "--label-delay", 100
+FORMATS = {"json": "JSON", "avro": "Avro"}
+LATENCY_SECONDS = 25
 
 
 def published(bootstrap: str, path: Path, partitions: int = 1, format: str = "json") -> Deployment:
@@ -57,15 +66,11 @@ def time_plain_loop(deployment: Deployment, rows: int) -> float:
         return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def time_replay(path: Path) -> float:
-    with on_core():
-        return json.loads(brokers.driftwake("replay", path, *LATE, "--json").stdout)["seconds"]
-
-
 def time_to_first_prediction(bootstrap: str, **settings: object) -> float:
-    deployment = Deployment(bootstrap)
-    deployment.send(generated(0, 1))
-    deployment.flush()
+    """With the default format, whose reader has a kernel too."""
+    deployment = Deployment(bootstrap, format="avro")
+    encoded = Encoder(FormatConfig(), {}).feature(Feature("0", {"x": 1.0}, None, 0, 0))
+    brokers.produce(bootstrap, f"{deployment.name}.features", [{"value": encoded}])
     with closing(deployment.predictions()) as reader:
         began = time.perf_counter()
         with deployment.worker(**settings):
@@ -73,38 +78,71 @@ def time_to_first_prediction(bootstrap: str, **settings: object) -> float:
             return time.perf_counter() - began
 
 
-def idle_share(bootstrap: str, partitions: int, seconds: float = 15) -> float:
+def idle_share(bootstrap: str, partitions: int, seconds: float = 10) -> float:
     deployment = Deployment(bootstrap, partitions)
     deployment.send(generated(0, 2000))
     with deployment.worker() as worker:
         deployment.wait_until_committed()
+        time.sleep(1)  # until it polls as an idle worker does
         before = cpu_seconds(worker)
         time.sleep(seconds)
         return (cpu_seconds(worker) - before) / seconds
 
 
-def throughput(bootstrap: str, path: Path, rows: int, rounds: int) -> dict[str, float]:
-    runs = {
-        "worker, JSON": lambda: time_worker(published(bootstrap, path)),
-        "worker, Avro": lambda: time_worker(published(bootstrap, path, format="avro")),
-        "replay": lambda: time_replay(path),
-        "plain loop, JSON": lambda: time_plain_loop(published(bootstrap, path), rows),
-        "plain loop, Avro": lambda: time_plain_loop(published(bootstrap, path, format="avro"), rows),
+def throughput(bootstrap: str, path: Path, rows: int, rounds: int) -> float:
+    """Print the rates of the worker and the plain loop. Returns the worker's on JSON."""
+    inputs = {format: published(bootstrap, path, format=format) for format in FORMATS}
+    times = [
+        {format: (time_worker(one.anew()), time_plain_loop(one, rows)) for format, one in inputs.items()}
+        for _ in range(rounds)
+    ]
+    rates = {
+        format: [rows / median(seconds) for seconds in zip(*(each[format] for each in times), strict=True)]
+        for format in inputs
     }
-    times = [{name: run() for name, run in runs.items()} for _ in range(rounds)]
-    return {name: rows / median(each[name] for each in times) for name in runs}
+    print_table(
+        ["format", "worker, rows a second", "plain loop", "ratio (target 2×)"],
+        ([FORMATS[one], f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:.2f}×"] for one, (own, peer) in rates.items()),
+    )
+    return rates["json"][0]
+
+
+def repeated(stream: Stream) -> Iterator[Row]:
+    return ((id, *pair) for id, pair in enumerate(cycle(zip(stream.rows, stream.labels, strict=True))))
+
+
+def backlog(bootstrap: str, rows: Iterable[Row], partitions: int = 1) -> Deployment:
+    deployment = Deployment(bootstrap, partitions)
+    deployment.send(rows)
+    deployment.flush()
+    return deployment
+
+
+def latency(bootstrap: str, stream: Stream, full_load: float) -> list[str]:
+    """At half of `full_load`. Every row is labelled, so the run has many refits, and reaches those of full size."""
+    load = full_load / 2
+    waits = measure_latency(bootstrap, repeated(stream), load, seconds=LATENCY_SECONDS).prediction
+    percentiles = quantiles(waits, n=100)
+    return [
+        f"feature to prediction, {stream.name} at {load:,.0f} rows a second for {LATENCY_SECONDS} s",
+        f"p50 {percentiles[49] * 1e3:.0f} ms, p99 {percentiles[98] * 1e3:.0f} ms, longest {max(waits) * 1e3:.0f} ms",
+        "p99 250 ms",
+    ]
+
+
+def latency_on_real_columns(bootstrap: str, data: Path, name: str = "flights", rows: int = 60_000) -> list[str]:
+    stream = business.as_stream(name, business.read_table(business.business_folder(data), name))
+    return latency(bootstrap, stream, rows / time_worker(backlog(bootstrap, islice(repeated(stream), rows))))
 
 
 def spreading(bootstrap: str, rows: int = 100_000) -> None:
-    def rate(partitions: int, run=time_worker) -> str:
-        deployment = Deployment(bootstrap, partitions)
-        deployment.send(generated(0, rows))
-        deployment.flush()
-        return f"{rows / run(deployment):,.0f}"
+    def rates(partitions: int) -> list[object]:
+        deployment = backlog(bootstrap, generated(0, rows), partitions)
+        two = f"{rows / time_two_workers(deployment.anew()):,.0f}" if partitions == 8 else ""
+        return [partitions, f"{rows / time_worker(deployment):,.0f}", two]
 
     print(f"{rows:,} generated rows of 8 numbers, once.\n")
-    table = ([count, rate(count), rate(count, time_two_workers) if count == 8 else ""] for count in (1, 8, 64))
-    print_table(["partitions", "one worker, rows a second", "two workers"], table)
+    print_table(["partitions", "one worker, rows a second", "two workers"], map(rates, (1, 8, 64)))
 
 
 def main() -> None:
@@ -112,34 +150,14 @@ def main() -> None:
     stream, path = load_stream(options.data, options.set), stream_path(options.data, options.set)
     print(METHOD.format(name=options.set, rows=len(stream), rounds=options.rounds))
     with kafka() as bootstrap, TemporaryDirectory() as empty:
-        rates = throughput(bootstrap, path, len(stream), options.rounds)
-        peers, replay = (rates["plain loop, JSON"], rates["plain loop, Avro"]), rates["replay"]
-        print_table(
-            [
-                "",
-                "rows a second",
-                "against the plain loop on JSON (target 1.2×)",
-                "on Avro",
-                "against replay (target 60%)",
-            ],
-            (
-                [name, f"{rate:,.0f}", *(f"{rate / peer:.2f}×" for peer in peers), f"{rate / replay:.0%}"]
-                for name, rate in rates.items()
-            ),
-        )
-        load = rates["worker, JSON"] / 2
-        rows = ((id, *pair) for id, pair in enumerate(cycle(zip(stream.rows, stream.labels, strict=True))))
-        percentiles = quantiles(measure_latency(bootstrap, rows, load).prediction, n=100)
-        cold = {"env": {"NUMBA_CACHE_DIR": empty}}
+        full_load, cold = throughput(bootstrap, path, len(stream), options.rounds), {"NUMBA_CACHE_DIR": empty}
         figures = [
-            [
-                f"latency at {load:,.0f} rows a second",
-                f"p50 {percentiles[49] * 1e3:.0f} ms, p99 {percentiles[98] * 1e3:.0f} ms",
-                "250 ms",
-            ],
+            latency(bootstrap, stream, full_load),
+            latency_on_real_columns(bootstrap, options.data),
             ["start to first prediction", f"{time_to_first_prediction(bootstrap):.1f} s", "5 s"],
-            ["the same, compiling first", f"{time_to_first_prediction(bootstrap, **cold):.0f} s", ""],
-            *([f"idle, {n} partitions", f"{idle_share(bootstrap, n):.1%} of a core", "3%"] for n in (1, 16)),
+            ["the same, compiling first", f"{time_to_first_prediction(bootstrap, env=cold):.0f} s", "25 s"],
+            ["idle, 1 partition", f"{idle_share(bootstrap, 1):.1%} of a core", ""],
+            ["idle, 16 partitions", f"{idle_share(bootstrap, 16):.1%} of a core", "2%"],
         ]
         print_table(["", "measured", "target"], figures)
         spreading(bootstrap)

@@ -18,10 +18,12 @@ COMMAND = [sys.executable, "-m", "driftwake"]
 def compile_once(learner):
     """Fills the kernel cache, so that child processes load what they would each have compiled."""
     from driftwake.drift.config import FlagConfig
+    from driftwake.formats.avro_batch import compile_avro_kernel
     from driftwake.learning.config import LearnerConfig
     from driftwake.pipeline.task import compile_kernels
 
     compile_kernels(LearnerConfig(learner=learner), FlagConfig())
+    compile_avro_kernel()
 
 
 def driftwake(*arguments, env=None, input="", timeout=240):
