@@ -30,3 +30,14 @@ def test_any_slice_has_the_values_of_its_records(records, start, size):
     places = table.string_columns(asked, np.arange(len(table.strings.values))).tolist()
     strings = [[None if np.isnan(at) else table.strings.values[int(at)] for at in column] for column in places]
     assert strings == [[one if type(one) is str else None for one in column] for column in columns]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(RECORDS.filter(len), st.lists(st.integers(0, 99)))
+def test_rows_taken_in_any_order_are_those_of_a_table_of_their_records(records, picks):
+    rows = np.array(picks, np.intp) % len(records)
+    taken, expected = FeatureTable.of(records).take(rows), FeatureTable.of([records[row] for row in rows])
+    assert_array_equal(taken.number_columns(NAMES), expected.number_columns(NAMES))
+    assert (taken.records, taken.strings.values) == (expected.records, expected.strings.values)
+    places = np.arange(len(taken.strings.values))
+    assert_array_equal(taken.string_columns(NAMES, places), expected.string_columns(NAMES, places))

@@ -27,7 +27,7 @@ LABELS, AGE, SHARES, AGAINST_USUAL, TREND = slice(6, 10), 10, slice(11, 13), 13,
 def run(history, records, label=PREDICT, classes=CLASSES, count=True):
     labels = np.full(len(records), label, np.int32)
     table = FeatureTable.of(records)
-    values = history.run(table, hash_categories(find_strings(table)), labels, classes, count)
+    values = history.run(table, np.arange(len(table)), hash_categories(find_strings(table)), labels, classes, count)
     return np.where(values == MISSING, np.nan, values / SCALE)
 
 

@@ -22,7 +22,7 @@ def detect(stage, start, stop):
     labelled, size = examples(ROWS[start:stop], LABELS[start:stop], start), stop - start
     order = Interleaving([0] * size, [NOT_IN_BATCH] * size)
     joined = JoinResult(size, size, FeatureBatch.empty(), [], labelled, order, [], likeliest, [{}] * size, stop)
-    return stage.run(joined, FeatureTable.of(ROWS[start:stop]), likeliest, [])
+    return stage.run(joined, [FeatureTable.of(ROWS[start:stop])], likeliest, [])
 
 
 def test_it_counts_what_it_publishes():

@@ -1,5 +1,6 @@
 """The drift detector: finds concept drift in labelled examples, and says which instances it has outdated."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -84,13 +85,20 @@ class DriftDetector:
         if self._encoder.classes:
             self._grow(list(self._encoder.features.columns), list(self._encoder.classes))
 
-    def update(self, examples: ObservedBatch, table: FeatureTable | None = None) -> Detections:
-        """Take in labelled examples, in the order in which they were learned. `table` is theirs, if one was built."""
+    def update(self, examples: ObservedBatch, tables: Iterable[FeatureTable] | None = None) -> Detections:
+        """Take in labelled examples, in the order in which they were learned.
+
+        `tables` hold their features, in consecutive parts, if the model has read them already.
+        """
+        if tables is None:
+            starts = range(0, len(examples), LARGEST_BATCH)
+            tables = (FeatureTable.of(examples.features[start : start + LARGEST_BATCH]) for start in starts)
         flags, findings = [], []
-        for first in range(0, len(examples), LARGEST_BATCH):
-            batch = examples.slice(first, first + LARGEST_BATCH)
-            part = FeatureTable.of(batch.features) if table is None else table.slice(first, first + LARGEST_BATCH)
-            for segment in self._encoder.fit_transform(part, batch.labels):
+        stop = 0
+        for table in filter(None, tables):
+            first, stop = stop, stop + len(table)
+            batch = examples.slice(first, stop)
+            for segment in self._encoder.fit_transform(table, batch.labels):
                 if segment.kept:
                     self._drop(segment.kept)
                 if segment.grown:

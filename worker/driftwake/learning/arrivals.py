@@ -85,11 +85,13 @@ class Arrivals:
     def _in_silent_burst(self, overdue: NDArray[np.bool_]) -> NDArray[np.bool_]:
         first, found = self.table["first"], np.zeros(len(overdue), np.bool_)
         for size, least, span in _BURSTS:
-            if len(overdue) >= size:
+            if len(overdue) < size:
+                continue
+            silent = np.convolve(overdue, np.ones(size), "valid") >= least
+            if silent.any():
                 gaps = sliding_window_view(np.diff(first), size - 1)
                 even = gaps.max(axis=1) <= _UNEVEN * (np.median(gaps, axis=1) + 2)
                 burst = even & (gaps.sum(axis=1) <= span) & (first[: len(gaps)] != UNKNOWN)
-                silent = sliding_window_view(overdue, size).sum(axis=1) >= least
                 found |= np.convolve(silent & burst, np.ones(size)) > 0
         return found & overdue
 

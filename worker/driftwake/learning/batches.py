@@ -1,7 +1,8 @@
 """The batches that go into `Model.apply` and come out of it."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -69,10 +70,6 @@ class Steps(NamedTuple):
     stored: list[bytes]
     """Their contexts."""
 
-    def table(self) -> FeatureTable:
-        """The record of each step."""
-        return self.source.take(self.order)
-
     def labels(self, of_examples: NDArray[np.int32]) -> NDArray[np.int32]:
         """By step: the example's class number, or `PREDICT`."""
         labels = np.full(len(self.order), PREDICT, np.int32)
@@ -86,36 +83,53 @@ class Steps(NamedTuple):
 
 
 class Schedule:
-    """The predictions and examples of one call of the model as a sequence of steps, with each record read once."""
+    """Consecutive steps of one call of the model. A record that is both predicted and learned in them is read once."""
 
-    def __init__(self, features: list[Features], examples: TrainingBatch, order: Interleaving) -> None:
-        count = len(examples)
+    def __init__(
+        self, features: list[Features], examples: TrainingBatch, order: Interleaving, predicted_before: int
+    ) -> None:
+        """`order` counts the predictions of the whole call."""
+        count, self.labels = len(examples), examples.labels
+        self._contexts, self._before = examples.contexts, predicted_before
         self.size = len(features) + count
-        self.example_steps = np.fromiter(order.positions, np.intp, count) + np.arange(count)
-        self._own, self._contexts = np.fromiter(order.prediction_rows, np.intp, count), examples.contexts
-        self._source = FeatureTable.of(features + examples.features)
-        self.examples = self._source.slice(len(features), self.size)
+        self.example_steps = np.fromiter(order.positions, np.intp, count) + np.arange(count) - predicted_before
+        self._own = np.fromiter(order.prediction_rows, np.intp, count)
+        unread = self._own < predicted_before
+        self.source = FeatureTable.of([*features, *compress(examples.features, unread.tobytes())])
+        rows = np.where(unread, len(features) - 1 + unread.cumsum(), self._own - predicted_before)
+        self.examples = self.source.slice(len(features), self.size) if unread.all() else self.source.take(rows)
         is_prediction = np.ones(self.size, np.bool_)
         is_prediction[self.example_steps] = False
         self._order = np.empty(self.size, np.intp)
-        self._order[is_prediction] = np.arange(len(features))
-        self._order[self.example_steps] = np.arange(len(features), self.size)
+        self._order[is_prediction], self._order[self.example_steps] = np.arange(len(features)), rows
+
+    @classmethod
+    def split(cls, features: list[Features], examples: TrainingBatch, order: Interleaving, size: int) -> Iterator[Self]:
+        """The steps of a call, at most `size` at a time."""
+        total, start = len(features) + len(examples), 0
+        for first in range(0, total, size):
+            last = min(first + size, total)
+            stop = bisect_left(range(len(examples)), last, key=lambda example: order.positions[example] + example)
+            part = Interleaving(order.positions[start:stop], order.prediction_rows[start:stop])
+            yield cls(features[first - start : last - stop], examples.slice(start, stop), part, first - start)
+            start = stop
 
     def examples_before(self, step: int) -> int:
         return int(self.example_steps.searchsorted(step))
 
     def steps(self, first: int, last: int, earlier: list[bytes]) -> Steps:
-        """The steps from `first` to before `last`. `earlier` has the contexts of the predictions before them."""
+        """The steps from `first` to before `last`. `earlier` has the contexts of the call's predictions before them."""
         start, stop = self.examples_before(first), self.examples_before(last)
         learn_rows, own = self.example_steps[start:stop] - first, self._own[start:stop]
-        here = own >= first - start
-        others = np.flatnonzero(~here)
+        before = self._before + first - start
+        here = own >= before
+        others = (~here).nonzero()[0]
         stored = [
             self._contexts[example] if row == NOT_IN_BATCH else earlier[row]
             for example, row in zip((start + others).tolist(), own[others].tolist(), strict=True)
         ]
-        records = self._source, self._order[first:last], self._source.slice(first - start, last - stop)
-        return Steps(*records, learn_rows, learn_rows[here], own[here] - (first - start), learn_rows[others], stored)
+        records = self.source, self._order[first:last], self.source.slice(first - start, last - stop)
+        return Steps(*records, learn_rows, learn_rows[here], own[here] - before, learn_rows[others], stored)
 
 
 class Estimates(Columns):

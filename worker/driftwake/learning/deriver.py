@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from driftwake.learning.categories import find_strings, hash_categories
 from driftwake.learning.config import LearnerConfig
-from driftwake.learning.derived import NO_DELAY, Derived
+from driftwake.learning.derived import NO_DELAY, Categories, Derived, Tokens
 from driftwake.learning.envelope import is_sealed, unseal
-from driftwake.learning.feature_table import FeatureTable
+from driftwake.learning.feature_table import FeatureTable, take_rows
 from driftwake.learning.history.history import History, widened
 from driftwake.learning.learner import Arrays, Batch, Learner
 from driftwake.learning.text import Tokenizer
@@ -33,6 +33,22 @@ class DerivingLearner(Learner, Protocol):
         """A state of format 1, with the parts that it lacks as they are in this new learner."""
 
 
+class _Hashed:
+    """The categories and tokens of a table's records, from which those of any steps are taken."""
+
+    def __init__(self, table: FeatureTable, tokenizer: Tokenizer) -> None:
+        strings = find_strings(table)
+        self.table, self._categories, self._tokens = table, hash_categories(strings), tokenizer.tokenize(strings)
+
+    def categories(self, order: NDArray[np.intp]) -> Categories:
+        starts, at = take_rows(self._categories.starts, order)
+        return Categories(starts, self._categories.names[at], self._categories.keys[at])
+
+    def tokens(self, order: NDArray[np.intp]) -> Tokens:
+        starts, at = take_rows(self._tokens.starts, order)
+        return Tokens(starts, self._tokens.hashes[at])
+
+
 class Deriver:
     """The history and the tokenizer of a model."""
 
@@ -40,22 +56,34 @@ class Deriver:
         self.learner = learner
         self.history = History(config.history_size)
         self._tokenizer = Tokenizer(config.text, config.not_text)
+        self._hashed: _Hashed | None = None
 
-    def derive(self, table: FeatureTable, labels: NDArray[np.int32], classes: list[str], count: bool) -> Derived:
+    def derive(
+        self, table: FeatureTable, order: NDArray[np.intp], labels: NDArray[np.int32], classes: list[str], count: bool
+    ) -> Derived:
         """The derived features of some steps, with no history yet for the examples. The rest is as in `History.run`."""
-        strings = find_strings(table)
-        categories = hash_categories(strings)
-        history = self.history.run(table, categories, labels, classes, count)
-        return Derived(categories, self._tokenizer.tokenize(strings), history, np.full(len(table), NO_DELAY, np.int64))
+        of_table = self._hash(table)
+        categories = of_table.categories(order)
+        history = self.history.run(table, order, categories, labels, classes, count)
+        return Derived(categories, of_table.tokens(order), history, np.full(len(order), NO_DELAY, np.int64))
 
     def with_history(self, records: list[Features], history: NDArray[np.int16]) -> Derived:
         """The derived features of records whose history features are given."""
         strings, delays = find_strings(FeatureTable.of(records)), np.full(len(records), NO_DELAY, np.int64)
         return Derived(hash_categories(strings), self._tokenizer.tokenize(strings), history, delays)
 
-    def count(self, table: FeatureTable, labels: NDArray[np.int32], classes: list[str]) -> None:
+    def count(
+        self, table: FeatureTable, order: NDArray[np.intp], labels: NDArray[np.int32], classes: list[str]
+    ) -> None:
         """Change the history as `derive` does when it counts."""
-        self.history.run(table, hash_categories(find_strings(table)), labels, classes, count=True)
+        self.history.run(table, order, self._hash(table).categories(order), labels, classes, count=True)
+
+    def _hash(self, table: FeatureTable) -> _Hashed:
+        """The calls of the learner on one table share this."""
+        hashed = self._hashed
+        if hashed is None or hashed.table is not table:
+            hashed = self._hashed = _Hashed(table, self._tokenizer)
+        return hashed
 
     def recall(
         self, derived: Derived, steps: NDArray[np.intp], envelopes: list[bytes], versions: NDArray[np.int64]

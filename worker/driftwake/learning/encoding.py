@@ -166,15 +166,13 @@ class FeatureEncoder:
             stop = min(2 * stop or _FIRST_ADMITTED_ROWS, len(table))
             values: list[tuple[int, bool, str]] = []
             for is_string, entries, waiting in (False, table.numbers, numbers), (True, table.strings, strings):
-                now = waiting[: waiting.searchsorted(entries.starts[stop])]
+                now = waiting[waiting < entries.starts[stop]]
                 rows, features = entries.starts.searchsorted(now, "right") - 1, entries.features[now].tolist()
                 values += zip(rows.tolist(), repeat(is_string), map(table.names.__getitem__, features))
             # Sorted, since the order of a map's keys differs between producers and formats.
             widths |= self._admit_values(table.records, sorted(values))
-            numbers, strings = (
-                numbers[numbers >= table.numbers.starts[stop]],
-                strings[strings >= table.strings.starts[stop]],
-            )
+            numbers = numbers[numbers >= table.numbers.starts[stop]]
+            strings = strings[strings >= table.strings.starts[stop]]
         if widths:
             self._index()
         return widths

@@ -10,6 +10,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.batches import gather
 from driftwake.records import Features
 
 Values = TypeVar("Values", bound=NDArray[np.float64] | list[str])
@@ -35,14 +36,20 @@ class Entries(NamedTuple, Generic[Values]):
         return Entries(self.starts[start : stop + 1] - first, self.features[first:last], values)
 
     def take(self, rows: NDArray[np.intp]) -> "Entries[Values]":
-        firsts, starts = self.starts[rows], np.zeros(len(rows) + 1, np.intp)
-        if not len(self.features):
-            return self._replace(starts=starts)
-        sizes = self.starts[1:][rows] - firsts
-        sizes.cumsum(out=starts[1:])
-        at = (firsts - starts[:-1]).repeat(sizes) + np.arange(starts[-1])
-        values: Any = _take(self.values, at) if isinstance(self.values, list) else self.values[at]
+        starts, at = take_rows(self.starts, rows)
+        values: Any = gather(at.tolist())(self.values) if isinstance(self.values, list) else self.values[at]
         return Entries(starts, self.features[at], values)
+
+
+def take_rows(starts: NDArray[np.intp], rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The `starts` of some rows of a sparse matrix, and the places of their entries."""
+    taken = np.zeros(len(rows) + 1, np.intp)
+    if not starts[-1]:
+        return taken, taken[:0]
+    firsts = starts[rows]
+    sizes = starts[1:][rows] - firsts
+    sizes.cumsum(out=taken[1:])
+    return taken, (firsts - taken[:-1]).repeat(sizes) + np.arange(taken[-1])
 
 
 class FeatureTable:
@@ -95,7 +102,8 @@ class FeatureTable:
         return self._part(self.records[start:stop], self.numbers.slice(start, stop), self.strings.slice(start, stop))
 
     def take(self, rows: NDArray[np.intp]) -> Self:
-        return self._part(_take(self.records, rows), self.numbers.take(rows), self.strings.take(rows))
+        records = gather(rows.tolist())(self.records)
+        return self._part(records, self.numbers.take(rows), self.strings.take(rows))
 
     def _part(
         self, records: list[Features], numbers: Entries[NDArray[np.float64]], strings: Entries[list[str]]
@@ -125,11 +133,6 @@ class FeatureTable:
 def checksums(strings: Iterable[str]) -> NDArray[np.uint32]:
     """The CRC-32 of each string."""
     return np.fromiter(map(crc32, map(str.encode, strings)), np.uint32)
-
-
-def _take(items: list[Any], rows: NDArray[np.intp]) -> list[Any]:
-    taken: list[Any] = np.fromiter(items, object, len(items))[rows].tolist()
-    return taken
 
 
 def _layout(records: list[Features]) -> tuple[list[str], NDArray[np.intp], NDArray[np.intp]]:

@@ -1,6 +1,6 @@
 """The model of one partition: an encoder and one online learner."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, pairwise
 from typing import Self
@@ -60,8 +60,8 @@ class Model:
         """
         self.encoder = ExampleEncoder()
         self.explainer = None if alert_class is None else Explainer(alert_class, config)
-        self.latest = FeatureTable.of([])
-        """The examples of the last call, so that the drift detector need not read their records again."""
+        self.latest: list[FeatureTable] = []
+        """The examples of the last call, in parts, so that the drift detector need not read their records again."""
         self._config = config
         self._partition = partition
         self._warned_full = False
@@ -125,36 +125,45 @@ class Model:
     ) -> ModelResult:
         parts: list[ModelResult] = []
         earlier: list[bytes] = []  # the contexts of the predictions made so far
-        schedule, runner = Schedule(features, examples, order), self._runner
-        copied = self.explainer.copies_after(examples.labels) if self.explainer else []
-        copies = set((schedule.example_steps[copied] + 1).tolist())
-        for step, last_step in pairwise(sorted({*range(0, schedule.size, LARGEST_BATCH), *copies, schedule.size})):
+        self.latest = []
+        for schedule in Schedule.split(features, examples, order, LARGEST_BATCH):
+            for first, last, segment in self._segments(schedule):
+                parts.append(self._run(schedule.steps(first, last, earlier), segment, counted, predict, alerts))
+                earlier += parts[-1].estimates.contexts
+            self.latest.append(schedule.examples)
+        self._warn_if_full()
+        likeliest = list(chain.from_iterable(part.likeliest for part in parts))
+        return ModelResult(Estimates.concat(part.estimates for part in parts), likeliest)
+
+    def _segments(self, schedule: Schedule) -> Iterator[tuple[int, int, Segment]]:
+        """The ranges of steps that are one call of the learner each, with their examples.
+
+        Between them the learner grows or retires columns and classes, or the explainer copies it.
+        """
+        runner, example_steps = self._runner, schedule.example_steps
+        copies = (example_steps[self.explainer.copies_after(schedule.labels)] + 1).tolist() if self.explainer else []
+        for step, last_step in pairwise(sorted({0, *copies, schedule.size})):
             first, last = schedule.examples_before(step), schedule.examples_before(last_step)
             for segment in self.encoder.fit_transform(
-                schedule.examples.slice(first, last), examples.labels[first:last]
+                schedule.examples.slice(first, last), schedule.labels[first:last]
             ):
                 if segment.grown and segment.kept:
                     runner.retire(segment.kept, *segment.grown)
                 elif segment.grown:
                     runner.grow(*segment.grown)
-                end = last_step if first + segment.stop == last else int(schedule.example_steps[first + segment.stop])
+                end = last_step if first + segment.stop == last else int(example_steps[first + segment.stop])
                 if end > step:
-                    parts.append(self._run(schedule.steps(step, end, earlier), segment, counted, predict, alerts))
-                    earlier += parts[-1].estimates.contexts
+                    yield step, end, segment
                 step = end
             if last_step in copies:
                 runner.renew_reference()
-        self.latest = schedule.examples
-        self._warn_if_full()
-        likeliest = list(chain.from_iterable(part.likeliest for part in parts))
-        return ModelResult(Estimates.concat(part.estimates for part in parts), likeliest)
 
     def _run(
         self, steps: Steps, examples: Segment, counted: bool, predict: bool, alerts: AlertTest | None
     ) -> ModelResult:
         """Without `predict`, the history counts every step, and the learner runs the examples alone."""
         if not predict and self._runner.deriver:
-            self._runner.deriver.count(steps.table(), steps.labels(examples.labels), self.classes)
+            self._runner.deriver.count(steps.source, steps.order, steps.labels(examples.labels), self.classes)
             steps, counted = steps.examples(), False
             if not len(examples.rows):
                 return ModelResult(Estimates.empty(), [])
@@ -163,7 +172,7 @@ class Model:
         rows[steps.learn_rows] = examples.rows
         if len(steps.predicted):
             # The encoder has only appended columns since, so the first few are the encoding that held at this point.
-            rows[np.flatnonzero(labels == PREDICT)] = self.encoder.features.transform(steps.predicted)[:, :width]
+            rows[labels == PREDICT] = self.encoder.features.transform(steps.predicted)[:, :width]
         return self._runner.run(steps, labels, rows, counted, alerts)
 
     def warm_start(self, examples: Iterable[tuple[Features, str]]) -> None:

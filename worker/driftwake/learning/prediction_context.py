@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 _NUMBER = np.dtype("<f2")
 _NAN = np.array(np.nan, _NUMBER).tobytes()
+_MAGNITUDE, _INFINITY = 0x7FFF, 0x7C00
+"""Bits of a float16. NumPy compares these many times faster than the numbers."""
 
 
 def pack_contexts(likeliest: NDArray[np.intp], numbers: NDArray[np.float32]) -> list[bytes]:
@@ -27,7 +29,8 @@ def unpack_contexts(contexts: list[bytes], size: int, classes: int) -> tuple[NDA
         contexts = [context if len(context) == length else _pad(context, length) for context in contexts]
     unpacked = np.frombuffer(b"".join(contexts), _NUMBER).reshape(len(contexts), 1 + size)
     likeliest, numbers = unpacked[:, 0], unpacked[:, 1:]
-    usable = (likeliest >= 0) & (likeliest < classes) & ~np.isinf(numbers).any(axis=1)
+    usable = (likeliest >= 0) & (likeliest < classes)
+    usable[np.flatnonzero(unpacked.view("<u2") & _MAGNITUDE == _INFINITY) // (1 + size)] = False
     return np.where(usable, likeliest, -1).astype(np.int32), numbers
 
 

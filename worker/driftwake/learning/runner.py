@@ -69,7 +69,7 @@ class Runner:
         versions = self.version + is_example.cumsum() - is_example  # by step, just before it
         derived = None
         if self.deriver:
-            derived = self.deriver.derive(steps.table(), labels, self.classes, counted)
+            derived = self.deriver.derive(steps.source, steps.order, labels, self.classes, counted)
             derived.history[steps.own_rows] = derived.history[own := predict_rows[steps.own_predictions]]
             derived.delays[steps.own_rows] = versions[steps.own_rows] - versions[own]
             if steps.stored:

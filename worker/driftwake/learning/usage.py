@@ -48,9 +48,10 @@ class Usage:
         first = None if known_since_added else UNKNOWN
         self._classes.extend(classes, self.learned, first)
         self._columns.extend(len(columns), self.learned, first)
-        if len(columns) > len(self._categorical):
+        if len(columns) > len(self._spreads):
             self._spreads = np.concatenate([self._spreads, np.zeros(len(columns) - len(self._spreads), _SPREAD)])
-            self._categorical = np.array([column.category is not None for column in columns], np.bool_)
+        if added := columns[len(self._categorical) :]:
+            self._categorical = np.append(self._categorical, [column.category is not None for column in added])
 
     def count(self, rows: NDArray[np.float64], labels: NDArray[np.int32]) -> None:
         """Take in learned examples × columns, and their class numbers."""

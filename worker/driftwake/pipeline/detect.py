@@ -96,9 +96,13 @@ class DetectStage:
                 ]
 
     def run(
-        self, joined: JoinResult, table: FeatureTable, likeliest: list[str | None], probabilities: list[Probabilities]
+        self,
+        joined: JoinResult,
+        tables: list[FeatureTable],
+        likeliest: list[str | None],
+        probabilities: list[Probabilities],
     ) -> Detected:
-        """`table` holds the examples, and `likeliest` the model's class for each, for the accuracy in an episode."""
+        """`tables` hold the examples, and `likeliest` the model's class for each, for the accuracy in an episode."""
         examples = joined.examples
         observed = ObservedBatch(
             ids=examples.ids,
@@ -113,7 +117,7 @@ class DetectStage:
             scores=examples.scores,
         )
         self._store.append(observed)
-        flags, findings = self._detector.update(observed, table)
+        flags, findings = self._detector.update(observed, tables)
         placed = [(features, earlier, _GUARD, _finding_of(event)) for features, earlier, event in joined.alarms]
         if self._has_episodes and not joined.redriven:
             changes = self._inputs.run(joined.features, probabilities, joined.first_order)

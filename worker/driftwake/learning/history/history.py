@@ -59,6 +59,7 @@ class History:
     def run(
         self,
         table: FeatureTable,
+        order: NDArray[np.intp],
         categories: Categories,
         labels: NDArray[np.int32],
         classes: list[str],
@@ -66,11 +67,12 @@ class History:
     ) -> NDArray[np.int16]:
         """Run predict and learn steps in order. Returns steps × `width`, with the features of each prediction.
 
-        `labels` are numbers of `classes`, or PREDICT. Without `count`, the history is only read.
+        `order` has each step's record in `table`, and `labels` its number among `classes`, or PREDICT. Without `count`,
+        the history is only read.
         """
         if count:
             self._follow_classes(classes)
-        self._make_room(min(len(categories.keys), FEATURES * len(table)) if count else 0)
+        self._make_room(min(len(categories.keys), FEATURES * len(order)) if count else 0)
         slot_of = {slot.name: index for index, slot in enumerate(self._layout.classes)}
         slots = np.array([*(slot_of.get(name, CLASSES) for name in classes), PREDICT], np.int32)[labels]
         reviewed: list[int] = []
@@ -78,17 +80,17 @@ class History:
             predictions = np.flatnonzero(labels == PREDICT)
             reviewed = predictions[-self._table.counters[RECORDS] % REVIEW_EVERY :: REVIEW_EVERY].tolist()
 
-        features, numbers = np.full((len(table), self.width), MISSING, np.int16), self._numbers(table)
+        features, numbers = np.full((len(order), self.width), MISSING, np.int16), self._numbers(table, order)
         self._earlier_sources = []
-        for before, step in pairwise([-1, *reviewed, len(table)]):
+        for before, step in pairwise([-1, *reviewed, len(order)]):
             steps = Steps(*categories, slots, numbers, features)
-            statistics.run(self._table, self._plan, self._distinct, steps, before + 1, min(step + 1, len(table)), count)
-            if step == len(table):
+            statistics.run(self._table, self._plan, self._distinct, steps, before + 1, min(step + 1, len(order)), count)
+            if step == len(order):
                 break
-            if self._layout.review(table.records[step], int(self._table.counters[RECORDS]), self._distinct):
+            if self._layout.review(table.records[order[step]], int(self._table.counters[RECORDS]), self._distinct):
                 self._earlier_sources.append((step, self._sources))
                 self._set_layout(self._layout)
-                features, numbers = widened(features, self.width), self._numbers(table)
+                features, numbers = widened(features, self.width), self._numbers(table, order)
         return features
 
     def sources_at(self, step: int) -> list[str | None]:
@@ -108,10 +110,10 @@ class History:
         if capacity < min(len(self) + rows, self._limit):
             self._table = resized(self._table, min(max(len(self) + rows, capacity + capacity // 2), self._limit))
 
-    def _numbers(self, table: FeatureTable) -> NDArray[np.float64]:
+    def _numbers(self, table: FeatureTable, order: NDArray[np.intp]) -> NDArray[np.float64]:
         """Steps × slots: the values of the numbers that have one."""
         names = [slot.name or "" for slot in self._layout.numbers]
-        return table.number_columns(names).T.copy() if names else np.zeros((len(table), 0))
+        return table.number_columns(names).T.take(order, axis=0) if names else np.zeros((len(order), 0))
 
     def take_changed(self) -> NDArray[np.intp]:
         """The rows that have changed since the last call. Any change of the history changes a row."""

@@ -44,7 +44,7 @@ class Plan(NamedTuple):
     names: NDArray[np.uint64]
     """By categorical feature: the hash of its name."""
     columns: NDArray[np.int64]
-    """Features × groups: the first column of each, or NO_COLUMN."""
+    """Features × groups: the first column of each, or NO_COLUMN. One more row, with none, stands for the stream."""
     classes_since: NDArray[np.int64]
     has_class: NDArray[np.bool_]
     """By slot: whether it has columns now. Of two classes, one tells all."""
@@ -137,10 +137,10 @@ class Layout(Struct):
         fits = len(self.features) <= FEATURES and len(self.numbers) <= NUMBERS and len(self.classes) == CLASSES
         if not fits or self.width > MAX_COLUMNS:
             raise ValueError("the history has too many features")
-        columns = np.full((len(self.features), len(GROUP_WIDTHS)), NO_COLUMN, np.int64)
+        columns = np.full((len(self.features) + 1, len(GROUP_WIDTHS)), NO_COLUMN, np.int64)
         column = STREAM_HORIZONS * CLASSES
         for feature, group in self.groups:
-            columns[feature, group] = column
+            columns[:-1][feature, group] = column
             column += GROUP_WIDTHS[group]
         has_class = [
             slot.name is not None and (index == 1 or self._counts_all_classes())

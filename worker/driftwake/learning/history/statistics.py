@@ -83,7 +83,7 @@ def run(
         # The stream's row comes after those of the categories, which read it as it was before the step.
         last = steps.starts[step + 1]
         for value in range(steps.starts[step], last + 1):
-            row = STREAM
+            row, feature = STREAM, len(plan.names)
             if value < last:
                 feature = 0
                 while feature < len(plan.names) and plan.names[feature] != steps.names[value]:
@@ -91,24 +91,23 @@ def run(
                 if feature == len(plan.names):
                     continue
                 row = find(table, steps.keys[value])
-                if predicts:
-                    entry, columns = UNSEEN[0] if row == NO_ROW else rows[row], plan.columns[feature]
-                    for slot in range(CLASSES):
-                        at = columns[BASE if slot == 1 else OTHER_CLASSES]
-                        if at != NO_COLUMN and plan.has_class[slot]:
-                            at += slot // 2 * HORIZONS
-                            _read_labels(entry, stream, slot, plan.classes_since[slot], labels, out[at : at + HORIZONS])
-                    _read_records(entry, stream, columns, plan.numbers_since, records, numbers, out)
                 if count and row == NO_ROW:
                     row = insert(table, steps.keys[value])
                     distinct[feature] += distinct[feature] <= ID_VALUES
+            entry, columns = UNSEEN[0] if row == NO_ROW else rows[row], plan.columns[feature]
             if count:
                 table.changed[row] = True
-                if predicts:
-                    horizon = STREAM_HORIZON if row == STREAM else USUAL_HORIZON
-                    _count_record(rows[row], stream, plan.numbers_since, records + 1, numbers, horizon)
-                else:
-                    _count_label(rows[row], plan.classes_since, labels + 1, label)
+            if predicts:
+                for slot in range(CLASSES):
+                    at = columns[BASE if slot == 1 else OTHER_CLASSES]
+                    if at != NO_COLUMN and plan.has_class[slot]:
+                        at += slot // 2 * HORIZONS
+                        _read_labels(entry, stream, slot, plan.classes_since[slot], labels, out[at : at + HORIZONS])
+                longest = STREAM_HORIZON if row == STREAM else USUAL_HORIZON
+                _update_numbers(entry, stream, columns, plan.numbers_since, numbers, longest, out, count)
+                _update_traffic(entry, stream, columns[BASE], records + 1, out, count)
+            elif count:
+                _count_label(entry, plan.classes_since, labels + 1, label)
         counters[RECORDS if predicts else LABELS] += count
 
 
@@ -138,42 +137,6 @@ def _read_labels(entry: Any, stream: Any, slot: int, since: int, labels: int, ou
 
 
 @noalloc_kernel
-def _read_records(
-    entry: Any,
-    stream: Any,
-    columns: NDArray[np.int64],
-    numbers_since: NDArray[np.int64],
-    records: int,
-    numbers: NDArray[np.float64],
-    out: NDArray[np.int16],
-) -> None:
-    """Write the features of a category that tell of its traffic and its numbers."""
-    if columns[BASE] == NO_COLUMN:
-        return
-    column, seen, age = columns[BASE] + HORIZONS, entry.seen > 0, records + 1 - entry.seen
-    out[column] = _quantized(np.log(np.float64(age)) if seen else NEVER_SEEN_AGE)
-    for horizon in range(len(TRAFFIC_HALF_LIVES)):
-        traffic = entry.traffic[horizon] * _decay(age, TRAFFIC_HALF_LIVES[horizon])
-        share = (traffic + 0.5) / (stream.traffic[horizon] + 1)
-        out[column + 1 + horizon] = _quantized(np.log(share) if seen else NEVER_SEEN_SHARE)
-
-    for number in range(len(numbers)):
-        column, usual = columns[FIRST_NUMBER + number], entry.numbers[number]
-        if column != NO_COLUMN and seen and entry.seen > numbers_since[number] and usual[COUNT] > 0:
-            deviation = _deviation(usual[COUNT], usual[DEVIATION], stream.numbers[number, DEVIATION])
-            if deviation > 0:
-                out[column] = _quantized(np.arcsinh((numbers[number] - usual[MEAN] - usual[MEAN_REST]) / deviation))
-                out[column + 1] = _quantized(np.float64(usual[TREND]))
-
-
-@noalloc_kernel
-def _deviation(count: float, own: float, of_stream: float) -> float:
-    """A number's mean absolute deviation for an id, shrunk to the stream's, so that no unit matters."""
-    weight = min(max(count - 1.0, 0.0), 20.0)
-    return (weight * own + of_stream) / (weight + 1)
-
-
-@noalloc_kernel
 def _count_label(entry: Any, classes_since: NDArray[np.int64], now: int, label: int) -> None:
     for horizon in range(HORIZONS):
         decay = _decay(now - entry.labelled, LABEL_HALF_LIVES[horizon]) if horizon < HORIZONS - 1 else OWN_DECAY
@@ -185,29 +148,59 @@ def _count_label(entry: Any, classes_since: NDArray[np.int64], now: int, label: 
 
 
 @noalloc_kernel
-def _count_record(
-    entry: Any, stream: Any, numbers_since: NDArray[np.int64], now: int, numbers: NDArray[np.float64], longest: float
-) -> None:
-    """`longest` is the time constant of the numbers' means."""
+def _update_traffic(entry: Any, stream: Any, base: int, now: int, out: NDArray[np.int16], count: bool) -> None:
+    """Write a category's age and its shares of the traffic, and then with `count` count its record."""
+    column, seen, age = base + HORIZONS, entry.seen > 0, now - entry.seen
+    if base != NO_COLUMN:
+        out[column] = _quantized(np.log(np.float64(age)) if seen else NEVER_SEEN_AGE)
     for horizon in range(len(TRAFFIC_HALF_LIVES)):
-        entry.traffic[horizon] = entry.traffic[horizon] * _decay(now - entry.seen, TRAFFIC_HALF_LIVES[horizon]) + 1
+        traffic = entry.traffic[horizon] * _decay(age, TRAFFIC_HALF_LIVES[horizon])
+        if base != NO_COLUMN:
+            share = (traffic + 0.5) / (stream.traffic[horizon] + 1)
+            out[column + 1 + horizon] = _quantized(np.log(share) if seen else NEVER_SEEN_SHARE)
+        if count:
+            entry.traffic[horizon] = traffic + 1
+    if count:
+        entry.seen = now
+
+
+@noalloc_kernel
+def _update_numbers(
+    entry: Any,
+    stream: Any,
+    columns: NDArray[np.int64],
+    numbers_since: NDArray[np.int64],
+    numbers: NDArray[np.float64],
+    longest: float,
+    out: NDArray[np.int16],
+    count: bool,
+) -> None:
+    """Write how a record's numbers compare with a category's usual ones, and then with `count` add them to those.
+
+    `longest` is the time constant of the means.
+    """
     for number in range(len(numbers)):
-        usual = entry.numbers[number]
-        if entry.seen <= numbers_since[number]:
+        usual, is_current = entry.numbers[number], entry.seen > numbers_since[number]
+        if count and not is_current:
             for field in range(len(usual)):
                 usual[field] = 0
-        if not abs(numbers[number]) < LARGEST_NUMBER:
-            continue
-        count, offset = usual[COUNT], numbers[number] - usual[MEAN] - usual[MEAN_REST]
-        if count > 0:
-            deviation = _deviation(count, usual[DEVIATION], stream.numbers[number, DEVIATION])
-            if deviation > 0:
-                usual[TREND] += TREND_RATE * (np.arcsinh(offset / deviation) - usual[TREND])
-                if count > 3:
-                    offset = min(max(offset, -WINSOR_LIMIT * deviation), WINSOR_LIMIT * deviation)
-            usual[DEVIATION] += (abs(offset) - usual[DEVIATION]) / count
-        usual[COUNT] = min(count + 1, longest)
-        mean = offset / usual[COUNT] + usual[MEAN_REST] + usual[MEAN]
-        usual[MEAN] = mean
-        usual[MEAN_REST] = mean - usual[MEAN]
-    entry.seen = now
+        counts, known = count and abs(numbers[number]) < LARGEST_NUMBER, usual[COUNT]
+        offset = numbers[number] - usual[MEAN] - usual[MEAN_REST]
+        # The id's mean absolute deviation is shrunk to the stream's, so that no unit matters.
+        weight = min(max(known - 1.0, 0.0), 20.0)
+        deviation = (weight * usual[DEVIATION] + stream.numbers[number, DEVIATION]) / (weight + 1)
+        if is_current and known > 0 and deviation > 0:
+            score, column = np.arcsinh(offset / deviation), columns[FIRST_NUMBER + number]
+            if column != NO_COLUMN and columns[BASE] != NO_COLUMN:
+                out[column], out[column + 1] = _quantized(score), _quantized(np.float64(usual[TREND]))
+            if counts:
+                usual[TREND] += TREND_RATE * (score - usual[TREND])
+            if known > 3:
+                offset = min(max(offset, -WINSOR_LIMIT * deviation), WINSOR_LIMIT * deviation)
+        if counts:
+            if known > 0:
+                usual[DEVIATION] += (abs(offset) - usual[DEVIATION]) / known
+            usual[COUNT] = min(known + 1, longest)
+            mean = offset / usual[COUNT] + usual[MEAN_REST] + usual[MEAN]
+            usual[MEAN] = mean
+            usual[MEAN_REST] = mean - usual[MEAN]
