@@ -44,7 +44,8 @@ class Binner:
     """Applies the bins of some features to the window."""
 
     def __init__(self, bins: list[FeatureBins]) -> None:
-        self._bins, self._tables = bins, np.full((len(bins), N_BINS), np.nan)
+        self.is_category = np.array([bool(one.categories) for one in bins], np.bool_)
+        self.bins, self._tables = bins, np.full((len(bins), N_BINS), np.nan)
         for table, one in zip(self._tables, bins, strict=True):
             bounds = category_hashes(one.categories) if one.categories else one.edges
             table[: len(bounds)] = bounds
@@ -52,8 +53,8 @@ class Binner:
     def apply(self, window: ExampleWindow, start: int) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
         """The bins of the rows from `start` on, rows × features; and which rows have no value that is novel."""
         values = window.values[:, start:]
-        codes, known = np.empty((values.shape[1], len(self._bins)), np.uint8), np.ones(values.shape[1], np.bool_)
-        for index, one in enumerate(self._bins):
+        codes, known = np.empty((values.shape[1], len(self.bins)), np.uint8), np.ones(values.shape[1], np.bool_)
+        for index, one in enumerate(self.bins):
             limits = one.low, one.high, one.ever_missing
             _bin(values[one.feature], self._tables[index], bool(one.categories), *limits, index, codes, known)
         return codes, known
@@ -99,7 +100,8 @@ def fit_bins(window: ExampleWindow, trained: int) -> list[FeatureBins]:
 def _category_bins(index: int, values: NDArray[np.float64], texts: dict[float, str]) -> FeatureBins | None:
     """None for a feature whose values hardly repeat. The categories are in the order of their hashes."""
     hashes, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    ranked = hashes[np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= _MIN_CATEGORY_COUNT)]].tolist()
+    (repeated,) = (counts >= _MIN_CATEGORY_COUNT).nonzero()
+    ranked = hashes[repeated[np.argsort(-counts[repeated], kind="stable")]].tolist()
     common = sorted(islice(filter(texts.__contains__, ranked), OTHER - 1))
     return FeatureBins(index, categories=[texts[code] for code in common]) if common else None
 

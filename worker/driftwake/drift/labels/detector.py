@@ -49,11 +49,8 @@ class LabelDetector:
 
     def __init__(self, config: FlagConfig, partition: int, positive_class: str | None) -> None:
         """With `positive_class`, the examples' own scores are the reference, where they have them."""
-        self._reorder_limit, self._partition, self._positive_class = (
-            config.flag_reorder_limit,
-            partition,
-            positive_class,
-        )
+        self._reorder_limit = config.flag_reorder_limit
+        self._partition, self._positive_class = partition, positive_class
         self._window, self._episodes = ExampleWindow(), EpisodesState()
         self._baseline: Baseline | None = None
         self._reorder = ReorderBuffer()

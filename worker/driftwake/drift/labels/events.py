@@ -121,12 +121,12 @@ def _features(
     separation = round(1 - (_share(meets[~inside]) or 0.0), 3)
     if condition.categories:
         return [RegionFeature(condition.name, label, separation, category) for category in condition.categories]
-    values = np.sort(window.column(condition.name, False, rows)[inside]).tolist()
-    if condition.missing or not values:
+    values = np.sort(window.column(condition.name, False, rows)[inside])
+    if condition.missing or not len(values):
         return [RegionFeature(condition.name, label, separation)]
-    low = values[0] if condition.low == -inf else condition.low
-    high = values[-1] if condition.high == inf else condition.high
-    return [RegionFeature(condition.name, label, separation, None, low, values[len(values) // 2], high)]
+    low = float(values[0]) if condition.low == -inf else condition.low
+    high = float(values[-1]) if condition.high == inf else condition.high
+    return [RegionFeature(condition.name, label, separation, None, low, float(values[len(values) // 2]), high)]
 
 
 def _phrase(segment: Segment) -> str:

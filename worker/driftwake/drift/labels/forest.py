@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.intrinsics import lowest_bit
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 
 N_TREES, MAX_NODES = 12, 127
 _IN_BAG = 5
@@ -45,15 +45,15 @@ def new_forest(classes: int) -> Forest:
     return Forest(*integers, np.zeros((*shape, classes), np.float32))
 
 
-@inlined_kernel
+@inline_kernel
 def _mix(number: int) -> int:
     """A hash of 31 bits."""
     mixed = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return np.int64(mixed >> np.uint64(33))  # type: ignore[return-value]
+    return int(np.int64(mixed >> np.uint64(33)))
 
 
-@inlined_kernel
+@inline_kernel
 def _first_tree(index: int) -> int:
     """The first of the trees that train on the example with this stream index. The others follow it in a ring."""
     return int(np.uint32(_mix(index)) % np.uint32(N_TREES))
@@ -140,13 +140,8 @@ def fit(
     forest.proba[:, 0] = 1 / classes
     cells = np.add(codes.T, labels.view(np.uint16) * _BINS, order="C")
     tried = ceil(min(_FEATURE_SHARE, _FEATURES_TRIED / max(width, 1)) * width)
-    data = (
-        cells,
-        is_category,
-        labels.view(np.uint16),
-        rows.astype(np.uint32),
-        _n_log_n(len(rows) >> 14),
-    )
+    # Indices are unsigned, which spares numba its test for negative ones.
+    data = cells, is_category, labels.view(np.uint16), rows.astype(np.uint32), _n_log_n(len(rows) >> 14)
     scratch = np.empty(len(rows), np.uint32), np.zeros(classes * _BINS, np.uint32), np.empty((3, _BINS), np.uint32)
     for tree in range(N_TREES):
         nodes = forest.features[tree], forest.masks[tree].view(np.int64), forest.children[tree], forest.proba[tree]
@@ -197,8 +192,7 @@ def _grow(
     holds each value's place in `histogram`, which is by class and then by bin.
     """
     width, length = cells.shape
-    size, nodes, filled = 0, 1, 0
-    node = tree - tree  # A literal 0 would compile `_best_split` twice.
+    size, nodes, filled, node = 0, 1, 0, 0
     for index in range(rows.shape[0]):
         bag[size] = rows[index]
         size += 1 if (tree + N_TREES - _first_tree(first + rows[index])) % N_TREES < _IN_BAG else 0
@@ -226,9 +220,8 @@ def _grow(
             feature = np.uint32((seed + turn) % width)
             for index in range(start, stop):
                 histogram[cells[feature, bag[index]]] += 1
-            gain, mask = _best_split(
-                histogram, counts, node, pivot if is_category[feature] else -1, n_log_n, bins, reals
-            )
+            sort_by = pivot if is_category[feature] else -1
+            gain, mask = _best_split(histogram, counts, node, sort_by, n_log_n, bins, reals)
             if gain > best:
                 best, features[node], masks[node] = gain, feature, mask
         if best > -np.inf:
@@ -249,7 +242,7 @@ def _grow(
                 reals[_GAIN, node], children[node] = 0.0, 0
 
 
-@inlined_kernel
+@inline_kernel
 def _best_split(
     histogram: NDArray[np.uint32],
     counts: NDArray[np.uint32],

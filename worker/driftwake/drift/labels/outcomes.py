@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftwake.drift.labels.scan import RESIDUAL, VARIANCE, WEIGHT
 from driftwake.drift.labels.statistics import Sample
-from driftwake.learning.jit import inlined_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 
 DISAGREEMENT = -1
 """In place of a class: the event that a row's label is not the one that the reference finds likeliest."""
@@ -42,7 +42,7 @@ def _add_totals(
     proba: NDArray[np.float32], labels: NDArray[np.int16], usable: NDArray[np.bool_], totals: NDArray[np.float64]
 ) -> bool:
     """Add up each class's count and expected count, and return whether the likeliest class varies."""
-    first, varies = _likeliest(proba, labels.shape[0] - 1), False
+    first, varies = _likeliest(proba, 0), False
     for row in range(labels.shape[0]):
         varies = varies or _likeliest(proba, row) != first
         if usable[row]:
@@ -84,14 +84,14 @@ def _fill_sample(
         outcomes[index], expected[index] = _outcome(proba, labels, rows[index], event)
 
 
-@inlined_kernel
+@inline_kernel
 def _outcome(proba: NDArray[np.float32], labels: NDArray[np.int16], row: int, event: int) -> tuple[bool, float]:
     column = _likeliest(proba, row) if event == DISAGREEMENT else event
     p = 1 - proba[row, column] if event == DISAGREEMENT else proba[row, column]
     return (labels[row] == column) != (event == DISAGREEMENT), _LEAST if p < _LEAST else _MOST if p > _MOST else p
 
 
-@inlined_kernel
+@inline_kernel
 def _likeliest(proba: NDArray[np.float32], row: int) -> int:
     best, most = 0, proba[row, 0]
     for label in range(1, proba.shape[1]):

@@ -58,20 +58,19 @@ class Reference:
 
     def __init__(
         self,
-        bins: list[FeatureBins],
+        binner: Binner,
         classes: list[str],
         calibration: tuple[float, float] | None,
         learned: list[Learned],
         trees: forest.Forest,
     ) -> None:
-        self.bins, self.learned = bins, learned
+        self.bins, self.is_category, self.learned = binner.bins, binner.is_category, learned
         self.classes = classes
         """The classes that have a column. The last column is for all others."""
-        self.is_category = np.array([bool(one.categories) for one in bins], np.bool_)
         self._calibration = calibration
         """The slope and intercept for the log-odds of the user's score. None if the forest is used."""
-        self._binner, self._forest = Binner(bins), trees
-        self._predictor = forest.Predictor(trees, len(bins) + len(learned))
+        self._binner, self._forest = binner, trees
+        self._predictor = forest.Predictor(trees, len(self.bins) + len(learned))
 
     @property
     def is_score(self) -> bool:
@@ -92,7 +91,7 @@ class Reference:
         A user's score is not calibrated on the rows whose concept has `changed`, since it does not follow them.
         """
         trained = len(window) - held_out
-        rows, bins = np.flatnonzero(valid[:trained]), fit_bins(window, trained)
+        rows, binner = np.flatnonzero(valid[:trained]), Binner(fit_bins(window, trained))
         scores, calibration = window.examples["score"], None
         if positive_class is not None and 2 * np.isfinite(scores[trained:]).sum() > held_out:
             scored, classes = rows[np.isfinite(scores[rows]) & ~changed[rows]], [positive_class]
@@ -104,11 +103,11 @@ class Reference:
             counts = np.bincount(window.examples["label"])
             common = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MAX_CLASSES)]
             classes = [window.classes[number] for number in common.tolist()]
-        (codes, known), labels = Binner(bins).apply(window, 0), _columns(classes, window, 0)
-        is_category = np.array([*(bool(one.categories) for one in bins), *[False] * len(learned)], np.bool_)
+        (codes, known), labels = binner.apply(window, 0), _columns(classes, window, 0)
+        is_category = np.append(binner.is_category, np.zeros(len(learned), np.bool_))
         inputs = _with_segments(codes, learned, window, 0)
         trees = forest.fit(inputs, is_category, labels, len(classes) + 1, rows, window.first)
-        reference = cls(bins, classes, calibration, learned, trees)
+        reference = cls(binner, classes, calibration, learned, trees)
         return reference, reference._predict(codes, known, window, 0)
 
     def expect(self, window: ExampleWindow, start: int) -> Expected:
@@ -148,7 +147,7 @@ class Reference:
         )
         if not valid:
             raise ValueError("the reference model contradicts itself")
-        return cls(state.bins, state.classes, state.calibration, state.learned, trees)
+        return cls(Binner(state.bins), state.classes, state.calibration, state.learned, trees)
 
 
 def _columns(classes: list[str], window: ExampleWindow, start: int) -> NDArray[np.int16]:

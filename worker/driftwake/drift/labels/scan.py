@@ -7,12 +7,12 @@ sum, and the best onset is that of a CUSUM. So the search is coordinate ascent, 
 """
 
 from math import log
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 
 MAX_CONDITIONS = 3
 _BINS = 64
@@ -49,16 +49,15 @@ class Scanner:
     def __init__(self, is_category: NDArray[np.bool_], sizes: NDArray[np.int64]) -> None:
         """`sizes` counts the bins of each feature that can be named, from 1 on. Bin 0 is for missing values."""
         width, choices = len(sizes), (_SEEDS + 1) * _ROUNDS * MAX_CONDITIONS
-        seeding = np.empty(2 * width * _BINS), np.empty(width), np.empty(width, np.int64)
-        self._candidates = np.empty(min(width, _CANDIDATES), np.int64)
-        self._seeding = is_category, sizes, self._candidates, *seeding
-        self._ascending = *self._seeding[:4], seeding[2], np.empty((choices, 7), np.int64), np.empty(choices)
+        candidates, seeds = np.empty(min(width, _CANDIDATES), np.int64), np.empty(width, np.int64)
+        self._shared = is_category, sizes, candidates, np.empty(2 * len(candidates) * _BINS), seeds
+        self._strengths, self._memo = np.empty(width), (np.empty((choices, 7), np.int64), np.empty(choices))
 
     def search(self, codes: NDArray[np.uint8], terms: NDArray[np.float64]) -> Found:
         """The best box for `codes`, rows × features, and `terms`, 3 × rows."""
         rows = np.empty(len(codes) + 1, np.uint32)
-        starts = _choose_seeds(codes, terms, *self._seeding)
-        box, score, onset, count = _ascend(codes, terms, rows, starts, *self._ascending)
+        starts = _choose_seeds(codes, terms, *self._shared, self._strengths)
+        box, score, onset, count = _ascend(codes, terms, rows, starts, *self._shared, *self._memo)
         return Found(box, score, onset, rows[:count])
 
 
@@ -70,33 +69,36 @@ def _choose_seeds(
     sizes: NDArray[np.int64],
     candidates: NDArray[np.int64],
     sums: NDArray[np.float64],
-    strengths: NDArray[np.float64],
     seeds: NDArray[np.int64],
+    strengths: NDArray[np.float64],
 ) -> int:
     """List the strongest features as `candidates`, and return how many of them are worth an ascent from their seeds.
 
     A seed is the category or coarse interval with the highest squared z-score, which dilution lowers only gradually.
     """
     width = codes.shape[1]
-    for cell in range(sums.shape[0]):
-        sums[cell] = 0.0
-    for row in range(codes.shape[0]):
-        residual, variance = terms[RESIDUAL, row], terms[VARIANCE, row]
-        for feature in range(width):
-            cell = 2 * (feature * _BINS + codes[row, feature])
-            sums[np.uint64(cell)] += residual
-            sums[np.uint64(cell + 1)] += variance
     for feature in range(width):
-        size, best, mask = sizes[feature], 0.0, -1
+        lane = feature % _CANDIDATES
+        if lane == 0:  # The histograms of so many features at a time stay in the first-level cache.
+            lanes = _CANDIDATES if width - feature > _CANDIDATES else width - feature
+            for cell in range(2 * lanes * _BINS):
+                sums[cell] = 0.0
+            for row in range(codes.shape[0]):
+                residual, variance = terms[RESIDUAL, row], terms[VARIANCE, row]
+                for other in range(lanes):
+                    cell = 2 * (other * _BINS + codes[row, np.uint64(feature + other)])
+                    sums[np.uint64(cell)] += residual
+                    sums[np.uint64(cell + 1)] += variance
+        size, best, seeds[feature] = sizes[feature], 0.0, -1
         stride = 1 if is_category[feature] else (size + 7) >> 3
         for start in range(1 - stride, size + 1, stride):
             first, residual, variance = start * (start > 0), 0.0, _SEED_VARIANCE
             for last in range(first, (first if is_category[feature] or start < 1 else size) + 1):
-                cell = 2 * (feature * _BINS + last)
+                cell = 2 * (lane * _BINS + last)
                 residual, variance = residual + sums[np.uint64(cell)], variance + sums[np.uint64(cell + 1)]
                 if residual * abs(residual) > best * variance:
-                    best, mask = residual * residual / variance, (2 << last) - (1 << first)
-        strengths[feature], seeds[feature] = best, mask
+                    best, seeds[feature] = residual * residual / variance, (2 << last) - (1 << first)
+        strengths[feature] = best
     starts = 0
     for rank in range(candidates.shape[0]):
         strongest, best = 0, -1.0
@@ -128,10 +130,9 @@ def _ascend(
     so `memo` keeps each choice: the two other conditions, the onset, and the condition that was chosen.
     """
     best, best_score, best_onset, known = (_UNUSED, _UNUSED, _UNUSED), -np.inf, 0, 0
-    top: Any = np.int64(0)  # A literal would compile `_rows_in` a second time.
     for rank in range(-1, starts):
         a = _UNUSED if rank < 0 else (candidates[rank], seeds[candidates[rank]], 0.0)
-        b, c, score, onset = _UNUSED, _UNUSED, -np.inf, top
+        b, c, score, onset = _UNUSED, _UNUSED, -np.inf, 0
         for _ in range(_ROUNDS):
             moved = score == -np.inf
             for _ in range(MAX_CONDITIONS):  # Each turn chooses b, and rotates the three.
@@ -155,7 +156,7 @@ def _ascend(
             if not moved:
                 break
             total, most = 0.0, 0.0
-            for index in range(_rows_in(codes, a, b, c, top, rows) - 1, -1, -1):
+            for index in range(_rows_in(codes, a, b, c, 0, rows) - 1, -1, -1):
                 total += terms[WEIGHT, rows[index]]
                 if total > most:
                     most, onset = total, rows[index]
@@ -164,10 +165,10 @@ def _ascend(
                 break
         if score > best_score:
             best, best_score, best_onset = (a, b, c), score, onset
-    return best, best_score, best_onset, _rows_in(codes, best[0], best[1], best[2], top, rows)
+    return best, best_score, best_onset, _rows_in(codes, best[0], best[1], best[2], 0, rows)
 
 
-@inner_kernel
+@noalloc_kernel
 def _rows_in(codes: NDArray[np.uint8], a: BinSet, b: BinSet, c: BinSet, onset: int, rows: NDArray[np.uint32]) -> int:
     """List the rows from `onset` on that meet three conditions, and return their number."""
     count, first, second = 0, np.uint32(a[0] * (a[0] > 0)), np.uint32(b[0] * (b[0] > 0))
@@ -183,7 +184,7 @@ def _rows_in(codes: NDArray[np.uint8], a: BinSet, b: BinSet, c: BinSet, onset: i
     return kept
 
 
-@inlined_kernel
+@inline_kernel
 def _choose(
     codes: NDArray[np.uint8],
     terms: NDArray[np.float64],
@@ -228,7 +229,7 @@ def _choose(
     return chosen, is_tie
 
 
-@inlined_kernel
+@inline_kernel
 def _best_categories(sums: NDArray[np.float64], missing: int, size: int) -> tuple[float, int, float]:
     """The sum, mask and penalty of the best category, with all others that are worth their own penalty.
 
@@ -245,7 +246,7 @@ def _best_categories(sums: NDArray[np.float64], missing: int, size: int) -> tupl
     return (total, mask, penalty) if mask else (most, 1 << top, each)
 
 
-@inlined_kernel
+@inline_kernel
 def _best_interval(sums: NDArray[np.float64], missing: int, size: int) -> tuple[float, int, float]:
     """The sum, mask and penalty of the best interval, by Kadane's algorithm. An open end has no penalty."""
     best, first, last, running, start = -np.inf, 1, 1, 0.0, 1

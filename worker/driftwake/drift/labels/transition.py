@@ -37,12 +37,12 @@ def _maximise(
     for _ in range(_ITERATIONS):
         for index in range(rows.shape[0]):
             row = np.uint64(rows[index])
-            new, total = labels[row], 0.0
+            label, total = np.uint16(labels[row]), 0.0
             for old in range(classes):
-                total += (proba[row, old] + _SMALLEST) * matrix[old, new]
+                total += (proba[row, old] + _SMALLEST) * matrix[old, label]
             scale = 1 / total
             for old in range(classes):
-                counts[old, new] += (proba[row, old] + _SMALLEST) * matrix[old, new] * scale
+                counts[old, label] += (proba[row, old] + _SMALLEST) * matrix[old, label] * scale
         moved = False
         for old in range(classes):
             counts[old, old], total = counts[old, old] + _PRIOR, 0.0
@@ -57,19 +57,21 @@ def _maximise(
 
 def apply_transition(proba: NDArray[np.float32], rows: NDArray[np.intp], matrix: NDArray[np.float64]) -> None:
     """Multiply these rows of `proba` by the matrix. BLAS would round a row differently by the number of rows."""
-    _multiply(proba.take(rows, axis=0), matrix, rows, proba)
+    _multiply(proba, rows, matrix, np.zeros(len(matrix)))
 
 
 @noalloc_kernel
 def _multiply(
-    former: NDArray[np.float32], matrix: NDArray[np.float64], rows: NDArray[np.intp], proba: NDArray[np.float32]
+    proba: NDArray[np.float32], rows: NDArray[np.intp], matrix: NDArray[np.float64], product: NDArray[np.float64]
 ) -> None:
     for index in range(rows.shape[0]):
+        row = np.uint64(rows[index])
+        for old in range(matrix.shape[0]):
+            share = proba[row, old]
+            for new in range(matrix.shape[0]):
+                product[new] += share * matrix[old, new]
         for new in range(matrix.shape[0]):
-            total = 0.0
-            for old in range(matrix.shape[0]):
-                total += former[index, old] * matrix[old, new]
-            proba[rows[index], new] = total
+            proba[row, new], product[new] = product[new], 0.0
 
 
 def likelihood_ratios(
