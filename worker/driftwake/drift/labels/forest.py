@@ -118,7 +118,7 @@ def _predict(
 ) -> None:
     for row in range(codes.shape[0]):
         offset = _first_tree(first + row)
-        for turn in range(_IN_BAG, N_TREES):
+        for turn in range(_IN_BAG, leaves.shape[0]):  # A constant would be unrolled, and slow to compile.
             tree, left = np.uint32(offset + turn) % np.uint32(N_TREES), -1
             for feature in range(codes.shape[1]):
                 left &= possible[tree, feature, codes[row, feature]]

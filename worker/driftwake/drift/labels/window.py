@@ -116,8 +116,8 @@ class ExampleWindow:
         found: list[tuple[int, WindowFeature]] = []
         for is_category, entries in (False, table.numbers), (True, table.strings):
             is_new = np.array([(name, is_category) not in known for name in table.names], np.bool_)
-            wanted = is_new[entries.features] & (is_category or ~np.isnan(entries.values))
-            if wanted.any():
+            if is_new.any() and (wanted := is_new[entries.features]).any():
+                wanted &= is_category or ~np.isnan(entries.values)
                 features, firsts = np.unique(entries.features[wanted], return_index=True)
                 new = [WindowFeature(table.names[feature], is_category) for feature in features]
                 found += zip(entries.rows()[wanted][firsts].tolist(), new, strict=True)
