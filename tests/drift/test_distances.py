@@ -1,19 +1,40 @@
-"""The quantization of distances, and the search for a radius."""
+"""Distances, their quantization, and the search for a radius."""
 
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driftwake.drift.distances import INFINITE_RADIUS, find_radius, padded_length, quantize
+from driftwake.drift.distances import find_radius, measure, new_blocks, padded_length, put, put_all
+from driftwake.drift.lanes import INFINITE_RADIUS
 
 DISTANCES = st.lists(st.floats(0, 2**20, width=32) | st.sampled_from([0.0, 1.0, 4.0]), min_size=1, max_size=150)
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
 
 def quantized_from(distances):
+    """By a point with no columns, whose distances are the instances' counts of categories."""
+    blocks, nothing = new_blocks(1, len(distances), 0, []), np.zeros(0, np.float32)
+    blocks.counts[0, : len(distances)] = distances
     quantized = np.zeros(padded_length(len(distances)), np.int16)
-    quantize(np.array(distances, np.float32), len(distances), quantized)
+    measure(blocks, 0, len(distances), nothing, nothing, quantized)
     return quantized
+
+
+def test_distances_are_those_of_dense_rows_as_instances_and_factors_change():
+    random, numeric = np.random.default_rng(0), [1, 4, 5]
+    rows = (random.random((200, 9)) < 0.3).astype(np.float32)
+    rows[:, numeric] = random.integers(-20, 20, (200, 3))  # Whole numbers, so that sums are exact in any order.
+    rows[random.random(200) < 0.2, 4] = np.nan
+    held, blocks, quantized = rows[:70].copy(), new_blocks(1, 70, 9, numeric), np.zeros(128, np.int16)
+    put_all(blocks, held[None])
+    for point in rows[70:]:
+        factors = (random.random(9) < 0.8).astype(np.float32)
+        measure(blocks, 0, 70, point, factors, quantized)
+        parts = np.nan_to_num(np.minimum((held - point) ** 2, 100)) + 2 * (np.isnan(held) != np.isnan(point))
+        assert quantized.tolist() == quantized_from(parts @ factors).tolist()
+        slot = int(random.integers(70))
+        held[slot] = point
+        put(blocks, 0, slot, point)
 
 
 @quick

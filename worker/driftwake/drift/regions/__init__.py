@@ -1,1 +1,1 @@
-"""The parts of the region detector that make its silence test hold on skewed, cyclic and bursty streams."""
+"""The region detector, which finds the regions, categories and classes that have stopped arriving."""

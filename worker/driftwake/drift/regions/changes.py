@@ -62,7 +62,7 @@ def describe_stop(view: View, stop: Stop) -> Change:
         return Change(f"the class {label!r} stopped arriving", [], [], "stopped_arriving", label, stop.share, 0.0)
     column = view.columns[stop.column]
     if column.category is None:
-        values = windows.values[:, stop.column][stop.members]
+        values = windows.values[..., stop.column][stop.members]
         feature = describe_values(values, column, label)
         segment = [
             Condition(column.name, low=float(values.min()) + column.origin, high=float(values.max()) + column.origin)
@@ -93,11 +93,11 @@ def describe_silences(view: View, flagged: NDArray[np.bool_], onset: int) -> Cha
 
 def _describe_class(view: View, label: int, flagged: NDArray[np.bool_], onset: int) -> Change:
     windows, name = view.windows, view.classes[label]
-    measured = 2 * np.count_nonzero(windows.factors[label][:, flagged], axis=1) > flagged.sum()
+    measured = 2 * np.count_nonzero(windows.factors[label, flagged], axis=0) > flagged.sum()
     used = [index for index in np.flatnonzero(measured).tolist() if is_named(view.columns[index])]
     slots = windows.slots_by_age(label)
     values, later = (
-        windows.values[label, used][:, slots],
+        windows.values[label].T[used][:, slots],
         windows.instances["arrival_index"][label, slots] >= onset,
     )
     sides = values[:, flagged[slots]], values[:, ~later], values[:, later]
@@ -128,17 +128,17 @@ def segment_of(features: list[RegionFeature]) -> Segment:
 
 
 def in_segment(values: NDArray[np.float32], columns: list[Column], segment: Segment) -> NDArray[np.bool_]:
-    """Which instances lie in a segment. The last two axes of `values` are columns and slots."""
-    inside = np.ones(values.shape[:-2] + values.shape[-1:], np.bool_)
+    """Which instances lie in a segment. The last two axes of `values` are slots and columns."""
+    inside = np.ones(values.shape[:-1], np.bool_)
     for one in segment:
         category = one.categories[0] if one.categories else None
         index = next(at for at, column in enumerate(columns) if column.name == one.name and column.category == category)
         if category is None:
             low, high = one.low - columns[index].origin, one.high - columns[index].origin
             rounding = 1e-5 * abs(high)
-            inside &= (values[..., index, :] >= low - rounding) & (values[..., index, :] <= high + rounding)
+            inside &= (values[..., index] >= low - rounding) & (values[..., index] <= high + rounding)
         else:
-            inside &= values[..., index, :] == 1
+            inside &= values[..., index] == 1
     return inside
 
 
@@ -149,7 +149,7 @@ def _in_balls(view: View, label: int, flagged: NDArray[np.bool_]) -> NDArray[np.
     for slot in slots[:: len(slots) // _SAMPLED_BALLS + 1].tolist():
         ball = (windows.silences[label, :, slot] * np.arange(1.0, N_BALLS + 1) ** 2).argmax()
         for among, size in enumerate(windows.classes["size"].tolist()):
-            measure_instance(windows, view.metric, label, slot, among)
+            measure_instance(view.metric, label, slot, among, size)
             inside[among, :size] |= view.metric.quantized[PROBE, :size] <= windows.radii[label, ball, slot]
     return inside
 

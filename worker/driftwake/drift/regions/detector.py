@@ -18,8 +18,9 @@ from driftwake.drift.regions.changes import View
 from driftwake.drift.regions.emptied import confirm_emptied
 from driftwake.drift.regions.episodes import Episode, Trigger
 from driftwake.drift.regions.gaps import fix_bins
-from driftwake.drift.regions.kernels import SILENCE, Arrivals, new_workspace, update
+from driftwake.drift.regions.kernels import update
 from driftwake.drift.regions.metric import adopt_log_scales, new_metric
+from driftwake.drift.regions.state import SILENCE, Arrivals, new_workspace
 from driftwake.drift.regions.stops import confirm_stops
 from driftwake.drift.regions.storage import empty_state, grown, load_state, shrunk, stored_arrays
 from driftwake.drift.regions.thresholds import CONFIRMED, EPISODE_P_FACTOR, compute_thresholds

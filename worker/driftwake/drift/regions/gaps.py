@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.distances import Blocks
 from driftwake.drift.regions.absences import CHANCE_MARGIN, MEMORY, required_silence
 from driftwake.drift.regions.serial import POOLED, is_serial
 from driftwake.drift.regions.thresholds import MIN_BALL_SIZE, log_p_value
@@ -37,7 +38,8 @@ _MIN_SHARE = 0.02
 _LONGEST_BURST, _DOMINANT_SILENCE = 100, 1000
 """What is common falls silent in any burst of something rare. A silence must be as long as the first, and as the
 second times the square of its share."""
-_TEST_INTERVAL = 16
+TEST_INTERVAL = 16
+"""`find_stops` runs after every so many arrivals."""
 BINS = 16
 
 
@@ -66,35 +68,28 @@ def fix_bins(gaps: Gaps, scales: Scales, sample: NDArray[np.float32], seen: int)
 
 
 @inner_kernel
-def update_gaps(
-    gaps: Gaps,
-    scales: Scales,
-    signs: NDArray[np.float64],
-    label: int,
-    row: NDArray[np.float64],
-    index: int,
-    log_level: float,
-) -> bool:
-    """Take in the arrival with this stream index, and tell whether any class, category or bin has now stopped."""
+def add_hits(gaps: Gaps, blocks: Blocks, n_categories: int, label: int, row: NDArray[np.float32], index: int) -> None:
+    """Take in the arrival with this stream index, whose categories are the first of `blocks.categories`."""
     _hit(gaps.classes[label], index)
-    for column in range(len(row)):
-        value, below = np.float32(row[column]), 0
-        if scales[IS_CATEGORY, column]:
-            if value:
-                _hit(gaps.columns[column, 0], index)
-        elif not np.isnan(value + gaps.edges[column, 0]):
+    for at in range(n_categories):
+        _hit(gaps.columns[blocks.categories[at], 0], index)
+    for column in blocks.numeric:
+        if column < len(row) and not np.isnan(row[column] + gaps.edges[column, 0]):
+            edges, below = gaps.edges[column], 0
             for edge in range(BINS - 1):
-                below += gaps.edges[column, edge] <= value
+                below += edges[edge] <= row[column]
             _hit(gaps.columns[column, below], index)
-    if (index + 1) % _TEST_INTERVAL:
-        return False
 
+
+@inner_kernel
+def find_stops(gaps: Gaps, scales: Scales, signs: NDArray[np.float64], seen: int, log_level: float) -> bool:
+    """Mark each class, category and bin that has stopped after `seen` arrivals, and tell whether there is any."""
     found = False
-    for other in range(len(gaps.classes)):
-        found |= _test(gaps.classes[other], index + 1, 0.0, log_level)
-    for column in range(len(row)):
+    for label in range(len(gaps.classes)):
+        found |= _test(gaps.classes[label], seen, 0.0, log_level)
+    for column in range(len(gaps.columns)):
         for part in range(1 if scales[IS_CATEGORY, column] else 0 if is_serial(signs, POOLED, column) else BINS):
-            found |= _test(gaps.columns[column, part], index + 1, _MIN_SHARE, log_level)
+            found |= _test(gaps.columns[column, part], seen, _MIN_SHARE, log_level)
     return found
 
 
@@ -118,7 +113,10 @@ def _test(one: np.void, seen: int, min_share: float, log_level: float) -> bool:
     if silence <= longest or one["stopped"] or one["gaps"] <= MIN_BALL_SIZE or hits < min_share * span:
         return False
     share = hits / (span + 1)
-    if silence < max(_LONGEST_BURST, _DOMINANT_SILENCE * share**2) or log_p_value(span, hits, silence) >= log_level:
+    if (
+        silence < max(_LONGEST_BURST, _DOMINANT_SILENCE * (share * share))
+        or log_p_value(span, hits, silence) >= log_level
+    ):
         return False
     independent = -longest * log1p(-share) < log(one["gaps"]) + CHANCE_MARGIN
     if not independent and silence < required_silence(longest, one["next"]):

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.distances import is_complete, padded_length, quantize, squared_diff, squared_diff_with_missing
+from driftwake.drift import lanes
+from driftwake.drift.distances import Blocks, copy_row, locate, measure, new_blocks, put
 from driftwake.drift.regions.serial import has_returned, is_serial, was_serial
 from driftwake.drift.regions.skew import log_scaled, log_unit
 from driftwake.drift.regions.thresholds import MIN_BALL_SIZE
 from driftwake.drift.regions.windows import Windows
+from driftwake.learning.intrinsics import BLOCK, aligned_zeros
 from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
 from driftwake.learning.learner import Column
 from driftwake.learning.scaling import BLOCK_COUNT, DISTINCT, FACTOR, IS_CATEGORY, MEAN, VARIANCE, Scales
@@ -23,65 +25,63 @@ STORED, CURRENT, PROBE = range(3)
 _NORMAL_QUARTILE = 0.4506
 """A quarter of all pairs of standard normal values are closer than this."""
 _MAX_SCALE_MULTIPLIER, _SCALE_PAIRS, _SCALE_LEARNING_RATE = 2.0, 4, 0.01
+SKEWED = np.dtype([("column", np.int64), ("origin", np.float64), ("unit", np.float64)])
+ZEROS = np.zeros(BLOCK, np.float32)
+VALUES, FACTORS = range(2)
 
 
 class Metric(NamedTuple):
-    """What the distance derives from the windows, and its scratch arrays. None of it is stored."""
+    """What the distance derives from the windows, and its scratch arrays. None of it is stored.
 
-    origins: NDArray[np.float64]
-    log_rows: NDArray[np.int64]
-    """For each column, its row in `logs`, or -1 if it has no log scale."""
-    logs: NDArray[np.float32]
-    """Classes × skewed columns × slots: the features on their log scales."""
-    category_counts: NDArray[np.float32]
-    """Classes × (STORED, CURRENT) × slots: the squared distance from each instance to a point with no category."""
-    counted: NDArray[np.float32]
-    """Classes × columns: the factors by which the CURRENT counts were summed."""
+    In an extended row, each skewed column is on its log scale, and its plain value is appended for older balls.
+    """
+
+    blocks: Blocks
+    """Of extended rows. The set 2 · class + VALUES has the features, and 2 · class + FACTORS their factors."""
+    skewed: NDArray[np.void]
+    """One SKEWED for each column that has a log scale."""
+    serial: NDArray[np.bool_]
+    """Classes × columns: what `is_serial` says."""
     point: NDArray[np.float64]
     """The arrival, with its skewed columns on their log scales."""
-    instance: NDArray[np.float64]
-    """2 × columns: room for an instance, as a row and as such a point."""
-    factors: NDArray[np.float32]
-    """For the arrival's own balls."""
-    distances: NDArray[np.float32]
-    """(STORED, CURRENT, PROBE) × slots: squared distances, which are 0 between uses."""
+    arrival: NDArray[np.float32]
+    """(VALUES, FACTORS) × columns: the arrival as a window holds it."""
+    extended: NDArray[np.float32]
+    """(VALUES, FACTORS) × extended columns: the arrival, and after it is stored, any instance."""
     quantized: NDArray[np.int16]
-    """The same, quantized."""
+    """(STORED, CURRENT, PROBE) × slots: squared distances."""
 
 
 def new_metric(windows: Windows, columns: list[Column]) -> Metric:
     """The metric of these windows."""
-    classes, width, length = windows.values.shape
-    skewed, shape = windows.log_units > 0, (3, padded_length(length))
-    metric = Metric(
-        np.array([column.origin for column in columns], np.float64),
-        np.where(skewed, skewed.cumsum() - 1, -1),
-        np.zeros((classes, skewed.sum(), length), np.float32),
-        np.zeros((classes, 2, length), np.float32),
-        np.zeros((classes, width), np.float32),
-        np.zeros(width),
-        np.zeros((2, width)),
-        np.zeros(width, np.float32),
-        np.zeros(shape, np.float32),
-        np.zeros(shape, np.int16),
+    classes, length, width = windows.values.shape
+    logged = np.flatnonzero(windows.log_units).tolist()
+    skewed = np.array([(at, columns[at].origin, windows.log_units[at]) for at in logged], SKEWED)
+    sources = [*range(width), *logged]
+    numeric = sorted(
+        (at for at, source in enumerate(sources) if columns[source].category is None), key=sources.__getitem__
     )
-    _derive(windows, metric, np.array([column.category is not None for column in columns], np.bool_))
+    metric = Metric(
+        new_blocks(2 * classes, length, len(sources), numeric),
+        skewed,
+        np.zeros((classes, width), np.bool_),
+        np.zeros(width),
+        np.zeros((2, width), np.float32),
+        np.zeros((2, len(sources)), np.float32),
+        aligned_zeros((3, windows.radii.shape[2]), np.int16),
+    )
+    _derive(windows, metric)
     return metric
 
 
 @noalloc_kernel
-def _derive(windows: Windows, metric: Metric, is_category: NDArray[np.bool_]) -> None:
+def _derive(windows: Windows, metric: Metric) -> None:
     for label in range(len(windows.classes)):
-        size, counts = windows.classes[label]["size"], metric.category_counts[label, STORED]
-        for column in range(len(is_category)):
-            values, factors = windows.values[label, column], windows.factors[label, column]
-            if is_category[column]:
-                for slot in range(size):
-                    counts[slot] += values[slot] * factors[slot]
-            elif metric.log_rows[column] >= 0:
-                logs = metric.logs[label, metric.log_rows[column]]
-                for slot in range(size):
-                    logs[slot] = log_scaled(values[slot], metric.origins[column], windows.log_units[column])
+        for slot in range(windows.classes[label]["size"]):
+            extend(metric.skewed, windows.values[label, slot], windows.factors[label, slot], metric.extended)
+            _put_extended(metric.blocks, label, slot, metric.extended)
+        for column in range(len(metric.point)):
+            metric.serial[label, column] = is_serial(windows.signs, label, column)
 
 
 def adopt_log_scales(windows: Windows, scales: Scales, columns: list[Column], sample: NDArray[np.float32]) -> bool:
@@ -98,147 +98,134 @@ def adopt_log_scales(windows: Windows, scales: Scales, columns: list[Column], sa
 
 
 @inner_kernel
+def extend(
+    skewed: NDArray[np.void], values: NDArray[np.float32], factors: NDArray[np.float32], extended: NDArray[np.float32]
+) -> None:
+    """Fill `extended` from an instance's values and factors. No factor there is negative."""
+    copy_row(values, extended[VALUES])
+    copy_row(factors, extended[FACTORS])
+    for index in range(len(skewed)):
+        one, plain = skewed[index], len(values) + index
+        column = one["column"]
+        extended[VALUES, column] = log_scaled(values[column], one["origin"], one["unit"])
+        extended[VALUES, plain] = values[column]
+        extended[FACTORS, column], extended[FACTORS, plain] = max(-factors[column], 0), max(factors[column], 0)
+
+
+@inlined_kernel
 def set_arrival(windows: Windows, scales: Scales, metric: Metric, label: int, row: NDArray[np.float64]) -> bool:
-    """Fill `metric.point` and `metric.factors`, and tell whether any column is serially dependent in the class."""
-    established, any_serial = _established_columns(windows, label), False
+    """Fill `point`, `arrival` and `extended`, and tell whether any column is serially dependent in the class."""
+    window, instances = windows.classes[label], windows.instances[label]
+    # By a column that is newer than nearly all of the window, arrivals would differ from it.
+    established = instances[(window["next_slot"] - window["size"] + window["size"] // 50) % len(instances)]["n_columns"]
+    values, factors, any_serial = metric.arrival[VALUES], metric.arrival[FACTORS], False
     for column in range(len(row)):
-        factor = scales[FACTOR, column] * windows.scale_multipliers[label, column]
-        metric.point[column] = row[column]
-        if metric.log_rows[column] >= 0:
-            metric.point[column] = log_scaled(row[column], metric.origins[column], windows.log_units[column])
-            factor = -factor
-        serial = is_serial(windows.signs, label, column)
-        used = column < established and not serial and has_returned(windows.signs, label, column)
-        metric.factors[column] = factor if used else 0
+        factor, serial = scales[FACTOR, column] * windows.scale_multipliers[label, column], metric.serial[label, column]
+        factor = -factor if windows.log_units[column] else factor
+        used = (column < established) & (not serial) & has_returned(windows.signs, label, column)
+        metric.point[column], values[column], factors[column] = row[column], row[column], factor if used else 0.0
         any_serial |= serial
+    extend(metric.skewed, values, factors, metric.extended)
+    for index in range(len(metric.skewed)):
+        column = metric.skewed[index]["column"]
+        metric.point[column] = metric.extended[VALUES, column]
     return any_serial
 
 
 @inner_kernel
 def uses_serial_number(windows: Windows, scales: Scales, label: int, slot: int, silence: int) -> bool:
     """Whether an instance's balls measure a numeric column that proves to have been serial before their silence."""
-    for column in range(windows.values.shape[1]):
-        used = windows.factors[label, column, slot] != 0 and not scales[IS_CATEGORY, column]
+    for column in range(windows.values.shape[2]):
+        used = windows.factors[label, slot, column] != 0 and not scales[IS_CATEGORY, column]
         if used and is_serial(windows.signs, label, column) and was_serial(windows, label, column, silence):
             return True
     return False
 
 
-@inlined_kernel
-def _established_columns(windows: Windows, label: int) -> int:
-    """The columns that nearly all of a class's window had. By a newer one, arrivals would differ from the window."""
-    window, instances = windows.classes[label], windows.instances[label]
-    slot = (window["next_slot"] - window["size"] + window["size"] // 50) % len(instances)
-    columns: int = instances[slot]["n_columns"]
-    return columns
-
-
 @inner_kernel
-def measure_arrival(windows: Windows, scales: Scales, metric: Metric, label: int, row: NDArray[np.float64]) -> None:
-    """Fill the STORED and CURRENT rows of `metric.quantized`, after `set_arrival`."""
-    size, by_stored, by_current = windows.classes[label]["size"], metric.distances[STORED], metric.distances[CURRENT]
-    _add_categories(windows, scales, metric, label, row)
-    for column in range(len(row)):
-        if scales[IS_CATEGORY, column]:
-            continue
-        values, factors, centre = windows.values[label, column], windows.factors[label, column], np.float32(row[column])
-        current = metric.factors[column]
-        if metric.log_rows[column] >= 0:
-            logs, log_centre = metric.logs[label, metric.log_rows[column]], np.float32(metric.point[column])
-            for slot in range(size):
-                value, log, factor = values[slot], logs[slot], factors[slot]
-                stored, arrived = (log, log_centre) if factor < 0 else (value, centre)
-                by_stored[slot] += squared_diff_with_missing(stored, arrived, abs(factor))
-                by_current[slot] += squared_diff_with_missing(log, log_centre, -current)
-        elif is_complete(scales, column, centre, windows.totals["seen"]):
-            for slot in range(size):
-                value = values[slot]
-                by_stored[slot] += squared_diff(value, centre, factors[slot])
-                by_current[slot] += squared_diff(value, centre, current)
-        else:
-            for slot in range(size):
-                value = values[slot]
-                by_stored[slot] += squared_diff_with_missing(value, centre, factors[slot])
-                by_current[slot] += squared_diff_with_missing(value, centre, current)
-    quantize(by_stored, size, metric.quantized[STORED])
-    quantize(by_current, size, metric.quantized[CURRENT])
-
-
-@inlined_kernel
-def _add_categories(windows: Windows, scales: Scales, metric: Metric, label: int, row: NDArray[np.float64]) -> None:
-    """Start the distances with the one-hot columns, visiting only the arrival's own.
-
-    Their values and factors are 0 or 1, so the sums are exact in any order.
-    """
-    size, by_stored, by_current = windows.classes[label]["size"], metric.distances[STORED], metric.distances[CURRENT]
-    stored_counts, current_counts = metric.category_counts[label, STORED], metric.category_counts[label, CURRENT]
-    any_category = False
-    for column in range(len(row)):
-        if not scales[IS_CATEGORY, column]:
-            continue
-        values, factors, current = windows.values[label, column], windows.factors[label, column], metric.factors[column]
-        change, any_category = current - metric.counted[label, column], True
-        if change:
-            metric.counted[label, column] = current
-            for slot in range(size):
-                current_counts[slot] += change * values[slot]
-        if row[column]:
-            for slot in range(size):
-                step = np.float32(1) - np.float32(2) * values[slot]
-                by_stored[slot] += step * factors[slot]
-                by_current[slot] += step * current
-    for slot in range(size if any_category else 0):
-        by_stored[slot] += stored_counts[slot]
-        by_current[slot] += current_counts[slot]
+def measure_arrival(
+    blocks: Blocks, label: int, size: int, extended: NDArray[np.float32], quantized: NDArray[np.int16]
+) -> int:
+    """Fill the STORED and CURRENT rows of `quantized`. Returns how many `blocks.categories` the arrival has."""
+    point, values, factors = extended[VALUES], 2 * label + VALUES, 2 * label + FACTORS
+    found = measure(blocks, values, size, point, extended[FACTORS], quantized[CURRENT])
+    for block in range(locate(size + BLOCK - 1)[0]):
+        has, uses = blocks.nonzero[values, block], blocks.nonzero[factors, block]
+        sums = lanes.load(blocks.counts[factors], block * BLOCK)
+        for index in range(found):
+            column = np.uint64(blocks.categories[index])
+            sums = lanes.add_where(lanes.add_where(sums, uses[column], 1.0), uses[column] & has[column], -2.0)
+        for index in range(len(blocks.numeric)):
+            column = np.uint64(blocks.numeric[index])
+            if uses[column]:
+                stored, centre = lanes.load(blocks.numbers[values, block], index * BLOCK), point[column]
+                scaled_by = lanes.load(blocks.numbers[factors, block], index * BLOCK)
+                if blocks.columns[column]["incomplete"] or centre != centre:
+                    sums = lanes.add_squares_with_missing(sums, stored, centre, scaled_by)
+                else:
+                    sums = lanes.add_squares(sums, stored, centre, scaled_by)
+        lanes.store_quantized(quantized[STORED], block * BLOCK, sums, size)
+    return found
 
 
 @noalloc_kernel
-def measure_instance(windows: Windows, metric: Metric, label: int, slot: int, among: int) -> None:
+def measure_instance(metric: Metric, label: int, slot: int, among: int, size: int) -> None:
     """Fill the PROBE row of `metric.quantized`: from an instance, by its factors, to those of the class `among`."""
-    size, distances = windows.classes[among]["size"], metric.distances[PROBE]
-    for column in range(windows.values.shape[1]):
-        factor, log_row = windows.factors[label, column, slot], metric.log_rows[column]
-        if factor < 0:
-            values, centre = metric.logs[among, log_row], metric.logs[label, log_row, slot]
-        else:
-            values, centre = windows.values[among, column], windows.values[label, column, slot]
-        for other in range(size if factor else 0):
-            distances[other] += squared_diff_with_missing(values[other], centre, abs(factor))
-    quantize(distances, size, metric.quantized[PROBE])
+    blocks, (own, lane) = metric.blocks, locate(slot)
+    centres, factors = blocks.numbers[2 * label + VALUES, own], blocks.numbers[2 * label + FACTORS, own]
+    has, uses = blocks.nonzero[2 * label + VALUES, own], blocks.nonzero[2 * label + FACTORS, own]
+    for block in range(locate(size + BLOCK - 1)[0]):
+        sums, plain = lanes.load(ZEROS, 0), len(metric.point)
+        for column in range(len(metric.point)):
+            offset = blocks.columns[column]["offset"]
+            if offset < 0:
+                differ = blocks.nonzero[2 * among + VALUES, block, column] ^ -(has[column] >> lane & 1)
+                sums = lanes.add_where(sums, differ, uses[column] >> lane & 1)
+                continue
+            # A skewed column's plain values are in the next lanes.
+            if plain < len(has) and blocks.columns[plain]["offset"] == offset + BLOCK:
+                offset, plain = offset + BLOCK * (uses[plain] >> lane & 1), plain + 1
+            values = lanes.load(blocks.numbers[2 * among + VALUES, block], offset)
+            sums = lanes.add_squares_with_missing(sums, values, centres[offset + lane], factors[offset + lane])
+        lanes.store_quantized(metric.quantized[PROBE], block * BLOCK, sums, size)
 
 
 @inner_kernel
-def update_multipliers(windows: Windows, scales: Scales, metric: Metric, label: int) -> None:
+def update_multipliers(
+    multipliers: NDArray[np.float64], window: np.void, blocks: Blocks, label: int, extended: NDArray[np.float32]
+) -> None:
     """Move each column's scale towards Rousseeuw and Croux's Qn in the class: the first quartile of pair differences.
 
     The deviation of a column with clusters is the distance between them, and by that scale noise would blur them.
     """
-    window, multipliers = windows.classes[label], windows.scale_multipliers[label]
     size = window["size"]
     for pair in range(_SCALE_PAIRS if size > MIN_BALL_SIZE else 0):
-        slot = (window["next_slot"] + (2 * pair + 1) * size // (2 * _SCALE_PAIRS)) % size
-        for column in range(len(multipliers)):
-            if scales[IS_CATEGORY, column]:
-                continue
-            log_row = metric.log_rows[column]
-            value = windows.values[label, column, slot] if log_row < 0 else metric.logs[label, log_row, slot]
-            diff = abs((value - np.float32(metric.point[column])) * metric.factors[column])
+        block, lane = locate((window["next_slot"] + (2 * pair + 1) * size // (2 * _SCALE_PAIRS)) % size)
+        numbers = blocks.numbers[2 * label + VALUES, block]
+        for index in range(len(blocks.numeric)):
+            column = np.uint64(blocks.numeric[index])
+            diff = abs((numbers[index * BLOCK + lane] - extended[VALUES, column]) * extended[FACTORS, column])
             if diff > 0:
                 change = 1 + _SCALE_LEARNING_RATE * ((diff < _NORMAL_QUARTILE) - 0.25)
                 multipliers[column] = min(max(multipliers[column] * change, 1.0), _MAX_SCALE_MULTIPLIER)
 
 
-@inner_kernel
-def store_arrival(
-    windows: Windows, scales: Scales, metric: Metric, label: int, slot: int, row: NDArray[np.float64]
-) -> None:
+@inlined_kernel
+def store_arrival(windows: Windows, metric: Metric, label: int, slot: int) -> None:
     """Write the arrival's features and factors to a slot."""
-    count = 0.0
-    for column in range(len(row)):
-        windows.values[label, column, slot] = row[column]
-        windows.factors[label, column, slot] = metric.factors[column]
-        if scales[IS_CATEGORY, column]:
-            count += row[column] * metric.factors[column]
-        elif metric.log_rows[column] >= 0:
-            metric.logs[label, metric.log_rows[column], slot] = metric.point[column]
-    metric.category_counts[label, STORED, slot] = metric.category_counts[label, CURRENT, slot] = count
+    copy_row(metric.arrival[VALUES], windows.values[label, slot])
+    copy_row(metric.arrival[FACTORS], windows.factors[label, slot])
+    _put_extended(metric.blocks, label, slot, metric.extended)
+
+
+@inner_kernel
+def _put_extended(blocks: Blocks, label: int, slot: int, extended: NDArray[np.float32]) -> None:
+    """Write an instance to its two sets. The count beside its factors is of the categories that its balls measure."""
+    values, factors, count = extended[VALUES], extended[FACTORS], 0
+    put(blocks, 2 * label + VALUES, slot, values)
+    put(blocks, 2 * label + FACTORS, slot, factors)
+    for column in range(len(values)):
+        count += (values[column] != 0) & (factors[column] != 0)
+    for column in blocks.numeric:
+        count -= (values[column] != 0) & (factors[column] != 0)
+    blocks.counts[2 * label + FACTORS, slot] = count

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.distances import quantize, squared_diff_with_missing
+from driftwake.drift import lanes
 from driftwake.drift.regions.absences import ABSENCE, MEMORY, observe, required_silence
-from driftwake.drift.regions.metric import PROBE, Metric
+from driftwake.drift.regions.metric import PROBE, VALUES, ZEROS, Metric, extend
 from driftwake.drift.regions.windows import Windows
+from driftwake.learning.intrinsics import BLOCK
 from driftwake.learning.jit import inlined_kernel, inner_kernel
 
-CAPACITY = 32
+CAPACITY = BLOCK // 2
 """The balls that are remembered for each class."""
-_LANES = 8
 
 
 class Remembered(NamedTuple):
@@ -43,12 +43,12 @@ def new_remembered(classes: int, columns: int) -> Remembered:
     )
 
 
-@inner_kernel
-def visit(remembered: Remembered, metric: Metric, label: int, row: NDArray[np.float64], now: int) -> float:
+@inlined_kernel
+def visit(remembered: Remembered, metric: Metric, label: int, now: int) -> float:
     """Show an arrival to the balls of its class, and return the silence that those it hits require of it."""
     if not remembered.sizes[label]:
         return 0.0
-    _measure(remembered, metric, label, row, metric.point)
+    _measure(remembered, label, metric.arrival[VALUES], metric.extended[VALUES], metric.quantized[PROBE])
     longest, place = 0.0, remembered.sizes[label]
     while place:
         place -= 1
@@ -56,7 +56,7 @@ def visit(remembered: Remembered, metric: Metric, label: int, row: NDArray[np.fl
             remembered.absences[label, place],
             metric.quantized[PROBE, place] <= remembered.radii[label, place],
         )
-        observe(absence, 1 - hit, hit, float(now))
+        observe(absence, 1 - hit, hit, 1.0 * now)
         if hit:
             absent = absence["peak"] >= absence["significant"]
             longest = max(longest, absence["longest"], absence["peak_at"] - absence["start"] if absent else 0.0)
@@ -65,56 +65,46 @@ def visit(remembered: Remembered, metric: Metric, label: int, row: NDArray[np.fl
     return required_silence(longest, now)
 
 
-@inner_kernel
+@inlined_kernel
 def remember(
     remembered: Remembered, windows: Windows, metric: Metric, label: int, slot: int, ball: int, absence: np.void
 ) -> None:
     """Go on watching an instance's ball from the state `absence`, unless a remembered ball holds the instance."""
-    if _is_covered(remembered, windows, metric, label, slot):
-        return
+    row, factors, point = windows.values[label, slot], windows.factors[label, slot], metric.extended[VALUES]
+    extend(metric.skewed, row, factors, metric.extended)
+    _measure(remembered, label, row, point, metric.quantized[PROBE])
+    for place in range(remembered.sizes[label]):
+        other = remembered.absences[label, place]
+        inside = metric.quantized[PROBE, place] <= remembered.radii[label, place]
+        if inside and other["peak"] > other["significant"] / 2:
+            return
     if remembered.sizes[label] == CAPACITY:
         _forget(remembered, label, _stalest(remembered.absences[label]))
     place = remembered.sizes[label]
     remembered.sizes[label] += 1
-    for column in range(windows.values.shape[1]):
-        factor, centre = windows.factors[label, column, slot], windows.values[label, column, slot]
-        remembered.factors[label, column, place] = factor
-        remembered.centres[label, column, place] = (
-            metric.logs[label, metric.log_rows[column], slot] if factor < 0 else centre
-        )
-    remembered.radii[label, place], remembered.absences[label, place] = windows.radii[label, ball, slot], absence
-
-
-@inlined_kernel
-def _is_covered(remembered: Remembered, windows: Windows, metric: Metric, label: int, slot: int) -> bool:
-    row, point = metric.instance[0], metric.instance[1]
     for column in range(len(row)):
-        row[column], log_row = windows.values[label, column, slot], metric.log_rows[column]
-        point[column] = row[column] if log_row < 0 else metric.logs[label, log_row, slot]
-    _measure(remembered, metric, label, row, point)
-    covered = False
-    for place in range(remembered.sizes[label]):
-        absence = remembered.absences[label, place]
-        inside = metric.quantized[PROBE, place] <= remembered.radii[label, place]
-        covered |= inside and absence["peak"] > absence["significant"] / 2
-    return covered
+        remembered.factors[label, column, place] = factors[column]
+        remembered.centres[label, column, place] = point[column] if factors[column] < 0 else row[column]
+    remembered.radii[label, place], remembered.absences[label, place] = windows.radii[label, ball, slot], absence
 
 
 @inner_kernel
 def _measure(
-    remembered: Remembered, metric: Metric, label: int, row: NDArray[np.float64], point: NDArray[np.float64]
+    remembered: Remembered,
+    label: int,
+    row: NDArray[np.float32],
+    point: NDArray[np.float32],
+    quantized: NDArray[np.int16],
 ) -> None:
-    """Fill the PROBE row of `metric.quantized` with an example's distance to each ball. `point` has its log scales."""
-    centres, factors, distances = remembered.centres[label], remembered.factors[label], metric.distances[PROBE]
-    places = (remembered.sizes[label] + _LANES - 1) // _LANES * _LANES
+    """Fill `quantized` with an example's distance to each ball. `point` has its log scales."""
+    sums = lanes.load_half(ZEROS, 0)
     for column in range(len(row)):
-        value, log = np.float32(row[column]), np.float32(point[column])
-        for place in range(places):
-            factor = factors[column, place]
-            distances[place] += squared_diff_with_missing(
-                log if factor < 0 else value, centres[column, place], abs(factor)
-            )
-    quantize(distances, places, metric.quantized[PROBE])
+        centres = lanes.load_half(remembered.centres[label], column * CAPACITY)
+        factors = lanes.load_half(remembered.factors[label], column * CAPACITY)
+        sums = lanes.add_squares_with_missing(
+            sums, lanes.by_sign(factors, point[column], row[column]), centres, factors
+        )
+    lanes.store_quantized(quantized, 0, sums, CAPACITY)
 
 
 @inlined_kernel

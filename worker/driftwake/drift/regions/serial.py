@@ -24,32 +24,39 @@ _GOLDEN_RATIO = 0.6180339887498949
 
 
 @inner_kernel
-def compare(windows: Windows, label: int, row: NDArray[np.float64]) -> None:
-    """Compare an arrival, column by column, with the previous example of its class and with an arbitrary one."""
+def compare(
+    windows: Windows, label: int, row: NDArray[np.float32], serial: NDArray[np.bool_], differing: NDArray[np.int64]
+) -> None:
+    """Compare an arrival, column by column, with the previous example of its class and with an arbitrary one.
+
+    `serial` is kept equal to `is_serial` for each column. `differing` is scratch, with room for one column more.
+    """
     window, values, signs = windows.classes[label], windows.values[label], windows.signs
-    size = window["size"]
+    size, count = window["size"], 0
     if size < 2:
         return
-    previous = (window["next_slot"] - 1) % size
-    arbitrary = (previous + 1 + int(windows.arrivals[label] * _GOLDEN_RATIO % 1 * (size - 1))) % size
-    for column in range(len(row)):
-        value = np.float32(row[column])
-        rise = value - values[column, arbitrary]
-        lead = abs(rise) - abs(value - values[column, previous])
-        _count(signs, POOLED + 1, column, _PREVIOUS_NEARER, lead, _HORIZON)
-        _count(signs, POOLED + 1, column, _ABOVE, rise, _TREND_HORIZON)
-        _count(signs, label + 1, column, _PREVIOUS_NEARER, lead, _HORIZON)
-        _count(signs, label + 1, column, _ABOVE, rise, _TREND_HORIZON)
+    last = (window["next_slot"] - 1) % size
+    previous = values[last]
+    arbitrary = values[(last + 1 + np.int64(windows.arrivals[label] * _GOLDEN_RATIO % 1 * (size - 1))) % size]
+    for column in range(len(row)):  # Most categories are 0 in all three, and ties count for nothing.
+        differing[np.uint64(count)] = column
+        count += (row[column] != previous[column]) | (row[column] != arbitrary[column])
+    for index in range(count):
+        column = differing[index]
+        rise = row[column] - arbitrary[column]
+        lead = abs(rise) - abs(row[column] - previous[column])
+        for counts in signs[POOLED + 1, column], signs[label + 1, column]:
+            _count(counts, _PREVIOUS_NEARER, lead, _HORIZON)
+            _count(counts, _ABOVE, rise, _TREND_HORIZON)
+        serial[column] = is_serial(signs, label, column)
 
 
 @inlined_kernel
-def _count(
-    signs: NDArray[np.float64], row: int, column: int, positive: int, difference: np.float32, horizon: float
-) -> None:
+def _count(counts: NDArray[np.float64], positive: int, difference: np.float32, horizon: float) -> None:
     """Count the sign of a difference, with no branch, since in most columns it cannot be predicted."""
     decay = 1 - (abs(difference) > 0) * (1 / horizon)
-    signs[row, column, positive] = signs[row, column, positive] * decay + (difference > 0)
-    signs[row, column, positive + 1] = signs[row, column, positive + 1] * decay + (difference < 0)
+    counts[positive] = counts[positive] * decay + (difference > 0)
+    counts[positive + 1] = counts[positive + 1] * decay + (difference < 0)
 
 
 @inlined_kernel
@@ -58,7 +65,7 @@ def is_serial(signs: NDArray[np.float64], label: int, column: int) -> bool:
     counts = signs[label + 1, column]
     above, below = counts[_ABOVE], counts[_BELOW]
     has_trend = _outweighs(max(above, below), min(above, below), _TREND_SHARE)
-    return has_trend or _outweighs(counts[_PREVIOUS_NEARER], counts[_ARBITRARY_NEARER], _SERIAL_SHARE)
+    return has_trend | _outweighs(counts[_PREVIOUS_NEARER], counts[_ARBITRARY_NEARER], _SERIAL_SHARE)
 
 
 @inner_kernel
@@ -67,21 +74,22 @@ def was_serial(windows: Windows, label: int, column: int, ignored: int) -> bool:
 
     A class that moves as a whole makes a column look serial, but only from then on.
     """
-    size, values = windows.classes[label]["size"], windows.values[label, column]
+    size, values = windows.classes[label]["size"], windows.values[label]
     oldest, lag = windows.classes[label]["next_slot"] % size, (size - ignored) // 2
     rises = runs = 0.0
     for age in range(lag, size - ignored):
-        value = values[(oldest + age) % size]
-        rise = value - values[(oldest + age - lag) % size]
-        lead = abs(rise) - abs(value - values[(oldest + age - 1) % size])
-        rises += int(rise > 0) - int(rise < 0)
-        runs += int(lead > 0) - int(lead < 0)
+        value = values[(oldest + age) % size, column]
+        rise = value - values[(oldest + age - lag) % size, column]
+        lead = abs(rise) - abs(value - values[(oldest + age - 1) % size, column])
+        rises += (rise > 0) - (rise < 0)
+        runs += (lead > 0) - (lead < 0)
     return bool(max(abs(rises), runs) >= (2 * _SERIAL_SHARE - 1) * lag)
 
 
 @inlined_kernel
 def _outweighs(count: float, other: float, share: float) -> bool:
-    return count > share * (count + other) and (count - other) ** 2 > _DEVIATIONS**2 * (count + other)
+    total = count + other
+    return (count > share * total) & ((count - other) * (count - other) > _DEVIATIONS * _DEVIATIONS * total)
 
 
 @inlined_kernel
@@ -90,6 +98,6 @@ def has_returned(signs: NDArray[np.float64], label: int, column: int) -> bool:
 
     A column that is constant in the class is judged by the other classes.
     """
-    if signs[label + 1, column, _PREVIOUS_NEARER] + signs[label + 1, column, _ARBITRARY_NEARER] == 0:
-        label = POOLED
-    return bool(signs[label + 1, column, _ARBITRARY_NEARER] > 0)
+    own, pooled = signs[label + 1, column], signs[POOLED + 1, column]
+    returned: bool = (own[_ARBITRARY_NEARER] > 0) | (own[_PREVIOUS_NEARER] == 0) & (pooled[_ARBITRARY_NEARER] > 0)
+    return returned

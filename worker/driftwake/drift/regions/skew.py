@@ -15,9 +15,9 @@ _LOW_QUANTILE, _UNITS_BELOW, _UNITS_BELOW_WITH_ZEROS = 0.05, 256.0, 4.0
 
 
 @inlined_kernel
-def log_scaled(value: float, origin: float, unit: float) -> np.float32:
+def log_scaled(value: np.float32, origin: float, unit: float) -> np.float32:
     """An encoded value on its column's log scale: the inverse hyperbolic sine, which also takes 0 and less."""
-    return np.float32(np.arcsinh((np.float64(np.float32(value)) + origin) / unit))
+    return np.float32(np.arcsinh((np.float64(value) + origin) / unit))
 
 
 def log_unit(values: NDArray[np.float64]) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.regions.gaps import JUST_STOPPED, STOPPED
-from driftwake.drift.regions.kernels import SILENCE, Detector
+from driftwake.drift.regions.state import SILENCE, Detector
 from driftwake.drift.regions.thresholds import CONFIRMED, UNFLAGGED, log_p_value
 from driftwake.drift.regions.windows import Windows
 from driftwake.learning.learner import Column
@@ -41,7 +41,7 @@ def confirm_stops(state: Detector, columns: list[Column], timestamp: int) -> Ite
         elif columns[column].category is None:
             members &= _in_empty_range(windows, column, np.r_[-np.inf, gaps.edges[column]][part], onset)
         elif is_named(columns[column]):
-            members &= windows.values[:, column] == 1
+            members &= windows.values[..., column] == 1
         else:
             continue
         if column is None or columns[column].category is not None or members.any():
@@ -88,7 +88,7 @@ def _in_empty_range(windows: Windows, column: int, value: float, onset: int) -> 
 
     None do if the number has mostly been missing, which says nothing of any range.
     """
-    values = windows.values[:, column]
+    values = windows.values[..., column]
     # The bin may have been silent by chance for a while before its neighbours stopped.
     first = onset + (windows.totals["seen"] - onset) // 4
     since = values[windows.filled & (windows.instances["arrival_index"] >= first)]

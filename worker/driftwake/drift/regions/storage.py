@@ -6,10 +6,20 @@ from numpy.typing import NDArray
 
 from driftwake.drift.regions.absences import ABSENCE
 from driftwake.drift.regions.gaps import GAPS, Gaps, new_gaps
-from driftwake.drift.regions.kernels import Detector
 from driftwake.drift.regions.recurring import CAPACITY, Remembered, new_remembered
+from driftwake.drift.regions.state import Detector
 from driftwake.drift.regions.thresholds import NEVER, STRONGLY_CONFIRMED
-from driftwake.drift.regions.windows import CLASS, INSTANCE, TOTALS, Windows, copy_into, new_windows, resized, with_only
+from driftwake.drift.regions.windows import (
+    BY_BALL,
+    CLASS,
+    INSTANCE,
+    TOTALS,
+    Windows,
+    copy_into,
+    new_windows,
+    resized,
+    with_only,
+)
 from driftwake.learning.learner import Arrays, Column, Kept
 from driftwake.learning.scaling import Scales, check_scales, grow_scales, keep_scales
 from driftwake.learning.snapshot import StoredArray, read_arrays
@@ -53,16 +63,16 @@ def stored_arrays(state: Detector) -> Arrays:
     """The state as plain arrays, under the keys of the snapshot format."""
     windows, remembered = state.windows, state.remembered
     return {
-        "values": windows.values,
-        "factors": windows.factors,
-        "radii": windows.radii,
-        "silences": windows.silences,
+        "values": windows.values.swapaxes(1, 2),
+        "factors": windows.factors.swapaxes(1, 2),
+        "radii": windows.radii[..., : windows.length],
+        "silences": windows.silences[..., : windows.length],
         "facts": structured_to_unstructured(windows.instances).transpose(0, 2, 1),
         "classes": structured_to_unstructured(windows.classes),
         "focus": windows.scale_multipliers,
         "totals": np.array(windows.totals.item(), np.int64),
         "scales": state.scales,
-        "delays": windows.delays,
+        "delays": windows.delays[..., : windows.length],
         "arrivals": windows.arrivals,
         "signs": windows.signs,
         "log_units": windows.log_units,
@@ -99,12 +109,9 @@ def load_state(stored: dict[str, StoredArray], like: Detector) -> Detector:
 
 
 def _from_arrays(arrays: Arrays) -> Detector:
-    windows = Windows(
-        values=arrays["values"],
-        factors=arrays["factors"],
-        radii=arrays["radii"],
-        silences=arrays["silences"],
-        delays=arrays["delays"],
+    windows = new_windows(*arrays["values"].shape)._replace(
+        values=arrays["values"].swapaxes(1, 2).copy(),
+        factors=arrays["factors"].swapaxes(1, 2).copy(),
         instances=unstructured_to_structured(arrays["facts"].transpose(0, 2, 1).copy(), INSTANCE),
         classes=unstructured_to_structured(arrays["classes"], CLASS),
         scale_multipliers=arrays["focus"],
@@ -113,6 +120,8 @@ def _from_arrays(arrays: Arrays) -> Detector:
         log_units=arrays["log_units"],
         totals=arrays["totals"].view(TOTALS)[0],
     )
+    for name in BY_BALL:
+        copy_into(getattr(windows, name), arrays[name])
     remembered = Remembered(
         centres=arrays["remembered_centres"],
         factors=arrays["remembered_factors"],
@@ -132,7 +141,7 @@ def _has_valid_windows(windows: Windows) -> bool:
         and ((stage >= 0) & (stage <= STRONGLY_CONFIRMED) & (windows.instances["sample_size"] >= 0)).all()
         and ((windows.silences >= 0) & (windows.silences < NEVER) & (windows.delays >= 0)).all()
         and not np.isinf(windows.values).any()
-        and not (windows.factors[:, windows.log_units == 0] < 0).any()
+        and not (windows.factors[..., windows.log_units == 0] < 0).any()
         and 0 <= windows.totals["seen"] < _LARGEST_COUNT
     )
 

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.distances import padded_length
 from driftwake.drift.regions.thresholds import N_BALLS, NEVER, Thresholds
+from driftwake.learning.intrinsics import aligned_zeros
 from driftwake.learning.learner import Kept
 
 # A snapshot holds these three as plain integers, so the order of their fields is part of its format.
@@ -39,6 +41,9 @@ TOTALS = np.dtype(
     ]
 )
 
+BY_BALL = "radii", "silences", "delays"
+"""The arrays of `Windows` that are classes × balls × slots."""
+
 _MAX_FULL_WINDOWS = 10
 _MAX_VALUES = 1 << 21
 _MIN_LENGTH = 50
@@ -48,11 +53,11 @@ class Windows(NamedTuple):
     """The windows of all classes, as arrays that the kernels change in place."""
 
     values: NDArray[np.float32]
-    """Classes × columns × slots: the features."""
+    """Classes × slots × columns: the features."""
     factors: NDArray[np.float32]
     """The same shape: each column's scale when the instance arrived, which its balls keep. See metric.py."""
     radii: NDArray[np.int16]
-    """Classes × balls × slots, as quantized squared distances."""
+    """Classes × balls × slots, as quantized squared distances. The slots are padded to whole blocks."""
     silences: NDArray[np.int16]
     """The same shape: the examples of the class that have missed the ball since the last hit."""
     delays: NDArray[np.int16]
@@ -87,7 +92,7 @@ class Windows(NamedTuple):
         """The features of the latest instances of all classes, as instances × columns."""
         labels, slots = self.filled.nonzero()
         latest = self.instances["arrival_index"][labels, slots].argsort()[-count:]
-        return self.values[labels[latest], :, slots[latest]]
+        return self.values[labels[latest], slots[latest]]
 
     def slots_by_age(self, label: int) -> NDArray[np.int64]:
         """The filled slots of a class, oldest first."""
@@ -97,12 +102,13 @@ class Windows(NamedTuple):
 
 def new_windows(classes: int, columns: int, length: int) -> Windows:
     """Empty windows of `length` slots each."""
+    radii, silences, delays = aligned_zeros((3, classes, N_BALLS, padded_length(length)), np.int16)
     return Windows(
-        np.zeros((classes, columns, length), np.float32),
-        np.zeros((classes, columns, length), np.float32),
-        np.zeros((classes, N_BALLS, length), np.int16),
-        np.zeros((classes, N_BALLS, length), np.int16),
-        np.zeros((classes, N_BALLS, length), np.int16),
+        np.zeros((classes, length, columns), np.float32),
+        np.zeros((classes, length, columns), np.float32),
+        radii,
+        silences,
+        delays,
         np.zeros((classes, length), INSTANCE),
         np.zeros(classes, CLASS),
         np.ones((classes, columns)),
@@ -120,25 +126,28 @@ def resized(old: Windows, classes: int, fill_values: NDArray[np.float64], window
     """
     budget = min(_MAX_FULL_WINDOWS * window, _MAX_VALUES // max(len(fill_values), 1))
     new = new_windows(classes, len(fill_values), min(window, max(budget // classes, _MIN_LENGTH)))
-    new.values[:] = fill_values[:, None]
+    new.values[:] = fill_values
     for name in "classes", "scale_multipliers", "arrivals", "signs", "log_units":
         copy_into(getattr(new, name), getattr(old, name))
     for label in range(len(old.classes)):
         slots = old.slots_by_age(label)[-new.length :]
-        for name in "values", "factors", "radii", "silences", "delays":
+        for name in "values", "factors", "instances":
+            copy_into(getattr(new, name)[label], getattr(old, name)[label].take(slots, axis=0))
+        for name in BY_BALL:
             copy_into(getattr(new, name)[label], getattr(old, name)[label][:, slots])
-        new.instances[label, : len(slots)] = old.instances[label, slots]
         new.classes["size"][label], new.classes["next_slot"][label] = len(slots), len(slots) % new.length
     return new._replace(totals=np.array([old.totals])[0])
 
 
 def with_only(old: Windows, kept: Kept) -> Windows:
     """A copy with only these classes and columns. A ball keeps its radius, so with fewer columns it is hit no less."""
-    both = np.ix_(kept.classes, kept.columns)
-    by_class = "radii", "silences", "delays", "instances", "classes", "arrivals"
+    by_class = *BY_BALL, "instances", "classes", "arrivals"
     new = old._replace(
         **{name: getattr(old, name)[kept.classes] for name in by_class},
-        **{name: getattr(old, name)[both] for name in ("values", "factors", "scale_multipliers")},
+        **{
+            name: getattr(old, name)[kept.classes][..., kept.columns]
+            for name in ("values", "factors", "scale_multipliers")
+        },
         signs=old.signs[np.ix_(np.append(0, 1 + kept.classes), kept.columns)],
         log_units=old.log_units[kept.columns],
     )
@@ -157,5 +166,8 @@ def silence_limits(windows: Windows, thresholds: Thresholds) -> NDArray[np.int16
     A ball that was built in a longer window than there is now is tested as one of this window.
     """
     sizes = np.minimum(windows.instances["sample_size"], windows.length)
-    limits = thresholds.limits[windows.instances["stage"], sizes].transpose(0, 2, 1)
-    return np.ascontiguousarray(np.minimum(limits.astype(np.int32) + windows.delays, NEVER), np.int16)
+    limits = aligned_zeros(windows.delays.shape, np.int16)
+    limits[:] = NEVER
+    limits[..., : windows.length] = thresholds.limits[windows.instances["stage"], sizes].swapaxes(1, 2)
+    limits += np.minimum(windows.delays, NEVER - limits)
+    return limits

@@ -12,6 +12,7 @@ from driftwake.drift.flags import NO_CAUSE, RaisedFlags
 from driftwake.drift.instances import InstanceRef
 from driftwake.drift.weight_decay.kernels import (
     COUNTERS,
+    DROPPED,
     MILLION,
     Members,
     Parameters,
@@ -45,6 +46,7 @@ class WeightDecayDetector:
         self._parameters = Parameters(phi_millionths, np.array(silences, np.int64), capacity)
         self._members = new_members(self._parameters, 0)
         self._scales = new_scales()
+        self._workspace = new_workspace(self._members, self._scales)
         self._refs: dict[int, InstanceRef] = {}
         """By stream index, and only until the instance is flagged."""
         self._seen = 0
@@ -53,14 +55,15 @@ class WeightDecayDetector:
         """Make room for new columns."""
         old_values = self._members.values
         values = new_members(self._parameters, len(columns)).values
-        values[:] = np.array([np.nan if column.category is None else 0.0 for column in columns])[:, None]
-        values[:, : old_values.shape[1]] = old_values
+        values[:] = np.array([np.nan if column.category is None else 0.0 for column in columns])
+        values[..., : old_values.shape[2]] = old_values
         self._members = self._members._replace(values=values)
         self._scales = grow_scales(self._scales, columns)
+        self._workspace = new_workspace(self._members, self._scales)
 
     def drop(self, kept: NDArray[np.intp]) -> None:
         """Forget all other columns. `grow` must follow."""
-        self._members = self._members._replace(values=self._members.values[:, kept])
+        self._members = self._members._replace(values=self._members.values[..., kept])
         self._scales = keep_scales(self._scales, kept)
 
     def update(self, rows: NDArray[np.float64], refs: list[InstanceRef]) -> list[RaisedFlags]:
@@ -68,11 +71,11 @@ class WeightDecayDetector:
         if len(self._refs) > 2 * self._members.stream_indices.size:
             self._prune_refs()
         self._refs.update(enumerate(refs, self._seen))
-        workspace = new_workspace(self._members, len(rows))
-        count = update(self._members, self._parameters, self._scales, rows, self._seen, workspace)
+        dropped = np.empty(self._members.radii.size + len(self._phis) * len(rows), DROPPED)
+        count = update(self._members, self._parameters, self._scales, self._workspace, rows, self._seen, dropped)
         self._seen += len(rows)
 
-        dropped = workspace.dropped[:count]
+        dropped = dropped[:count]
         flagged = list(map(self._refs.pop, dropped["stream_index"].tolist(), repeat(None)))
         first = list(filter(None, flagged))
         if len(first) < count:
@@ -105,13 +108,9 @@ class WeightDecayDetector:
         if any(arrays[name].shape != like.shape for name, like in _stored_arrays(self._members).items()):
             raise ValueError("the arrays of the weight-decay members differ in size")
         counters, silences = arrays["marks"], arrays["silences"]
-        self._members = Members(
-            arrays["values"],
-            arrays["radii"],
-            silences,
-            arrays["places"],
-            unstructured_to_structured(counters, COUNTERS),
-        )
+        values, marks = arrays["values"].swapaxes(1, 2).copy(), unstructured_to_structured(counters, COUNTERS)
+        self._members.radii[:], self._members.silences[:] = arrays["radii"], silences  # These are aligned.
+        self._members = self._members._replace(values=values, stream_indices=arrays["places"], counters=marks)
         valid = (
             0 <= state.seen < 2**62
             and ((counters >= 0) & (counters <= self._parameters.capacity)).all()
@@ -121,13 +120,14 @@ class WeightDecayDetector:
         if not valid:
             raise ValueError("the weight-decay members contradict themselves")
         self._scales = check_scales(arrays["scales"], like=self._scales)
+        self._workspace = new_workspace(self._members, self._scales)
         self._refs, self._seen = state.refs, state.seen
 
 
 def _stored_arrays(members: Members) -> Arrays:
     """The members as plain arrays, under the keys and in the order of the snapshot format."""
     return {
-        "values": members.values,
+        "values": members.values.swapaxes(1, 2),
         "radii": members.radii,
         "silences": members.silences,
         "places": members.stream_indices,
