@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from driftwake.drift.inputs import detector, summary
+from driftwake.drift.inputs import detector, summarize
 from tests.drift.input_traffic import events, faulty, names, records, started
 
 WEEKDAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
@@ -64,7 +64,7 @@ def test_what_happens_every_weekend_is_reported_twice_and_then_learned():
 
 
 def test_a_column_that_a_new_one_crowds_out_is_not_missing(monkeypatch):
-    for module in summary, detector:
+    for module in summarize, detector:
         monkeypatch.setattr(module, "MAX_COLUMNS", 4)
     rows = records(**dict(zip("bcdefg", np.random.default_rng(0).random((6, 5000)), strict=True)))
     rows[2400:] = [row | {"a": 1} for row in rows[2400:]]

@@ -4,6 +4,7 @@ from typing import Self
 
 from driftwake.batches import InputBatch
 from driftwake.drift.config import FlagConfig
+from driftwake.drift.inputs.compiling import compile_input_kernels
 from driftwake.drift.labels.compiling import compile_label_kernels
 from driftwake.errors import RESET, BadStreamError, StateError
 from driftwake.input_queue import InputQueue
@@ -182,3 +183,4 @@ def compile_kernels(learner: LearnerConfig, flags: FlagConfig) -> None:
         task.process()
         if flags.confirmed_flags:
             compile_label_kernels()
+            compile_input_kernels()

@@ -1,6 +1,7 @@
 """The baseline of a column's categories: the shares of the common ones, and a filter of all that have been seen."""
 
 from collections.abc import Collection, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from driftwake.drift.inputs.deviations import FEWEST_WINDOWS, Deviation, stabili
 from driftwake.drift.inputs.envelope import Envelope
 from driftwake.drift.inputs.summary import FEWEST_VALUES, ColumnSummary, is_among
 from driftwake.drift.segments import Condition
+from driftwake.learning.jit import noalloc_kernel
 
 _KNOWN_CATEGORIES = 256
 _FILTER_BYTES = 2**16 // 8
@@ -32,6 +34,9 @@ class Novelty(NamedTuple):
     """The share of its distinct texts that had not been seen."""
     newcomer: float = 0.0
     """The share of its texts that the commonest unknown category had."""
+
+
+_ALL_NEW = Novelty(1.0)
 
 
 class _Category(Struct, array_like=True, gc=False):
@@ -69,12 +74,12 @@ class CategoryBaseline(Struct, array_like=True):
     def novelty(self, window: ColumnSummary, unusual: Collection[object]) -> Novelty:
         """The `unusual` categories, which have been reported, are left out."""
         if not (window.fingerprints and self.windows):
-            return Novelty(1.0)
+            return _ALL_NEW
         hashes = np.frombuffer(window.fingerprints, "<u2")
-        seen = np.count_nonzero(np.frombuffer(self.seen, np.uint8).take(hashes >> 3) >> (hashes & 7) & 1)
+        seen = probe_filter(np.frombuffer(self.seen, np.uint8), hashes, False)
         known, counts = self.known, window.categories
         newcomer = next((counts[text] for text in counts if text not in known and text not in unusual), 0)
-        return Novelty(1 - int(seen) / len(hashes), newcomer / window.texts)
+        return Novelty(1 - seen / len(hashes), newcomer / window.texts)
 
     def learn(self, window: ColumnSummary, novelty: Novelty, unusual: Collection[object]) -> None:
         """Take a window as usual, but for its `unusual` categories."""
@@ -84,9 +89,10 @@ class CategoryBaseline(Struct, array_like=True):
         self.returning += window.changes >= window.distinct
         self.unseen = [*self.unseen[1 - _RECENT_WINDOWS :], novelty.unseen]
         if novelty.newcomer not in [window.categories.get(str(text), 0) / window.texts for text in unusual]:
-            self.newcomers.add([novelty.newcomer])
+            self.newcomers.add_one(novelty.newcomer)
         if novelty.unseen:
-            self._add_to_filter(np.frombuffer(window.fingerprints, "<u2"))
+            self.seen = self.seen or bytearray(_FILTER_BYTES)
+            probe_filter(np.frombuffer(self.seen, np.uint8), np.frombuffer(window.fingerprints, "<u2"), True)
         known, texts = self.known, window.texts
         for text, count in window.categories.items():
             if text in unusual:
@@ -101,10 +107,6 @@ class CategoryBaseline(Struct, array_like=True):
             ranked = sorted(known, key=lambda text: known[text].peak / (number - known[text].last + 100) ** 0.5)
             for text in ranked[: len(known) - _KNOWN_CATEGORIES * 3 // 4]:
                 del known[text]
-
-    def _add_to_filter(self, hashes: NDArray[np.uint16]) -> None:
-        self.seen = self.seen or bytearray(_FILTER_BYTES)
-        np.bitwise_or.at(np.frombuffer(self.seen, np.uint8), hashes >> 3, (1 << (hashes & 7)).astype(np.uint8))
 
     def start_period(self) -> None:
         self.newcomers.start_period()
@@ -146,8 +148,10 @@ class CategoryBaseline(Struct, array_like=True):
         """
         counts: dict[str, int] = {}
         for window in windows:
-            for text in window.categories.keys() - self.known.keys():
+            for text in filterfalse(self.known.__contains__, window.categories):
                 counts[text] = counts.get(text, 0) + window.categories[text]
+        if max(counts.values(), default=0) < _RENAMED_COUNT:
+            return []
         texts = sum(window.texts for window in windows)
         least = max(_RENAMED_COUNT, texts * min(self._largest_newcomer(), _RENAMED_SHARE))
         new = sorted((-count, text) for text, count in counts.items() if count >= least)
@@ -174,6 +178,16 @@ class CategoryBaseline(Struct, array_like=True):
 
     def _largest_newcomer(self) -> float:
         return max(self.newcomers.high, default=0.0)
+
+
+@noalloc_kernel
+def probe_filter(bits: NDArray[np.uint8], hashes: NDArray[np.uint16], add: bool) -> int:
+    """How many of the hashes a Bloom filter holds. It can `add` them as well."""
+    held = 0
+    for one in hashes:
+        held += bits[one >> 3] >> (one & 7) & 1
+        bits[one >> 3] |= add << (one & 7)
+    return held
 
 
 def _lack(windows: Sequence[ColumnSummary], text: str) -> bool:

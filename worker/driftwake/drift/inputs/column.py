@@ -116,9 +116,14 @@ class ColumnMonitor(Struct):
             self.last_present = now.window
         if len(self.held) == _HELD_WINDOWS:
             self._learn(self.held.pop(0))
-        novelty = self.categories.novelty(window, [change.deviation.subject for change in self.changes])
+        unusual = [change.deviation.subject for change in self.changes] if self.changes else []
+        novelty = self.categories.novelty(window, unusual)
         warm = now.window - self.since.window >= WARM_UP_WINDOWS
-        self.held.append(_Held(window, novelty, self._deviations(window, novelty, now) if warm else []))
+        deviations = self._deviations(window, novelty, now) if warm else []
+        self.held.append(_Held(window, novelty, deviations))
+        if not (deviations or self.changes or window.categories):  # A usual window of numbers.
+            self.equal_values = 0
+            return []
         self._count_equal_values()
         for change in self.changes:
             self._follow(change, now)
@@ -165,7 +170,7 @@ class ColumnMonitor(Struct):
         if not (found and found[-1].kind == "stuck"):
             found += self.numbers.deviations(self.name, window, fenced=self.name != PREDICTIONS)
             found += self.categories.deviations(self.name, window, novelty)
-        if self.name == PREDICTIONS:
+        if found and self.name == PREDICTIONS:
             found = [one for one in found if not self._is_confidence(one.condition, window)]
         return [one for one in found if one.kind not in SHIFTS] if found and not self._knows_cycles(now) else found
 
@@ -247,12 +252,7 @@ class ColumnMonitor(Struct):
 
     def _learn(self, held: _Held) -> None:
         """Add a window to each baseline of which it and the open changes have no deviation, but for the new norm."""
-        accepted = {change.deviation.kind for change in self.changes if change.learned is not None}
-        deviations = [one for one in held.deviations if one.kind not in accepted]
-        deviations += [change.deviation for change in self.changes if change.learned is None]
-        if accepted:
-            deviations = [one for one in deviations if one.kind not in SHIFTS]
-        kinds = {one.kind for one in deviations}
+        kinds, subjects = self._unusual(held) if held.deviations or self.changes else (set(), set())
         if "stuck" in kinds:
             return
         if not kinds:
@@ -262,7 +262,16 @@ class ColumnMonitor(Struct):
         if kinds.isdisjoint(_OF_NUMBERS) and "became_number" not in kinds:
             self.numbers.learn(held.summary)
         if kinds.isdisjoint(("unseen_categories", "became_text")):
-            self.categories.learn(held.summary, held.novelty, {one.subject for one in deviations})
+            self.categories.learn(held.summary, held.novelty, subjects)
+
+    def _unusual(self, held: _Held) -> tuple[set[Kind], set[object]]:
+        """The kinds and the subjects of the deviations that keep a window out of the baselines."""
+        accepted = {change.deviation.kind for change in self.changes if change.learned is not None}
+        deviations = [one for one in held.deviations if one.kind not in accepted]
+        deviations += [change.deviation for change in self.changes if change.learned is None]
+        if accepted:
+            deviations = [one for one in deviations if one.kind not in SHIFTS]
+        return {one.kind for one in deviations}, {one.subject for one in deviations}
 
 
 def _share(condition: Condition, windows: Sequence[ColumnSummary]) -> float:

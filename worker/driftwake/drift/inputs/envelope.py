@@ -1,5 +1,7 @@
 """The envelope of a statistic: its lowest and highest values over the usual windows."""
 
+from operator import gt, lt
+
 from msgspec import Struct
 
 
@@ -12,14 +14,19 @@ class Envelope(Struct, array_like=True):
     period_high: list[float] = []
 
     def __post_init__(self) -> None:
-        if len(self.low) != len(self.high) or {len(self.period_low), len(self.period_high)} - {0, len(self.low)}:
+        if len(self.low) != len(self.high) or not len(self.period_low) == len(self.period_high) in (0, len(self.low)):
             raise ValueError("the bounds of an envelope differ in length")
 
     def add(self, values: list[float]) -> None:
-        if (low := _lower(self.period_low, values)) != self.period_low:
-            self.period_low, self.low = low, _lower(self.low, values)
-        if (high := _higher(self.period_high, values)) != self.period_high:
-            self.period_high, self.high = high, _higher(self.high, values)
+        if not self.period_low or any(map(lt, values, self.period_low)):
+            self.period_low, self.low = _lower(self.period_low, values), _lower(self.low, values)
+        if not self.period_high or any(map(gt, values, self.period_high)):
+            self.period_high, self.high = _higher(self.period_high, values), _higher(self.high, values)
+
+    def add_one(self, value: float) -> None:
+        """`add` for a single number, which is quick if it lies inside."""
+        if not (self.period_low and self.period_low[0] <= value <= self.period_high[0]):
+            self.add([value])
 
     def start_period(self) -> None:
         """Forget all but the period that now ends, unless that had no values."""

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from math import inf
+from operator import ge, le
 
 from msgspec import Struct, field
 
@@ -12,6 +13,7 @@ from driftwake.drift.segments import Condition
 
 _TAIL = range(1, 5)
 """The quantiles that have a fence, counted from either end: 3% to 9%."""
+_LOW_TAIL, _HIGH_TAIL = slice(_TAIL.start, _TAIL.stop), slice(-_TAIL.stop, -_TAIL.start)
 _FENCE = 2.0
 """A fence lies beyond the envelope by so many times its width, or its distance from 0 if that is larger."""
 _SCALED_DOWN = 4.0
@@ -33,7 +35,7 @@ class NumberBaseline(Struct, array_like=True):
         if window.quantiles:
             self.windows += 1
             self.quantiles.add(window.quantiles)
-            self.mode_share.add([window.mode_count / window.numbers])
+            self.mode_share.add_one(window.mode_count / window.numbers)
 
     def start_period(self) -> None:
         self.quantiles.start_period()
@@ -50,7 +52,8 @@ class NumberBaseline(Struct, array_like=True):
             other = Condition(name, low=constant, high=constant, missing=True, negated=True)
             varies = window.changes >= FEWEST_VALUES and window.share(other) > _SMALLEST_SHIFT
             return [Deviation("varies", other, constant)] if varies else []
-        if stabilized(window.mode_count / window.numbers) > stabilized(self.mode_share.high[0]) + _COMMON_VALUE_MARGIN:
+        share, highest = window.mode_count / window.numbers, self.mode_share.high[0]
+        if share > highest and stabilized(share) > stabilized(highest) + _COMMON_VALUE_MARGIN:
             return [Deviation("common_value", Condition(name, low=window.mode, high=window.mode), window.mode)]
         return self._shift(name, window.quantiles)
 
@@ -61,9 +64,9 @@ class NumberBaseline(Struct, array_like=True):
     def _beyond_fences(self, name: str, quantiles: list[float]) -> list[Deviation]:
         """Each quantile has its own fences, so a long tail, which widens the outermost, hides nothing."""
         low, high = self.quantiles.low, self.quantiles.high
-        if low[0] <= quantiles[_TAIL[-1]] and quantiles[_TAIL[0]] >= low[_TAIL[-1]] and quantiles[-2] <= high[-5]:
+        if all(map(ge, quantiles[_LOW_TAIL], low[_LOW_TAIL])) and all(map(le, quantiles[_HIGH_TAIL], high[_HIGH_TAIL])):
             return []
-        above, below = [], []
+        above, below, is_steady = [], [], low[0] > 0 and self._overlap() > 0
         for level in _TAIL:
             bottom, top = low[level], high[-1 - level]
             reach = _FENCE * max(top - bottom, abs(top), abs(bottom))
@@ -75,7 +78,7 @@ class NumberBaseline(Struct, array_like=True):
             if quantiles[-1 - level] > top + reach:
                 above.append(Deviation("above_range", Condition(name, low=top + reach, high=inf)))
             # A count may be 0 by chance, so zeros must reach the innermost fence.
-            scaled = self._overlap() > 0 and low[0] > 0 and (quantiles[level] > 0 or level == _TAIL[-1])
+            scaled = is_steady and (quantiles[level] > 0 or level == _TAIL[-1])
             floor = bottom / _SCALED_DOWN if scaled else bottom - reach
             if quantiles[level] < floor:
                 below.append(Deviation("below_range", Condition(name, low=-inf, high=floor)))
@@ -83,7 +86,7 @@ class NumberBaseline(Struct, array_like=True):
 
     def _shift(self, name: str, quantiles: list[float]) -> list[Deviation]:
         low, high, step = self.quantiles.low, self.quantiles.high, int(_SMALLEST_SHIFT * QUANTILES)
-        if all(map(float.__le__, quantiles, high[step:])) and all(map(float.__ge__, quantiles[step:], low)):
+        if all(map(le, quantiles, high[step:])) and all(map(ge, quantiles[step:], low)):
             return []
         width = max(bisect_left(low, bound) - level for level, bound in enumerate(high))
         up, top = max((level + 1 - bisect_right(quantiles, bound), bound) for level, bound in enumerate(high))

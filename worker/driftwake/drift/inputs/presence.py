@@ -23,24 +23,25 @@ class PresenceBaseline(Struct, array_like=True):
     """Among the values, the share of texts and the share that differ from the one before."""
 
     def learn(self, window: ColumnSummary) -> None:
-        self.missing.add([1 - window.present / WINDOW])
+        present = window.present
+        self.missing.add_one(1 - present / WINDOW)
         if window.distinct:
-            self.values.add([window.texts / window.present, window.changes / window.present])
+            self.values.add([window.texts / present, window.changes / present])
 
     def start_period(self) -> None:
         self.missing.start_period()
         self.values.start_period()
 
     def deviations(self, name: str, window: ColumnSummary) -> list[Deviation]:
-        found = []
-        if self.missing.low and _exceeds(1 - window.present / WINDOW, self.missing.low[0], self.missing.high[0]):
+        found, present = [], window.present
+        if self.missing.low and _exceeds(1 - present / WINDOW, self.missing.low[0], self.missing.high[0]):
             found.append(Deviation("missing", Condition(name, missing=True)))
-        if not self.values.low or window.present < FEWEST_VALUES:
+        if not self.values.low or present < FEWEST_VALUES:
             return found
         fewest_texts, most_texts = self.values.low[0], self.values.high[0]
-        if _exceeds(window.texts / window.present, fewest_texts, most_texts):
+        if _exceeds(window.texts / present, fewest_texts, most_texts):
             found.append(Deviation("became_text", Condition(name, (), -inf, inf, missing=True, negated=True)))
-        elif _exceeds(window.numbers / window.present, 1 - most_texts, 1 - fewest_texts):
+        elif _exceeds(window.numbers / present, 1 - most_texts, 1 - fewest_texts):
             found.append(Deviation("became_number", Condition(name, (), -inf, inf)))
         elif window.distinct == 1 and self.values.low[1] > 0:
             found.append(_stuck(name, window))

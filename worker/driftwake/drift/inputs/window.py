@@ -1,11 +1,13 @@
 """The tumbling window in which predicted records wait until there are enough for a summary."""
 
-from itertools import groupby
+from collections.abc import Iterable
+from itertools import chain, groupby
 
 from msgspec import Struct
 
-from driftwake.drift.inputs.summary import PREDICTIONS, WINDOW, WindowSummary, feature_columns, summarize_column
-from driftwake.drift.segments import Segment, rows_in, shorten
+from driftwake.drift.inputs.summarize import feature_columns, summarize_columns
+from driftwake.drift.inputs.summary import PREDICTIONS, WINDOW, WindowSummary
+from driftwake.drift.segments import LONGEST_TEXT, Segment, rows_in, shorten
 from driftwake.records import NO_TIME, Features, Value
 
 EXAMPLE_RECORDS = 40
@@ -42,7 +44,7 @@ class Window(Struct):
         return cls(features, scores, packed.predictions, packed.ids, packed.first_timestamp)
 
     def pack(self) -> PackedRecords:
-        groups = [(list(names), list(map(_short_values, group))) for names, group in groupby(self.features, tuple)]
+        groups = [(list(names), _short_values(group)) for names, group in groupby(self.features, tuple)]
         scores = self.scores if self.scores.count(None) < len(self.scores) else []
         return PackedRecords(groups, scores, self.predictions[:], self.ids[:], self.first_timestamp)
 
@@ -62,7 +64,8 @@ class Window(Struct):
         outputs = {PREDICTIONS: self.predictions}
         if score_field is not None:
             outputs[score_field] = self.scores
-        columns = {name: summarize_column(values) for name, values in (features | outputs).items()}
+        values = features | outputs
+        columns = dict(zip(values, summarize_columns(values.values()), strict=True))
         return WindowSummary(
             columns, list(outputs), positive_class, self.first_timestamp, timestamp, order, self.ids[-1], left_out
         )
@@ -70,10 +73,16 @@ class Window(Struct):
     def example_ids(self, segments: list[Segment]) -> list[str]:
         """The ids of the last few records of a full window that lie in any of the segments."""
         # Shortened, as those of a restored window are.
-        features = [dict(zip(one, _short_values(one), strict=True)) for one in self.features[-len(self.ids) :]]
+        last = self.features[-len(self.ids) :]
+        features = list(map(dict, map(zip, last, _short_values(last))))
         rows = {row for segment in segments for row in rows_in(segment, features, list(range(len(features))))}
         return [self.ids[row] for row in sorted(rows)[-_EXAMPLE_IDS:]]
 
 
-def _short_values(features: Features) -> list[Value]:
-    return [shorten(value) if type(value) is str else value for value in features.values()]
+def _short_values(records: Iterable[Features]) -> list[list[Value]]:
+    """The values of each record, with long texts shortened."""
+    rows = list(map(list, map(dict.values, records)))
+    texts = [value for value in chain.from_iterable(rows) if type(value) is str]
+    if max(map(len, texts), default=0) <= LONGEST_TEXT:
+        return rows
+    return [[shorten(value) if type(value) is str else value for value in row] for row in rows]
