@@ -4,8 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driftwake.drift.distances import find_radius, measure, new_blocks, padded_length, put, put_all
-from driftwake.drift.lanes import INFINITE_RADIUS
+from driftwake.drift.distances import INFINITE_RADIUS, find_radius, measure, new_blocks, padded_length, put, put_all
 
 DISTANCES = st.lists(st.floats(0, 2**20, width=32) | st.sampled_from([0.0, 1.0, 4.0]), min_size=1, max_size=150)
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)

@@ -5,20 +5,33 @@ quantization keeps three significant digits and is monotonic: rounding only make
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift import lanes
-from driftwake.drift.lanes import DOUBLING, EMPTY_RADIUS, INFINITE_RADIUS, QUANTIZED_ONE
-from driftwake.learning.intrinsics import BLOCK, aligned_zeros, mask_at_most, popcount
+from driftwake.learning import simd
+from driftwake.learning.intrinsics import BLOCK, aligned_zeros, popcount
 from driftwake.learning.jit import inlined_kernel, inner_kernel
+from driftwake.learning.simd import view  # numba takes `simd.view(...)` for the method of an array.
 
-INITIAL_RADIUS = QUANTIZED_ONE + DOUBLING
+Lanes: TypeAlias = Any
+"""A `simd.Vector`, with a lane for each instance of a block."""
+
+INFINITE_RADIUS = 32_767
+"""A radius above every quantized distance."""
+_EMPTY_RADIUS = -32_768
+"""A radius below every quantized distance."""
+DOUBLING = 1 << 10
+"""What doubling a squared distance adds to its quantized value."""
+_QUANTIZED_ONE = 12 * DOUBLING
+INITIAL_RADIUS = _QUANTIZED_ONE + DOUBLING
 """The first guess at a radius."""
 _SECANT_STEPS = 6
+_MAX_SQUARED_DIFF, _ONE_MISSING_PENALTY = 100.0, 2.0
+"""What a column adds to a squared distance: at most, and when just one of two instances lacks it."""
 _LOG_BLOCK = BLOCK.bit_length() - 1
+_LANES = np.arange(BLOCK, dtype=np.int16)
 
 COLUMN = np.dtype(
     [
@@ -114,6 +127,37 @@ def copy_row(source: NDArray[np.float32], target: NDArray[np.float32]) -> None:
         target[column] = source[column]
 
 
+@inlined_kernel
+def add_squares(sums: Lanes, values: Lanes, centres: Lanes, factors: Lanes, complete: bool) -> Lanes:
+    """Add one column's scaled squared differences, which are capped to limit outliers.
+
+    Unless the column is `complete`, there may be NaN: a pair gets a fixed penalty if one is missing, and 0 if both are.
+    """
+    diffs = (values - centres) * factors
+    squares = diffs * diffs
+    added = sums + simd.where(squares < _MAX_SQUARED_DIFF, squares, _MAX_SQUARED_DIFF)
+    if complete:
+        return added
+    has_value, has_centre = values == values, centres == centres
+    differ = (has_value | has_centre) & ((factors > 0) | (factors < 0))
+    return simd.where(has_value & has_centre, added, simd.where(differ, sums + _ONE_MISSING_PENALTY, sums))
+
+
+@inlined_kernel
+def quantize(sums: Lanes) -> Lanes:
+    """Squared distances as their exponent and top ten bits."""
+    bits = (view(sums, np.int32) >> 13) + (_QUANTIZED_ONE - 127 * DOUBLING)
+    bits = simd.where(bits > _EMPTY_RADIUS + 1, bits, _EMPTY_RADIUS + 1)
+    return simd.truncate(simd.where(bits < INFINITE_RADIUS - 1, bits, INFINITE_RADIUS - 1), np.int16)
+
+
+@inlined_kernel
+def store_block(quantized: NDArray[np.int16], block: int, sums: Lanes, size: int) -> None:
+    """Quantize a block's squared distances. The slots from `size` on get a value that no ball holds."""
+    filled = simd.load(_LANES, 0, BLOCK) < size - block * BLOCK
+    simd.store(quantized, block * BLOCK, simd.where(filled, quantize(sums), INFINITE_RADIUS))
+
+
 @inner_kernel
 def measure(
     blocks: Blocks,
@@ -135,24 +179,23 @@ def measure(
         change = (is_category & (factors[column] != 0)) - counted[column]
         if change:
             counted[column] += change
-            for slot in range(size):
-                block, lane = locate(slot)
-                counts[slot] += change * (blocks.nonzero[group, block, column] >> lane & 1)
+            for block in range(blocks.nonzero.shape[1]):
+                old, has = simd.load(counts, block * BLOCK, BLOCK), simd.mask(blocks.nonzero[group, block, column])
+                simd.store(counts, block * BLOCK, simd.where(has, old + change, old))
     for block in range(locate(size + BLOCK - 1)[0]):
-        numbers, nonzero = blocks.numbers[group, block], blocks.nonzero[group, block]
-        sums = lanes.load(counts, block * BLOCK)
+        sums, nonzero = simd.load(counts, block * BLOCK, BLOCK), blocks.nonzero[group, block]
         for index in range(found):
             own = np.uint64(categories[index])
-            sums = lanes.add_where(lanes.add_where(sums, -1, factors[own]), nonzero[own], -2 * factors[own])
+            sums = simd.where(simd.mask(nonzero[own]), sums - factors[own], sums + factors[own])
         for index in range(len(blocks.numeric)):
             own = np.uint64(blocks.numeric[index])
             if factors[own] != 0:
-                values, centre, factor = lanes.load(numbers, index * BLOCK), point[own], factors[own]
-                if blocks.columns[own]["incomplete"] or centre != centre:
-                    sums = lanes.add_squares_with_missing(sums, values, centre, factor)
-                else:
-                    sums = lanes.add_squares(sums, values, centre, factor)
-        lanes.store_quantized(quantized, block * BLOCK, sums, size)
+                values, centre = simd.load(blocks.numbers, (group, block, index * BLOCK), BLOCK), point[own]
+                complete = (blocks.columns[own]["incomplete"] == 0) & (centre == centre)
+                sums = add_squares(
+                    sums, values, simd.broadcast(centre, BLOCK), simd.broadcast(factors[own], BLOCK), complete
+                )
+        store_block(quantized, block, sums, size)
     return found
 
 
@@ -161,18 +204,26 @@ def count_misses(
     radii: NDArray[np.int16],
     silences: NDArray[np.int16],
     limits: NDArray[np.int16],
+    balls: tuple[int, int],
     quantized: NDArray[np.int16],
     size: int,
 ) -> int:
-    """Lengthen or end the silence of one ball of each instance, and return the most by which any exceeds its limit."""
-    max_excess = np.int16(EMPTY_RADIUS)
-    for slot in range(size + BLOCK - 1 & -BLOCK):
-        # Loaded outside the condition, or the loop is vectorised only with AVX-512, which has masked 16-bit loads.
-        longer, distance = np.int16(silences[slot] + 1), quantized[slot]
-        silence = longer if (distance > radii[slot]) & (distance != INFINITE_RADIUS) else np.int16(0)
-        silences[slot] = silence
-        max_excess = max(max_excess, np.int16(silence - limits[slot]))
-    return int(max_excess)
+    """Lengthen or end the silences of a range of `balls`, and return the most by which any exceeds its limit.
+
+    The first three arrays are balls × slots.
+    """
+    margins = simd.broadcast(np.int16(INFINITE_RADIUS), BLOCK)
+    for start in range(0, size, BLOCK):
+        distances = simd.load(quantized, start, BLOCK)
+        distances = simd.where(distances == INFINITE_RADIUS, _EMPTY_RADIUS, distances)  # A free slot is never silent.
+        for ball in range(balls[0], balls[1]):
+            missed = distances > simd.load(radii, (ball, start), BLOCK)
+            silence = simd.where(missed, simd.load(silences, (ball, start), BLOCK) + 1, 0)
+            simd.store(silences, (ball, start), silence)
+            margin = simd.load(limits, (ball, start), BLOCK) - silence
+            margins = simd.where(margin < margins, margin, margins)
+    excess: int = 0 - simd.smallest(margins)
+    return excess
 
 
 @inner_kernel
@@ -182,7 +233,7 @@ def find_radius(quantized: NDArray[np.int16], size: int, fewest: int, most: int,
     `upper_bound` is known to hold that many. A ball's count grows about as a power of its radius, so a few steps of the
     secant method from `guess` mostly find it. Where they do not, the search goes on by bisection.
     """
-    padded, low, high = size + BLOCK - 1 & -BLOCK, EMPTY_RADIUS, upper_bound
+    low, high = _EMPTY_RADIUS, upper_bound
     least, greatest = low, high + 1  # No distance lies between `low` and `least`, or above `greatest` up to `high`.
     last, last_excess, slope, tries = guess, 0.0, 1.0 * DOUBLING, 0
     below = above = -1  # the counts at `low` and at `high`
@@ -191,16 +242,16 @@ def find_radius(quantized: NDArray[np.int16], size: int, fewest: int, most: int,
         if tries >= _SECANT_STEPS and not least <= probe < greatest:
             low, high = (probe, high) if probe < least else (low, probe)
             continue
-        radius, within = np.int16(probe), 0
-        for start in range(0, padded, BLOCK):
-            within += popcount(mask_at_most(quantized, start, radius))
+        within = 0
+        for start in range(0, size, BLOCK):
+            within += popcount(simd.bits(simd.load(quantized, start, BLOCK) <= probe))
         if fewest <= within <= most:
             return probe
         level = within == (below if within < fewest else above)
         low, below, high, above = (probe, within, high, above) if within < fewest else (low, below, probe, within)
         # A count that does not move is a sign of ties, which bisection alone would narrow down bit by bit.
         if level and above >= 0:
-            least, greatest = _extremes(quantized, padded, low, high)
+            least, greatest = _extremes(quantized, size, low, high)
             if least == greatest:
                 return least
         excess = (2.0 * within - fewest - most) / (within + (fewest + most) / 2)  # near the log of their ratio
@@ -212,11 +263,11 @@ def find_radius(quantized: NDArray[np.int16], size: int, fewest: int, most: int,
 
 
 @inlined_kernel
-def _extremes(quantized: NDArray[np.int16], padded: int, low: int, high: int) -> tuple[int, int]:
+def _extremes(quantized: NDArray[np.int16], size: int, low: int, high: int) -> tuple[int, int]:
     """The least distance above `low`, and the greatest up to `high`."""
-    # In unsigned arithmetic, what lies on the wrong side wraps round to a large number.
-    over = under = np.uint16(2**16 - 1)
-    for slot in range(padded):
-        over = min(over, np.uint16(quantized[slot] - (low + 1)))
-        under = min(under, np.uint16(high - quantized[slot]))
-    return low + 1 + int(over), high - int(under)
+    least = negated = simd.broadcast(np.int16(INFINITE_RADIUS), BLOCK)
+    for start in range(0, size, BLOCK):
+        distances = simd.load(quantized, start, BLOCK)
+        least = simd.where((distances > low) & (distances < least), distances, least)
+        negated = simd.where((distances <= high) & (0 - distances < negated), 0 - distances, negated)
+    return 0 + simd.smallest(least), 0 - simd.smallest(negated)

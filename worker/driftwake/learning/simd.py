@@ -154,6 +154,24 @@ def _bits(typing_context: Any, mask: Any) -> Any:
     return types.int64(mask), generate
 
 
+def _mask(typing_context: Any, bits: Any) -> Any:
+    result = Vector(types.boolean, 64)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(types.int64), generate
+
+
+def _truncate(typing_context: Any, vector: Any, dtype: Any) -> Any:
+    result = Vector(dtype.dtype, vector.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.trunc(arguments[0], context.get_value_type(result))
+
+    return result(vector, dtype), generate
+
+
 def _to_float(typing_context: Any, vector: Any, dtype: Any) -> Any:
     result = Vector(dtype.dtype, vector.lanes)
 
@@ -210,6 +228,10 @@ where = _intrinsic(_where)
 """`where(mask, chosen, other)`: as `np.where`. One of the two may be a scalar."""
 bits = _intrinsic(_bits)
 """`bits(mask)`: an integer with a bit for each of up to 64 lanes, the first lane lowest."""
+mask = _intrinsic(_mask)
+"""`mask(bits)`: the inverse of `bits`, with 64 lanes."""
+truncate = _intrinsic(_truncate)
+"""`truncate(vector, dtype)`: the low bits of integers, as a narrower type."""
 to_float = _intrinsic(_to_float)
 """`to_float(vector, dtype)`: signed integers, or narrower floats, as floats of that type."""
 view = _intrinsic(_view)

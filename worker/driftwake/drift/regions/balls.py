@@ -14,7 +14,8 @@ from driftwake.drift.regions.recurring import remember
 from driftwake.drift.regions.state import Detector, Workspace
 from driftwake.drift.regions.thresholds import CONFIRMED, N_BALLS, NEVER, PHIS, UNFLAGGED, Thresholds, log_p_value
 from driftwake.drift.regions.windows import Windows
-from driftwake.learning.intrinsics import BLOCK
+from driftwake.learning import simd
+from driftwake.learning.intrinsics import BLOCK, lowest_bit
 from driftwake.learning.jit import inlined_kernel, inner_kernel
 
 _MAX_SHARE = 0.9
@@ -24,18 +25,19 @@ _LEAST_MISSED = 0.8
 
 @inner_kernel
 def check_balls(
-    state: Detector, thresholds: Thresholds, metric: Metric, work: Workspace, label: int, ball: int, timestamp: int
+    state: Detector, thresholds: Thresholds, metric: Metric, work: Workspace, label: int, timestamp: int
 ) -> None:
-    """Test each instance of a class whose silence in this ball has reached its limit."""
+    """Test each ball of a class whose silence has reached its limit, the largest balls first."""
     windows = state.windows
-    size, silences, limits = windows.classes[label]["size"], windows.silences[label, ball], work.limits[label, ball]
-    for start in range(0, size, BLOCK):
-        if not _any_at_limit(silences, limits, start):
-            continue
-        for slot in range(start, min(start + BLOCK, size)):
-            if silences[slot] >= limits[slot]:
+    for ball in range(N_BALLS - 1, -1, -1):
+        for start in range(0, windows.classes[label]["size"], BLOCK):
+            at = label, ball, start
+            due = simd.bits(simd.load(windows.silences, at, BLOCK) >= simd.load(work.limits, at, BLOCK))
+            while due:
+                slot = start + lowest_bit(due)
                 _check_ball(state, thresholds, metric, work, label, slot, ball, timestamp)
                 _refresh_limits(windows, thresholds, work, label, slot)
+                due &= due - 1  # clears the lowest bit
 
 
 @inlined_kernel
@@ -67,16 +69,6 @@ def _check_ball(
         return
     absent = absences.current_length(work.absences[ball], work.ages[:hits], windows.classes[label]["size"])
     _advance(windows, thresholds, work, label, slot, ball, absent, timestamp)
-
-
-@inner_kernel
-def _any_at_limit(silences: NDArray[np.int16], limits: NDArray[np.int16], start: int) -> bool:
-    """Whether a silence in the block from `start` has reached its limit."""
-    found = False
-    for offset in range(BLOCK):
-        slot = np.uint64(start + offset)
-        found |= silences[slot] >= limits[slot]
-    return found
 
 
 @inner_kernel

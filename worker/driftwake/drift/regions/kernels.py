@@ -8,8 +8,7 @@ long goes to `balls.py`.
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.distances import INITIAL_RADIUS, count_misses, find_radius
-from driftwake.drift.lanes import DOUBLING, INFINITE_RADIUS
+from driftwake.drift.distances import DOUBLING, INFINITE_RADIUS, INITIAL_RADIUS, count_misses, find_radius
 from driftwake.drift.regions.balls import check_balls
 from driftwake.drift.regions.gaps import TEST_INTERVAL, add_hits, find_stops
 from driftwake.drift.regions.metric import (
@@ -48,12 +47,10 @@ def update(
         label, row = int(np.int64(arrivals.labels[step])), metric.arrival[VALUES]
         window = windows.classes[label]
         any_serial = set_arrival(windows, scales, metric, label, arrivals.rows[step])
-        size, at_limit = window["size"], 0
+        size = window["size"]
         n_categories = measure_arrival(metric.blocks, label, size, metric.extended, metric.quantized)
-        for ball in range(N_BALLS):
-            radii, silences = windows.radii[label, ball], windows.silences[label, ball]
-            excess = count_misses(radii, silences, work.limits[label, ball], metric.quantized[STORED], size)
-            at_limit |= (excess >= 0) << ball
+        radii, silences = windows.radii[label], windows.silences[label]
+        excess = count_misses(radii, silences, work.limits[label], (0, N_BALLS), metric.quantized[STORED], size)
         add_hits(state.gaps, metric.blocks, n_categories, label, row, totals["seen"])
         compare(windows, label, row, metric.serial[label], metric.blocks.categories)
         update_multipliers(windows.scale_multipliers[label], window, metric.blocks, label, metric.extended)
@@ -68,9 +65,8 @@ def update(
             state.gaps, scales, windows.signs, seen, thresholds.absence_log_p
         )
         work.stopped[0], earlier = pause, work.n_silences[0]
-        for ball in range(N_BALLS - 1, -1, -1):
-            if at_limit >> ball & 1:
-                check_balls(state, thresholds, metric, work, label, ball, arrivals.timestamps[step])
+        if excess >= 0:
+            check_balls(state, thresholds, metric, work, label, arrivals.timestamps[step])
         totals["seen"] += 1
         totals["scored"] += arrivals.predicted[step] >= 0
         totals["correct"] += arrivals.predicted[step] == label

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift import lanes
-from driftwake.drift.distances import Blocks, copy_row, locate, measure, new_blocks, put
+from driftwake.drift.distances import Blocks, add_squares, copy_row, locate, measure, new_blocks, put, store_block
 from driftwake.drift.regions.serial import has_returned, is_serial, was_serial
 from driftwake.drift.regions.skew import log_scaled, log_unit
 from driftwake.drift.regions.thresholds import MIN_BALL_SIZE
 from driftwake.drift.regions.windows import Windows
+from driftwake.learning import simd
 from driftwake.learning.intrinsics import BLOCK, aligned_zeros
 from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
 from driftwake.learning.learner import Column
@@ -26,7 +26,6 @@ _NORMAL_QUARTILE = 0.4506
 """A quarter of all pairs of standard normal values are closer than this."""
 _MAX_SCALE_MULTIPLIER, _SCALE_PAIRS, _SCALE_LEARNING_RATE = 2.0, 4, 0.01
 SKEWED = np.dtype([("column", np.int64), ("origin", np.float64), ("unit", np.float64)])
-ZEROS = np.zeros(BLOCK, np.float32)
 VALUES, FACTORS = range(2)
 
 
@@ -151,20 +150,18 @@ def measure_arrival(
     found = measure(blocks, values, size, point, extended[FACTORS], quantized[CURRENT])
     for block in range(locate(size + BLOCK - 1)[0]):
         has, uses = blocks.nonzero[values, block], blocks.nonzero[factors, block]
-        sums = lanes.load(blocks.counts[factors], block * BLOCK)
+        sums = simd.load(blocks.counts, (factors, block * BLOCK), BLOCK)
         for index in range(found):
             column = np.uint64(blocks.categories[index])
-            sums = lanes.add_where(lanes.add_where(sums, uses[column], 1.0), uses[column] & has[column], -2.0)
+            sums = simd.where(simd.mask(uses[column]), simd.where(simd.mask(has[column]), sums - 1, sums + 1), sums)
         for index in range(len(blocks.numeric)):
             column = np.uint64(blocks.numeric[index])
             if uses[column]:
-                stored, centre = lanes.load(blocks.numbers[values, block], index * BLOCK), point[column]
-                scaled_by = lanes.load(blocks.numbers[factors, block], index * BLOCK)
-                if blocks.columns[column]["incomplete"] or centre != centre:
-                    sums = lanes.add_squares_with_missing(sums, stored, centre, scaled_by)
-                else:
-                    sums = lanes.add_squares(sums, stored, centre, scaled_by)
-        lanes.store_quantized(quantized[STORED], block * BLOCK, sums, size)
+                stored, centre = simd.load(blocks.numbers, (values, block, index * BLOCK), BLOCK), point[column]
+                scaled_by = simd.load(blocks.numbers, (factors, block, index * BLOCK), BLOCK)
+                complete = (blocks.columns[column]["incomplete"] == 0) & (centre == centre)
+                sums = add_squares(sums, stored, simd.broadcast(centre, BLOCK), scaled_by, complete)
+        store_block(quantized[STORED], block, sums, size)
     return found
 
 
@@ -175,19 +172,23 @@ def measure_instance(metric: Metric, label: int, slot: int, among: int, size: in
     centres, factors = blocks.numbers[2 * label + VALUES, own], blocks.numbers[2 * label + FACTORS, own]
     has, uses = blocks.nonzero[2 * label + VALUES, own], blocks.nonzero[2 * label + FACTORS, own]
     for block in range(locate(size + BLOCK - 1)[0]):
-        sums, plain = lanes.load(ZEROS, 0), len(metric.point)
+        sums, plain = simd.broadcast(np.float32(0), BLOCK), len(metric.point)
         for column in range(len(metric.point)):
             offset = blocks.columns[column]["offset"]
             if offset < 0:
                 differ = blocks.nonzero[2 * among + VALUES, block, column] ^ -(has[column] >> lane & 1)
-                sums = lanes.add_where(sums, differ, uses[column] >> lane & 1)
+                sums = simd.where(simd.mask(differ & -(uses[column] >> lane & 1)), sums + 1, sums)
                 continue
             # A skewed column's plain values are in the next lanes.
             if plain < len(has) and blocks.columns[plain]["offset"] == offset + BLOCK:
                 offset, plain = offset + BLOCK * (uses[plain] >> lane & 1), plain + 1
-            values = lanes.load(blocks.numbers[2 * among + VALUES, block], offset)
-            sums = lanes.add_squares_with_missing(sums, values, centres[offset + lane], factors[offset + lane])
-        lanes.store_quantized(metric.quantized[PROBE], block * BLOCK, sums, size)
+            values = simd.load(blocks.numbers, (2 * among + VALUES, block, offset), BLOCK)
+            centre, factor = (
+                simd.broadcast(centres[offset + lane], BLOCK),
+                simd.broadcast(factors[offset + lane], BLOCK),
+            )
+            sums = add_squares(sums, values, centre, factor, False)
+        store_block(metric.quantized[PROBE], block, sums, size)
 
 
 @inner_kernel

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift import lanes
+from driftwake.drift.distances import add_squares, quantize
 from driftwake.drift.regions.absences import ABSENCE, MEMORY, observe, required_silence
-from driftwake.drift.regions.metric import PROBE, VALUES, ZEROS, Metric, extend
+from driftwake.drift.regions.metric import PROBE, VALUES, Metric, extend
 from driftwake.drift.regions.windows import Windows
-from driftwake.learning.intrinsics import BLOCK
+from driftwake.learning import simd
 from driftwake.learning.jit import inlined_kernel, inner_kernel
 
-CAPACITY = BLOCK // 2
+CAPACITY = 32
 """The balls that are remembered for each class."""
 
 
@@ -97,14 +97,13 @@ def _measure(
     quantized: NDArray[np.int16],
 ) -> None:
     """Fill `quantized` with an example's distance to each ball. `point` has its log scales."""
-    sums = lanes.load_half(ZEROS, 0)
+    sums = simd.broadcast(np.float32(0), CAPACITY)
     for column in range(len(row)):
-        centres = lanes.load_half(remembered.centres[label], column * CAPACITY)
-        factors = lanes.load_half(remembered.factors[label], column * CAPACITY)
-        sums = lanes.add_squares_with_missing(
-            sums, lanes.by_sign(factors, point[column], row[column]), centres, factors
-        )
-    lanes.store_quantized(quantized, 0, sums, CAPACITY)
+        centres = simd.load(remembered.centres, (label, column, 0), CAPACITY)
+        factors = simd.load(remembered.factors, (label, column, 0), CAPACITY)
+        values = simd.where(factors < 0, simd.broadcast(point[column], CAPACITY), row[column])
+        sums = add_squares(sums, values, centres, factors, False)
+    simd.store(quantized, 0, quantize(sums))
 
 
 @inlined_kernel

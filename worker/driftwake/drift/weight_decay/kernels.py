@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.distances import (
+    INFINITE_RADIUS,
     INITIAL_RADIUS,
     Blocks,
     copy_row,
@@ -21,8 +22,8 @@ from driftwake.drift.distances import (
     put,
     put_all,
 )
-from driftwake.drift.lanes import INFINITE_RADIUS
-from driftwake.learning.intrinsics import BLOCK, aligned_zeros, lowest_bit, mask_at_most
+from driftwake.learning import simd
+from driftwake.learning.intrinsics import BLOCK, aligned_zeros, lowest_bit
 from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
 from driftwake.learning.scaling import FACTOR, IS_CATEGORY, Scales, observe
 
@@ -80,6 +81,7 @@ class Workspace(NamedTuple):
     quantized: NDArray[np.int16]
     """The squared distance to each slot of one member."""
     zeros: NDArray[np.int16]
+    """Members × slots: the limits against which `count_misses` gives the longest silence."""
 
 
 def new_members(parameters: Parameters, columns: int) -> Members:
@@ -99,7 +101,8 @@ def new_workspace(members: Members, scales: Scales) -> Workspace:
     count, slots, columns = members.values.shape
     blocks = new_blocks(count, slots, columns, np.flatnonzero(scales[IS_CATEGORY] == 0))
     put_all(blocks, members.values)
-    return Workspace(blocks, *np.zeros((2, columns), np.float32), *aligned_zeros((2, slots), np.int16))
+    quantized, zeros = aligned_zeros((slots,), np.int16), aligned_zeros((count, slots), np.int16)
+    return Workspace(blocks, np.zeros(columns, np.float32), np.zeros(columns, np.float32), quantized, zeros)
 
 
 @noalloc_kernel
@@ -126,7 +129,7 @@ def update(
             radii, silences, indices = members.radii[member], members.silences[member], members.stream_indices[member]
             size = members.counters[member]["size"]
             measure(blocks, member, size, point, factors, quantized)
-            longest = count_misses(radii, silences, zeros, quantized, size)
+            longest = count_misses(members.radii, members.silences, zeros, (member, member + 1), quantized, size)
             while longest >= parameters.limits[member]:
                 slot = _oldest_at_least(silences, indices, size, longest)
                 if slot < 0:
@@ -177,7 +180,7 @@ def _oldest_at_least(numbers: NDArray[np.int16], indices: NDArray[np.int64], siz
     """The slot of the oldest instance whose number, a silence or a radius, is at least `least`; else -1."""
     oldest = -1
     for start in range(0, size, BLOCK):
-        matches = ~mask_at_most(numbers, start, np.int16(least - 1))
+        matches = simd.bits(simd.load(numbers, start, BLOCK) >= least)
         while matches:
             slot = start + lowest_bit(matches)
             if slot < size and (oldest < 0 or indices[slot] < indices[oldest]):
