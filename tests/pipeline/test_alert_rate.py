@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from driftwake.pipeline.alert_rate import LEAST_MEMORY, STEP, AlertBudget, scores_of
+from driftwake.pipeline.alert_rate import LEAST_MEMORY, STEP, AlertBudget
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.task import Task
-from driftwake.probabilities import NO_PROBABILITIES, Probabilities
+from driftwake.probabilities import NO_PROBABILITIES, Probabilities, probability_of
 from tests.pipeline.streams import config, drain, drifting, feed, store
 
 ROWS = 30_000
@@ -75,7 +75,9 @@ def take_uniform(budget):
 
 def test_predictions_without_the_class_are_not_counted():
     counted = budget()
-    counted.take(["a"] * 100, scores_of([NO_PROBABILITIES, Probabilities.of({"ok": 1.0})] * 50, "fraud"), [0] * 100)
+    counted.take(
+        ["a"] * 100, probability_of([NO_PROBABILITIES, Probabilities.of({"ok": 1.0})] * 50, "fraud", np.nan), [0] * 100
+    )
     assert counted == budget()
 
 

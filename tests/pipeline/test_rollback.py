@@ -7,7 +7,8 @@ import pytest
 from driftwake.errors import StateError
 from driftwake.pipeline.alert_rate import Cutoff
 from driftwake.pipeline.config import SnapshotConfig
-from driftwake.pipeline.rollback import MODEL_STORES, TaskRollback, last_snapshot_before
+from driftwake.pipeline.learn import MODEL_STORES
+from driftwake.pipeline.rollback import TaskRollback, last_snapshot_before
 from driftwake.pipeline.snapshots import SNAPSHOTS
 from driftwake.pipeline.task import Task
 from driftwake.pipeline.withdrawal import TimeSpan

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from driftwake.replay.covered_time import DAY, CoveredTime
+from driftwake.durations import DAY
+from driftwake.replay.covered_time import CoveredTime
 from driftwake.replay.threshold_counts import ThresholdCounts, as_decimal
 from driftwake.replay.threshold_parts import ThresholdParts
 from tests.replay.pages import Page

@@ -3,7 +3,7 @@
 import shutil
 from contextlib import suppress
 
-from driftwake.pipeline.shared.replica import CHECKPOINT_STORES
+from driftwake.pipeline.learn import MODEL_STORES
 from driftwake.state.changelog import ARCHIVE_KEYS, store_of
 from driftwake.state.disk import index_key
 from driftwake.state.folder import JOIN_STORES
@@ -53,7 +53,7 @@ def put_back(folder, copy):
 def compare_database(database, entries, shared):
     """Raises `Mismatch` unless it holds just the changelog's `entries`, none of them long, and their index by id."""
     entries = {key: value for key, value in entries.items() if not key.startswith(ARCHIVE_KEYS)}
-    expected = {key: value for key, value in entries.items() if not (shared and store_of(key) in CHECKPOINT_STORES)}
+    expected = {key: value for key, value in entries.items() if not (shared and store_of(key) in MODEL_STORES)}
     for key, value in entries.items():
         if (store := store_of(key)) in JOIN_STORES:
             expected[b"index of " + index_key(store, decode_keyed(value).id)] = key

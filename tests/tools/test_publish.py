@@ -156,9 +156,9 @@ def test_nothing_is_sent_to_an_input_that_would_lose_some_of_it(deployment, tmp_
     [
         ({"retention.ms": 60 * 86_400_000, "retention.bytes": 10**6}, None),
         ({"retention.ms": 3_600_000, "cleanup.policy": "compact"}, None),
-        ({"retention.ms": 29 * 86_400_000 + 3 * 3_600_000, **SMALL_BATCHES}, "in 3.0 hours"),
-        ({"retention.ms": WEEK}, "with its segment in 7.0 days"),
-        ({"retention.ms": WEEK, "segment.ms": 5 * WEEK, **SMALL_BATCHES}, "with its segment in 7.0 days"),
+        ({"retention.ms": 29 * 86_400_000 + 3 * 3_600_000, **SMALL_BATCHES}, "in 3 hours"),
+        ({"retention.ms": WEEK}, "with its segment in 7 days"),
+        ({"retention.ms": WEEK, "segment.ms": 5 * WEEK, **SMALL_BATCHES}, "with its segment in 7 days"),
         ({"retention.bytes": 500, "retention.ms": -1}, "more than its retention.bytes"),
         ({"retention.ms": 7 * 86_400_000, "message.timestamp.type": "LogAppendTime"}, "label delays are lost"),
     ],
@@ -231,7 +231,7 @@ def test_inputs_that_the_service_creates_only_with_a_retention_are_checked_too(d
 def test_an_input_whose_settings_cannot_be_read_gets_a_warning_with_the_age(deployment, tmp_path, monkeypatch):
     monkeypatch.setattr(publish, "topic_settings", lambda *_: None)  # as without the right DescribeConfigs
     done = deployment("publish", write_days(tmp_path / "t.csv"), "--time", "at")
-    assert "DescribeConfigs" in done.stderr and "29.0 days old" in done.stderr
+    assert "DescribeConfigs" in done.stderr and "29 days old" in done.stderr
 
 
 def test_records_that_are_deleted_while_they_are_sent_fail_the_publish(deployment, tmp_path, monkeypatch):

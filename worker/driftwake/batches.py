@@ -213,15 +213,21 @@ class InputBatch(Struct):
         """The first `count` records, and the rest."""
         if count >= len(self):
             return self, self.empty()
-        kinds = self.kinds[:count]
-        features, labels = kinds.count(FEATURE), kinds.count(LABEL)
-        unusable, batch = count - features - labels, type(self)
-        return (
-            batch(kinds, self.features.slice(0, features), self.labels.slice(0, labels), self.unusable[:unusable]),
-            batch(
-                self.kinds[count:], self.features.slice(features), self.labels.slice(labels), self.unusable[unusable:]
-            ),
-        )
+        return self.slice(0, count), self.slice(count, len(self))
+
+    def slice(self, start: int, stop: int) -> Self:
+        if start == 0 and stop >= len(self.kinds):
+            return self
+        kinds = self.kinds[start:stop]
+        if len(self.features.ids) == len(self.kinds):
+            return type(self)(kinds, self.features.slice(start, stop), self.labels, [])
+        if len(self.labels.ids) == len(self.kinds):
+            return type(self)(kinds, self.features, self.labels.slice(start, stop), [])
+        before = self.kinds[:start]
+        feature, label = before.count(FEATURE), before.count(LABEL)
+        features = self.features.slice(feature, feature + kinds.count(FEATURE))
+        labels = self.labels.slice(label, label + kinds.count(LABEL))
+        return type(self)(kinds, features, labels, self.unusable[start - feature - label :][: kinds.count(UNUSABLE)])
 
 
 def _interleave(sources: Sequence[int], *columns: Iterable[T]) -> list[T]:

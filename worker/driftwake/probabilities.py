@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import repeat
-from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -92,16 +91,16 @@ class Block(NamedTuple):
         """This block's items of another column of the same batch."""
         return column if len(column) == len(self.rows) else map(column.__getitem__, self.rows.tolist())
 
-    def at(self, columns: NDArray[np.intp]) -> NDArray[np.float64]:
-        """Each prediction's probability in its own one of `columns`, and 0 where that is `ABSENT`."""
+    def at(self, columns: NDArray[np.intp], absent: float = 0.0) -> NDArray[np.float64]:
+        """Each prediction's probability in its own one of `columns`, and `absent` where that is `ABSENT`."""
         if not self.classes.names:
-            return np.zeros(len(self.rows))
-        return np.where(columns == ABSENT, 0.0, self.matrix[np.arange(len(self.rows)), columns])
+            return np.full(len(self.rows), absent)
+        return np.where(columns == ABSENT, absent, self.matrix[np.arange(len(self.rows)), columns])
 
 
 def blocks(column: Sequence[Probabilities]) -> Iterator[Block]:
     """A column of probabilities as matrices: nearly always one, and more where the model's classes changed."""
-    lists = list(map(attrgetter("classes"), column))
+    lists = [one.classes for one in column]
     if lists and lists.count(lists[0]) == len(lists):
         yield _block(np.arange(len(column)), lists[0], column)
         return
@@ -113,19 +112,33 @@ def blocks(column: Sequence[Probabilities]) -> Iterator[Block]:
 
 
 def _block(rows: NDArray[np.intp], classes: ClassList, members: Iterable[Probabilities]) -> Block:
-    values = np.frombuffer(b"".join(map(attrgetter("packed"), members)), DOUBLE)
+    values = np.frombuffer(b"".join([one.packed for one in members]), DOUBLE)
     return Block(rows, classes, values.reshape(len(rows), len(classes.names)))
 
 
-def probability_of(column: Sequence[Probabilities], names: Sequence[str | None]) -> NDArray[np.float64]:
-    """What each prediction gave to its own one of `names`. A class that the model did not have was given 0.
+def probability_of(
+    column: Sequence[Probabilities], names: str | Sequence[str | None], absent: float = 0.0
+) -> NDArray[np.float64]:
+    """What each prediction gave to a class, or to its own one of `names`. `absent` where the model had no such class.
 
-    >>> probability_of([Probabilities.of({"a": 0.25, "b": 0.75}), NO_PROBABILITIES], ["b", "b"]).tolist()
-    [0.75, 0.0]
+    >>> column = [Probabilities.of({"a": 0.25, "b": 0.75}), NO_PROBABILITIES]
+    >>> probability_of(column, ["b", "b"]).tolist(), probability_of(column, "a", np.nan).tolist()
+    ([0.75, 0.0], [0.25, nan])
     """
-    result = np.zeros(len(column))
+    if isinstance(names, str):
+        return probability_in(list(blocks(column)), names, absent)
+    result = np.empty(len(column))
     for block in blocks(column):
-        result[block.rows] = block.at(block.classes.columns_of(block.select(names)))
+        result[block.rows] = block.at(block.classes.columns_of(block.select(names)), absent)
+    return result
+
+
+def probability_in(given: list[Block], name: str, absent: float) -> NDArray[np.float64]:
+    """`probability_of` one class, from the blocks of a column."""
+    result = np.full(sum(len(block.rows) for block in given), absent)
+    for rows, classes, matrix in given:
+        if (column := classes.columns.get(name)) is not None:
+            result[rows] = matrix[:, column]
     return result
 
 

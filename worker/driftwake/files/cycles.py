@@ -6,11 +6,11 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.durations import DAY
 from driftwake.files.names import words
 
 Numbers: TypeAlias = NDArray[np.float64]
 
-_DAY = 86_400_000
 _YEAR_DAYS = 366
 """Also the bound of most cyclic numbers: hours, weekdays, angles, sines and the like."""
 _ZONE = 900_000
@@ -24,10 +24,10 @@ def may_be_cyclic(name: str, values: Numbers, times: Numbers | None = None) -> b
     >>> may_be_cyclic("h", np.linspace(6, 18, 100)), may_be_cyclic("row", np.arange(100.0))
     (True, False)
     """
-    if times is not None and np.ptp(times) > _YEAR_DAYS * _DAY:
+    if times is not None and np.ptp(times) > _YEAR_DAYS * DAY:
         return False
     largest = np.abs(values).max()
-    if largest <= 7 * _DAY and any(map(_CYCLIC_WORD.fullmatch, words(name))):
+    if largest <= 7 * DAY and any(map(_CYCLIC_WORD.fullmatch, words(name))):
         return True
     counts_records = np.all(values % 1 == 0) and np.mean(np.diff(values) > 0) > 0.9
     if largest <= _YEAR_DAYS and not counts_records:
@@ -38,4 +38,4 @@ def may_be_cyclic(name: str, values: Numbers, times: Numbers | None = None) -> b
 def _is_clock(elapsed: Numbers, times: Numbers, unit: int) -> bool:
     """Whether `elapsed` is the time since some zone's midnight within the last week, to within one `unit`."""
     starts = times - elapsed
-    return bool(elapsed.max() <= 7 * _DAY and np.ptp(starts) <= unit and np.median(starts % _ZONE) < unit)
+    return bool(elapsed.max() <= 7 * DAY and np.ptp(starts) <= unit and np.median(starts % _ZONE) < unit)

@@ -7,13 +7,12 @@ from collections.abc import Callable, Collection
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 from msgspec import Struct, field
 from pydantic import ValidationError
 
-from driftwake.config import Config
 from driftwake.errors import StateError, UsageError
 from driftwake.files.atomic import atomic_write, folder_beside
 from driftwake.files.recording import is_recording
@@ -25,7 +24,7 @@ from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model import Model
 from driftwake.pipeline.alert_rate import Cutoff
 from driftwake.pipeline.baselines import Baselines
-from driftwake.pipeline.config import DecisionConfig
+from driftwake.pipeline.config import DecisionConfig, config_of
 from driftwake.pipeline.learn import LearnStage, WarmState
 from driftwake.records import Topology
 
@@ -43,8 +42,6 @@ SETTINGS = (*LearnerConfig.model_fields, *DecisionConfig.model_fields, *FEATURE_
 
 _PREAMBLE = struct.Struct(">16sHQ32s")
 """The magic line, the format version, and the length and SHA-256 of the body. This much never changes."""
-
-C = TypeVar("C", bound=Config)
 
 
 class PartitionModel(Struct):
@@ -132,11 +129,6 @@ def settings_of(learner: LearnerConfig, decision: DecisionConfig, formats: Forma
     """The `SETTINGS` as JSON values."""
     dumps = (config.model_dump(mode="json", include={*SETTINGS}) for config in (learner, decision, formats))
     return {name: value for dump in dumps for name, value in dump.items()}
-
-
-def config_of(kind: type[C], settings: dict[str, Any]) -> C:
-    """One section of the settings that `settings_of` gave."""
-    return kind(**{name: value for name, value in settings.items() if name in kind.model_fields})
 
 
 def is_model_file(path: Path) -> bool:

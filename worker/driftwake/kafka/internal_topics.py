@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from confluent_kafka.admin import AdminClient
 
+from driftwake.durations import DAY
 from driftwake.errors import DriftwakeError, UsageError
 from driftwake.kafka.config import InternalKind
 from driftwake.kafka.topics import EXPECTED_SECONDS, STATE_SETTINGS, partition_counts, require_compacted, topic_settings
@@ -33,7 +34,7 @@ def _log_settings(retention_ms: int) -> dict[str, str]:
 INTERNAL_TOPICS: dict[InternalKind, TopicLayout] = {
     # Not by age: what is unread when all workers stop must still be there however late they start again.
     "repartition": TopicLayout(1, _log_settings(-1)),
-    "examples": TopicLayout(1, _log_settings(7 * 86_400_000)),
+    "examples": TopicLayout(1, _log_settings(7 * DAY)),
     "checkpoint": TopicLayout(2, STATE_SETTINGS),
 }
 

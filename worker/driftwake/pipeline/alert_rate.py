@@ -6,14 +6,15 @@ aims at is corrected by how far the alerts have been over or under their budget.
 
 from collections.abc import Sequence
 from math import exp
+from operator import ge
 
 import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from driftwake.durations import DAY, HOUR
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.id_hash import draw
-from driftwake.probabilities import Block, Probabilities, blocks
 from driftwake.state.manifest import Section
 
 STEP = 32
@@ -23,7 +24,6 @@ _YOUNG_SHARE = 0.1
 """The memory is at most this share of all alerts so far, since a young model's scores change quickly."""
 _USUAL_EXCESS = 0.27
 """As a share of the memory. Beyond it, either way, the histogram is stale and so decays faster."""
-_HOUR, _DAY = 3_600_000, 86_400_000
 
 _EDGES = np.array([0, *(1 / (1 + np.exp(-np.arange(-320, 321) / 16))), 1, np.nextafter(1, 2)])
 """The edges of the bins, a 16th apart in log-odds. No probability reaches the last."""
@@ -48,15 +48,14 @@ class Cutoff(Struct, array_like=True, frozen=True):
 
     def thresholds(self, ids: Sequence[str], scores: NDArray[np.float64], timestamps: Sequence[int]) -> list[float]:
         """`AlertBudget.take`, for a cutoff that does not move."""
-        return self.of_bins(ids, _bins(scores))
+        return self.of_bins(ids, _bins(scores).tolist())
 
-    def of_bins(self, ids: Sequence[str], bins: NDArray[np.intp]) -> list[float]:
+    def of_bins(self, ids: Sequence[str], bins: list[int]) -> list[float]:
         low, high = _EDGES[self.bin : self.bin + 2].tolist()
-        thresholds = [low] * len(ids)
-        for row in np.flatnonzero(bins == self.bin).tolist():
-            if draw(ids[row], b"alert_rate") >= self.share:
-                thresholds[row] = high
-        return thresholds
+        if self.bin not in bins:
+            return [low] * len(ids)
+        rows = zip(ids, bins, strict=True)
+        return [high if bin == self.bin and draw(id, b"alert_rate") >= self.share else low for id, bin in rows]
 
 
 class AlertBudget(Struct):
@@ -103,13 +102,14 @@ class AlertBudget(Struct):
 
     def take(self, ids: Sequence[str], scores: NDArray[np.float64], timestamps: Sequence[int]) -> list[float]:
         """Count the next predictions, and give the threshold from which each is an alert. NaN is no score."""
-        bins, thresholds = _bins(scores), list[float]()
-        ends = (np.flatnonzero(bins != _NO_SCORE)[STEP - len(self.latest) - 1 :: STEP] + 1).tolist()
+        binned, thresholds = _bins(scores), list[float]()
+        ends = (np.flatnonzero(binned != _NO_SCORE)[STEP - len(self.latest) - 1 :: STEP] + 1).tolist()
+        bins, listed = binned.tolist(), scores.tolist()
         for start, stop in zip([0, *ends], [*ends, len(ids)], strict=True):
             part = bins[start:stop]
             thresholds += (own := self.applied.of_bins(ids[start:stop], part))
-            self.latest_alerts += int(np.count_nonzero(scores[start:stop] >= own))
-            self.latest += part[part != _NO_SCORE].tolist()
+            self.latest_alerts += sum(map(ge, listed[start:stop], own))
+            self.latest += [one for one in part if one != _NO_SCORE]
             if len(self.latest) == STEP:
                 self._pass_time(timestamps[stop - 1])
                 self._step()
@@ -117,9 +117,9 @@ class AlertBudget(Struct):
 
     def _pass_time(self, timestamp: int) -> None:
         """A step counts for an hour at most, so neither a pause nor a stray timestamp cuts the memory short."""
-        elapsed = min(max(timestamp - self.timestamp, 0), _HOUR)
-        self.scores, self.daily_scores = self.scores + STEP, self.daily_scores * exp(-elapsed / _DAY) + STEP
-        if not self.timestamp - _DAY < timestamp < self.timestamp:
+        elapsed = min(max(timestamp - self.timestamp, 0), HOUR)
+        self.scores, self.daily_scores = self.scores + STEP, self.daily_scores * exp(-elapsed / DAY) + STEP
+        if not self.timestamp - DAY < timestamp < self.timestamp:
             self.timestamp = timestamp
 
     def _step(self) -> None:
@@ -136,27 +136,13 @@ class AlertBudget(Struct):
 ALERT_BUDGET = Section("alert_budget", AlertBudget, of_model=True)
 
 
-def scores_of(probabilities: Sequence[Probabilities], positive: str) -> NDArray[np.float64]:
-    """Each prediction's probability of a class. NaN where the model did not have that class."""
-    return scores_in(list(blocks(probabilities)), positive)
-
-
-def scores_in(given: list[Block], positive: str) -> NDArray[np.float64]:
-    """`scores_of`, from the blocks of a column."""
-    scores = np.full(sum(len(block.rows) for block in given), np.nan)
-    for rows, classes, matrix in given:
-        if (column := classes.columns.get(positive)) is not None:
-            scores[rows] = matrix[:, column]
-    return scores
-
-
 def _bins(scores: NDArray[np.float64]) -> NDArray[np.intp]:
     return np.where(np.isnan(scores), _NO_SCORE, _EDGES.searchsorted(scores, side="right") - 1)
 
 
 def _cutoff(weights: NDArray[np.float32], share: float) -> Cutoff:
     """The cutoff above which this share of a histogram lies."""
-    from_top = np.cumsum(weights[::-1], dtype=np.float64)
+    from_top = weights[::-1].astype(np.float64).cumsum()
     wanted = min(share, 1) * from_top[-1]
     above = int(from_top.searchsorted(wanted))
     weight = float(weights[-1 - above])

@@ -87,7 +87,7 @@ class ComparisonCounts(Struct):
         size = len(scored)
         truth = is_class(scored.labels, positive)
         answered = np.fromiter(map(is_not, scored.predicted, repeat(None)), np.bool_, size)
-        ours = probability_of(scored.probabilities, [positive] * size)
+        ours = probability_of(scored.probabilities, positive)
         we_said = is_class(scored.predicted, positive)
         theirs, they_said = np.array(scored.scores, np.float64), np.array(scored.user_alerts, np.bool_)
         columns: list[_Column] = [truth, answered]

@@ -1,18 +1,18 @@
 """The settings of a task."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from driftwake.config import Config, Duration
 from driftwake.drift.config import FlagConfig
+from driftwake.durations import DAY, HOUR, MINUTE
 from driftwake.errors import UsageError
 from driftwake.learning.config import LearnerConfig
 from driftwake.records import Topology
 
-_MINUTE = 60_000
-_HOUR = 60 * _MINUTE
+C = TypeVar("C", bound=Config)
 
 
 class TopologyConfig(Config):
@@ -34,9 +34,9 @@ class TopologyConfig(Config):
 class JoinConfig(Config):
     """How labels are paired with features. These may change without a reset."""
 
-    label_timeout: Duration = 7 * 24 * _HOUR
+    label_timeout: Duration = 7 * DAY
     """How long a feature waits for its label, in stream time."""
-    early_label_timeout: Duration = _HOUR
+    early_label_timeout: Duration = HOUR
     """How long a label that comes first waits for its feature, in stream time."""
     max_pending: int = Field(default=1_000_000, ge=1)
     """The most features that wait in one partition or, in the shared topology, in all."""
@@ -69,8 +69,8 @@ class JoinConfig(Config):
     @property
     def jump(self) -> int:
         """A step in time beyond this is accepted only once a run of records has made it."""
-        harmless = max(self.label_timeout // 20, _MINUTE)  # a false step cuts every wait short by its length
-        return max(1, min(harmless, self.label_timeout, self.early_label_timeout, _HOUR))
+        harmless = max(self.label_timeout // 20, MINUTE)  # a false step cuts every wait short by its length
+        return max(1, min(harmless, self.label_timeout, self.early_label_timeout, HOUR))
 
     @property
     def skew(self) -> int:
@@ -118,9 +118,9 @@ class SnapshotConfig(Config):
 
     snapshots: int = Field(default=12, ge=0, le=100)
     """How many past snapshots of each model the state topic keeps: the older, the further apart. 0 keeps none."""
-    snapshot_interval: Duration = Field(default=_HOUR, gt=0)
+    snapshot_interval: Duration = Field(default=HOUR, gt=0)
     """The least stream time between two past snapshots."""
-    snapshot_retention: Duration = Field(default=30 * 24 * _HOUR, gt=0)
+    snapshot_retention: Duration = Field(default=30 * DAY, gt=0)
     """The stream time after which a past snapshot is deleted, unless it is the latest."""
 
 
@@ -148,3 +148,8 @@ class TaskConfig:
             raise UsageError(
                 f"score_field needs positive_class, the class whose probability {self.score_field!r} holds"
             )
+
+
+def config_of(kind: type[C], settings: dict[str, Any]) -> C:
+    """One section of some stored settings, which are JSON values by name."""
+    return kind(**{name: value for name, value in settings.items() if name in kind.model_fields})

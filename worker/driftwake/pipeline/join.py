@@ -51,10 +51,11 @@ class JoinStage(JoinRuns):
     def take(self, batch: InputBatch) -> int:
         """Take records from the start of one piece, and say how many. Unless it is all of them, there is no `room`."""
         waiting, early, output = self.features, self.early_labels, self._output
-        self._near_full = len(waiting) + len(batch.features) > self._max_pending
-        self._overfull = max(len(waiting), len(early)) > self._max_pending
-        for store in waiting, early, self._closed:
-            store.prefetch(chain(batch.features.ids, batch.labels.ids if store is waiting else ()))
+        ids, free = batch.features.ids, self._max_pending - len(waiting)
+        self._near_full, self._overfull = len(ids) > free, free < 0 or len(early) > self._max_pending
+        waiting.prefetch(chain(ids, batch.labels.ids))
+        early.prefetch(ids)
+        self._closed.prefetch(ids)
         arrived, kinds = output.add_features(batch.features), batch.kinds
         row = features = labels = 0
         next_run = len(kinds) if self._sampling or self._near_full or self._overfull else 0

@@ -39,7 +39,7 @@ class LearnState(Struct):
 
 
 LEARN = Section("learn", LearnState, of_model=True)
-MODEL_STORE, HISTORY_STORE = "model", "history"
+MODEL_STORES = MODEL_STORE, HISTORY_STORE = "model", "history"
 
 
 class WarmState(NamedTuple):

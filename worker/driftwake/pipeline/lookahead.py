@@ -63,12 +63,11 @@ class Lookahead:
 
     def steps_back(self, row: int) -> int | None:
         """The first row after this one, within the lookahead, where time goes back by more than a jump."""
-        end = min(len(self.times), row + LOOKAHEAD)
-        if self._scanned < self.removed + end:
-            self._scan(end)
-        steps = self._steps_back
-        index = bisect_right(steps, self.removed + row)
-        return steps[index] - self.removed if index < len(steps) and steps[index] - self.removed < end else None
+        if self._scanned < self.removed + row + LOOKAHEAD and self._scanned < self.removed + len(self.times):
+            self._scan(min(len(self.times), row + 2 * LOOKAHEAD))
+        if not (steps := self._steps_back) or (index := bisect_right(steps, self.removed + row)) == len(steps):
+            return None
+        return first if (first := steps[index] - self.removed) < row + LOOKAHEAD else None
 
     def time_behind(self, row: int) -> int | None:
         """The time of the records behind this one, if they go back to more than a jump before it."""

@@ -40,10 +40,12 @@ class Merge:
         if not (sides := self._order(limit)):
             return InputBatch.empty()
         labels = sum(sides)
-        counts = len(sides) - labels, labels
-        for records, count in zip(self._sides, counts, strict=True):
-            records.remove(count)
-        return InputBatch.interleave(self._buffers[0].pop(counts[0]), self._buffers[1].pop(counts[1]), sides)
+        return InputBatch.interleave(self._pop(0, len(sides) - labels), self._pop(1, labels), sides)
+
+    def _pop(self, side: int, count: int) -> InputBatch:
+        if count:
+            self._sides[side].remove(count)
+        return self._buffers[side].pop(count)
 
     def _order(self, limit: int) -> list[int]:
         """The side of each record to take."""
@@ -80,9 +82,10 @@ class Merge:
         times = [features.times[feature], labels.times[label]]
         if NEVER in times:
             return times[0] > times[1]
-        for side, row in enumerate((feature, label)):
-            if len(self._sides[side].times) < row + LOOKAHEAD and not self._caught_up[side]:
-                return None
+        if (len(features.times) < feature + LOOKAHEAD and not self._caught_up[0]) or (
+            len(labels.times) < label + LOOKAHEAD and not self._caught_up[1]
+        ):
+            return None
         skew, join_is_level = self._skew, not (feature or label)
         later = int(times[1] > times[0])
         if (earlier := self._sides[later].time_behind((feature, label)[later])) is not None:

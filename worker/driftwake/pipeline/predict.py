@@ -7,11 +7,10 @@ from numpy.typing import NDArray
 
 from driftwake.batches import FeatureBatch, PredictionBatch
 from driftwake.learning.batches import Estimates
-from driftwake.pipeline.alert_rate import scores_of
 from driftwake.pipeline.baselines import BaselinePredictions
 from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.config import DecisionConfig
-from driftwake.probabilities import Probabilities, blocks
+from driftwake.probabilities import Probabilities, blocks, probability_of
 
 
 class Thresholds:
@@ -34,7 +33,7 @@ class Thresholds:
             probabilities = [
                 own if given is None else given for given, own in zip(published, probabilities, strict=True)
             ]
-        scores, fixed = scores_of(probabilities, self._config.positive_class or ""), self._config.threshold
+        scores, fixed = probability_of(probabilities, self._config.positive_class or "", np.nan), self._config.threshold
         if fixed is None:
             self.values += self._following(self._features.ids[rows], scores, self._features.timestamps[rows])
         else:

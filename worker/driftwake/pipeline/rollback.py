@@ -1,4 +1,7 @@
-"""A rollback of one task's stored state: to a past snapshot of its model, and without the labels of a span of time."""
+"""A rollback of one task's stored state: to a past snapshot of its model, and without the labels of a span of time.
+
+The drift detectors and the scores describe the stream as it came, and stay.
+"""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -11,6 +14,7 @@ from driftwake.learning.envelope import without_votes
 from driftwake.learning.model import Model
 from driftwake.learning.model_snapshot import decode_model
 from driftwake.pipeline.alert_rate import ALERT_BUDGET
+from driftwake.pipeline.config import config_of
 from driftwake.pipeline.example_log import LoggedExamples, read_examples
 from driftwake.pipeline.join_state import JOIN
 from driftwake.pipeline.learn import HISTORY_STORE, LEARN, MODEL_STORE, Undone
@@ -21,9 +25,6 @@ from driftwake.pipeline.withdrawal import TimeSpan, is_withdrawn
 from driftwake.state.changelog import ChangelogBatch, ChangelogRecord, Digest, Entries, read_value, store_key, unpack
 from driftwake.state.manifest import MANIFEST_KEY, Manifest
 from driftwake.state.migrations import FORMAT_VERSION
-
-MODEL_STORES = MODEL_STORE, HISTORY_STORE
-"""The stores that a rollback replaces. The drift detectors and the scores describe the stream as it came, and stay."""
 
 
 def last_snapshot_before(manifest: Manifest, timestamp: int) -> PastSnapshot | None:
@@ -137,7 +138,7 @@ class TaskRollback:
         self, saved: SavedModel, examples: TrainingBatch, settings: dict[str, Any], of_format_1: bool
     ) -> SavedModel:
         settings = settings | decode_model(saved.model).settings
-        config = LearnerConfig(**{name: settings[name] for name in LearnerConfig.model_fields if name in settings})
+        config = config_of(LearnerConfig, settings)
         model = Model.restore(saved.model, config, self._manifest.partition, journal_of_format_1=of_format_1)
         model.learn(examples)
         saved.baselines.apply(0, examples.labels, [0] * len(examples))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from driftwake.replay.covered_time import DAY
+from driftwake.durations import DAY
 from driftwake.replay.formatting import MISSING, duration, format_time, percent
 from driftwake.replay.summary import Summary
 from driftwake.replay.threshold_counts import OperatingPoint, RunScores, ThresholdSummary, as_decimal

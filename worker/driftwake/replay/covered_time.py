@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.durations import DAY
 from driftwake.records import LAST_DATE
 
-DAY = 86_400_000
 _STRAY_SHARE = 0.01
 
 

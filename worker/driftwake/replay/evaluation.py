@@ -141,7 +141,7 @@ class Tally:
     def _compare(self, scored: ScoredBatch, positive: str) -> None:
         self._compared.add(scored, positive)
         own = is_class(scored.labels, positive)
-        both = probability_of(scored.probabilities, [positive] * len(scored)), np.array(scored.scores, np.float64)
+        both = probability_of(scored.probabilities, positive), np.array(scored.scores, np.float64)
         self._compared_ranks += [count_ranks(bins_of(probability), own) for probability in both]
 
     def _comparison(self) -> Comparison | None:

@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
+from driftwake.durations import in_words
+
 MISSING = "-"
-_UNITS = (("days", 86_400_000), ("hours", 3_600_000), ("min", 60_000), ("s", 1000))
 
 
 def percent(share: float | None) -> str:
@@ -20,12 +21,11 @@ def duration(milliseconds: int, timed: bool) -> str:
     """A duration in a fitting unit, or in rows if the source has no times.
 
     >>> duration(5_400_000, timed=True), duration(100, timed=False)
-    ('90 min', '100 rows')
+    ('90 minutes', '100 rows')
     """
     if not timed:
         return f"{milliseconds:,} row{'s' * (milliseconds != 1)}"
-    unit, size = next(((unit, size) for unit, size in _UNITS if milliseconds >= 2 * size), ("ms", 1))
-    return f"{milliseconds / size:,.4g} {unit}"
+    return in_words(milliseconds, ",.4g")
 
 
 def format_time(timestamp: int, timed: bool) -> str:

@@ -9,10 +9,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from driftwake.batches import FEATURE, PredictionBatch, RoutedBatch
-from driftwake.pipeline.alert_rate import scores_in
 from driftwake.pipeline.batches import ScoredBatch, is_class
 from driftwake.pipeline.config import TaskConfig
-from driftwake.probabilities import blocks
+from driftwake.probabilities import blocks, probability_in
 from driftwake.replay.threshold_counts import RunScores, ThresholdSummary
 from driftwake.replay.threshold_parts import MOST_PARTS, ThresholdParts
 
@@ -63,7 +62,7 @@ class ThresholdSweep:
         self._find_classes(name for block in given for name in block.classes.names)
         times = np.fromiter(predictions.timestamps, np.int64, len(parts)) if self._timed else None
         for name, counts in self._by_class.items():
-            ours = scores_in(given, name)
+            ours = probability_in(given, name, np.nan)
             counts.add_predictions(parts, ours, times, is_class(predictions.labels, name))
             if self.compares:
                 rows = zip(predictions.partitions, predictions.offsets, strict=True)
@@ -77,7 +76,7 @@ class ThresholdSweep:
         given, parts = list(blocks(scored.probabilities)) if self._by_class else [], windows // self._windows_in_part
         for name, counts in self._by_class.items():
             truth, we_said = is_class(scored.labels, name), is_class(scored.predicted, name)
-            counts.add_labels(parts, ours := scores_in(given, name), truth, we_said)
+            counts.add_labels(parts, ours := probability_in(given, name, np.nan), truth, we_said)
             if self.compares:
                 theirs, they_said = np.array(scored.scores, np.float64), np.array(scored.user_alerts, np.bool_)
                 both = ~np.isnan(theirs)

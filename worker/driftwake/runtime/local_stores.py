@@ -8,7 +8,7 @@ import structlog
 
 from driftwake.kafka.protocols import Clients
 from driftwake.ops.monitor import Monitor, RebuildReason
-from driftwake.pipeline.shared.replica import CHECKPOINT_STORES
+from driftwake.pipeline.learn import MODEL_STORES
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.runtime.state_reader import FolderReader, MemoryReader, StateReader
 from driftwake.state.database import DatabaseDamaged, disk_error
@@ -106,7 +106,7 @@ class LocalStores:
             used[tp].next_offset = max(used[tp].next_offset, end)
 
     def _open(self, directory: StateDirectory, partition: int) -> StoreFolder:
-        return StoreFolder(directory.open(partition), CHECKPOINT_STORES if self._settings.shared else ())
+        return StoreFolder(directory.open(partition), MODEL_STORES if self._settings.shared else ())
 
     def _discard(self, partition: int, reason: RebuildReason, cause: str) -> None:
         assert self._directory is not None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from driftwake.errors import DriftwakeError, StateError
-from driftwake.files.model_file import ModelFile, PartitionModel, Routing, config_of, settings_of
+from driftwake.files.model_file import ModelFile, PartitionModel, Routing, settings_of
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.partitioners import SAMPLED_KEYS, Partitioner
 from driftwake.kafka.internal_topics import MODEL_PARTITION
@@ -14,7 +14,7 @@ from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model_snapshot import decode_model
 from driftwake.pipeline.alert_rate import ALERT_BUDGET
-from driftwake.pipeline.config import DecisionConfig
+from driftwake.pipeline.config import DecisionConfig, config_of
 from driftwake.pipeline.learn import MODEL_STORE, LearnStage
 from driftwake.pipeline.shared.replica import in_checkpoint
 from driftwake.pipeline.status import describe

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from driftwake.durations import DAY, HOUR, in_words
 from driftwake.records import NO_TIME, Headers
 from driftwake.tools.input_producer import BATCH_BYTES, BATCH_RECORDS
 
-_HOUR, _DAY = 3_600_000, 86_400_000
-_FOREVER = 1000 * 365 * _DAY
+_FOREVER = 1000 * 365 * DAY
 """Brokers write "no limit" as -1, or as the largest integer."""
 _AGE_LIMITS = "message.timestamp.before.max.ms", "message.timestamp.difference.max.ms"
 _BATCH_OVERHEAD, _RECORD_OVERHEAD, _HEADER_OVERHEAD = 1000, 20, 6
@@ -85,7 +85,7 @@ class InputLimits:
     def losses(self, load: Load, one_batch: bool) -> Iterator[str]:
         """Each reason for which some of the load may be gone before a worker can read it, with the way to mend it."""
         topic, age, one_segment = self._topic, self._age(load), self._one_segment(load, one_batch)
-        old = f"the oldest record would be {_duration(age)} old (if that surprises you, look for a mistaken time)"
+        old = f"the oldest record would be {in_words(age)} old (if that surprises you, look for a mistaken time)"
         if self._retention is not None and self._segment_age(load, one_segment) >= self._retention:
             yield f"{topic} has retention.ms={self._retention}, and {old}, so Kafka would delete it. Raise that setting"
         for name, limit in self._ages.items():
@@ -98,7 +98,7 @@ class InputLimits:
             )
         if self.compacted and load.keyless:
             yield f"{topic} is compacted, and so refuses {load.keyless:,} records with no key. Change cleanup.policy"
-        if load.repeated_keys and self._time_to_compaction(load, one_batch) < _HOUR:
+        if load.repeated_keys and self._time_to_compaction(load, one_batch) < HOUR:
             yield (
                 f"{topic} is compacted, so Kafka would delete {load.repeated_keys:,} records whose key comes again. "
                 "Change cleanup.policy"
@@ -110,13 +110,13 @@ class InputLimits:
         if not self._readable:
             yield (
                 f"without the right DescribeConfigs on {topic}, it cannot be seen whether it keeps all records; "
-                f"the oldest is {_duration(age)} old, and Kafka deletes by that age"
+                f"the oldest is {in_words(age)} old, and Kafka deletes by that age"
             )
-        if load.records and self._retention is not None and self._retention - age < _DAY:
+        if load.records and self._retention is not None and self._retention - age < DAY:
             left = self._retention - self._segment_age(load, self._one_segment(load, one_batch))
             yield (
-                f"{topic} has retention.ms={self._retention}, and the oldest record is {_duration(age)} old; Kafka may "
-                f"delete it with its segment in {_duration(left)}, so start the worker before then"
+                f"{topic} has retention.ms={self._retention}, and the oldest record is {in_words(age)} old; Kafka may "
+                f"delete it with its segment in {in_words(left)}, so start the worker before then"
             )
         if self._size is not None and load.size > self._size:
             yield f"{topic} gets more than its retention.bytes={self._size}, so start the worker before more is sent"
@@ -149,9 +149,3 @@ class InputLimits:
     def _limit(self, name: str) -> int | None:
         value = int(self._settings.get(name, -1))
         return value if 0 <= value < _FOREVER else None
-
-
-def _duration(milliseconds: int) -> str:
-    units = ("days", _DAY), ("hours", _HOUR), ("minutes", 60_000)
-    unit, size = next((one for one in units if milliseconds >= one[1]), ("seconds", 1000))
-    return f"{milliseconds / size:,.1f} {unit}"

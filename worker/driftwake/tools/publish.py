@@ -9,6 +9,7 @@ from typing import TypeAlias
 import structlog
 from confluent_kafka import murmur2
 
+from driftwake.durations import DAY
 from driftwake.errors import DriftwakeError, UsageError
 from driftwake.files.recording import Recording
 from driftwake.files.tables.table import Table
@@ -225,7 +226,7 @@ def _shift_to_now(last_timestamp: int) -> Callable[[int], int]:
 
     def shifted(timestamp: int) -> int:
         if timestamp + delta <= 0:
-            years = (last_timestamp - timestamp) / (365.25 * 86_400_000)
+            years = (last_timestamp - timestamp) / (365.25 * DAY)
             raise UsageError(
                 f"the file's times span {years:,.0f} years, so moved to end now they would begin before 1970, "
                 "which Kafka cannot hold. Look for a mistaken time"

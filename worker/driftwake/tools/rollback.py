@@ -7,8 +7,8 @@ from confluent_kafka import KafkaException
 
 from driftwake.errors import DriftwakeError, StateError, UsageError
 from driftwake.pipeline.join_state import JOIN
-from driftwake.pipeline.learn import LEARN
-from driftwake.pipeline.rollback import MODEL_STORES, TaskRollback, last_snapshot_before
+from driftwake.pipeline.learn import LEARN, MODEL_STORES
+from driftwake.pipeline.rollback import TaskRollback, last_snapshot_before
 from driftwake.pipeline.shared.replica import split_changes
 from driftwake.pipeline.snapshots import SNAPSHOTS, PastSnapshot
 from driftwake.pipeline.stream_time import NEVER

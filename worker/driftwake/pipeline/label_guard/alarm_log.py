@@ -1,9 +1,9 @@
 """The alarms of one label guard: those that are open, and those that still leave waiting examples in doubt."""
 
+from driftwake.durations import DAY
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join_state import JoinState
 from driftwake.pipeline.label_guard.alarms import OPEN, Alarm, Report, event_of
-from driftwake.pipeline.label_guard.baseline import DAY
 from driftwake.pipeline.label_guard.state import GuardState
 from driftwake.pipeline.pending import PendingFeature
 from driftwake.pipeline.withdrawal import TimeSpan, is_withdrawn

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
+from driftwake.durations import in_words
 from driftwake.pipeline.label_guard.flood import Burst
 from driftwake.pipeline.withdrawal import TimeSpan
 from driftwake.records import Cause, DriftEvent
@@ -13,7 +14,6 @@ Kind: TypeAlias = Literal["started", "ended", "accepted", "unwatched"]
 
 OPEN = 2**62
 """The end of the span of an alarm that has not ended."""
-_UNITS = ("days", 86_400_000), ("hours", 3_600_000), ("minutes", 60_000), ("seconds", 1000)
 
 
 class Alarm(Struct, array_like=True):
@@ -40,7 +40,7 @@ class Report(NamedTuple):
 
 
 def flood_report(label: str, flood: Burst, kind: Kind) -> Report:
-    labels = f"{flood.labels:,} labels {label!r} came in {_length(flood.until - flood.onset)}"
+    labels = f"{flood.labels:,} labels {label!r} came in {in_words(flood.until - flood.onset)}"
     told = f"{labels}, where about {max(round(flood.expected), 1):,} would be usual"
     summaries = {
         "started": f"a flood of labels: {told}",
@@ -52,7 +52,7 @@ def flood_report(label: str, flood: Burst, kind: Kind) -> Report:
 
 
 def silence_report(label: str | None, gap: TimeSpan, missing: float, kind: Kind) -> Report:
-    labels, length = "labels" if label is None else f"labels {label!r}", _length(gap.end - gap.start)
+    labels, length = "labels" if label is None else f"labels {label!r}", in_words(gap.end - gap.start)
     due = f"about {round(missing):,} were due"
     summaries = {
         "started": f"a silence of the labels: no {labels} have come for {length}, in which {due}",
@@ -83,13 +83,3 @@ def event_of(alarm: Alarm, report: Report, partition: int, trigger_id: str, time
         cause=alarm.cause,
         label=alarm.label,
     )
-
-
-def _length(milliseconds: int) -> str:
-    """A length of time in the largest unit of which it has two.
-
-    >>> _length(5_400_000), _length(250)
-    ('90 minutes', '250 ms')
-    """
-    unit, size = next((one for one in _UNITS if milliseconds >= 2 * one[1]), ("ms", 1))
-    return f"{round(milliseconds / size):,} {unit}"

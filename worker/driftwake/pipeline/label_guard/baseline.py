@@ -8,8 +8,8 @@ from operator import mul
 import numpy as np
 from msgspec import Struct, field
 
-HOUR = 3_600_000
-DAY = 24 * HOUR
+from driftwake.durations import DAY, HOUR
+
 _CYCLES, _CYCLE_SLACK = (DAY, 7 * DAY), 2 * HOUR
 _MOST_POINTS = 96
 _LEAST_ERROR = 8

@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from driftwake.pipeline.label_guard.baseline import DAY, History, Peak
+from driftwake.durations import DAY
+from driftwake.pipeline.label_guard.baseline import History, Peak
 from driftwake.pipeline.stream_time import NEVER
 
 _ALLOWANCE = 2

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from driftwake.durations import DAY
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.join_state import JoinState
 from driftwake.pipeline.label_guard.alarm_log import AlarmLog
 from driftwake.pipeline.label_guard.alarms import flood_report
-from driftwake.pipeline.label_guard.baseline import DAY
 from driftwake.pipeline.label_guard.flood import NO_LABELS, FloodTest, Progress, Step
 from driftwake.pipeline.label_guard.silence_watch import SilenceWatch
 from driftwake.pipeline.label_guard.state import GuardState

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from driftwake.durations import DAY
 from driftwake.state.manifest import Section
 from driftwake.state.registry import StoreRegistry
 from driftwake.state.store import Keyed, Serde
@@ -11,7 +12,7 @@ from driftwake.state.store import Keyed, Serde
 LEDGER_STORE = "redriven"
 _SEGMENT_IDS = 10_000
 """So that a segment fits into one changelog record."""
-_KEPT_MILLISECONDS = 30 * 86_400_000
+_KEPT_MILLISECONDS = 30 * DAY
 """Longer than the re-drive topic keeps a request, and than any two clocks disagree."""
 
 

@@ -102,7 +102,7 @@ class LocalTopology:
             yield self._step(len(self._waiting.inputs), min(distance, _MOST_RECORDS))
         yield from self._take(keep=len(following))
         taken = len(self._waiting.inputs) < len(following)
-        self._waiting, self._numbers = self._waiting.split(0)[0], []
+        self._waiting, self._numbers = self._waiting.slice(0, 0), []
         return taken
 
     def _offer_in_blocks(self, inputs: InputBatch, published: list[Published | None]) -> Iterator[Step]:
@@ -164,7 +164,7 @@ class LocalTopology:
 
     def _step(self, records: int, limit: int) -> Step:
         """Show the task the first `records` of those that wait, and move its position by at most `limit`."""
-        output, taken = self.task.take(self._waiting.split(records)[0], limit)
+        output, taken = self.task.take(self._waiting.slice(0, records), limit)
         head, self._waiting = self._waiting.split(taken)
         given, self._numbers = self._numbers[: len(head.answers)], self._numbers[len(head.answers) :]
         own_numbers, own_labels = count(self._predictions), iter(output.predictions.labels)

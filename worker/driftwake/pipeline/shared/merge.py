@@ -113,6 +113,8 @@ class SourceMerge:
         self._queues = {one.source: _Queue(one) for one in state.sources}
         self._barriers = 0
         self._peeked: list[_Queue] = []
+        self._owners = np.zeros(0, np.intp)
+        """For each record of the last `peek`, its place in `_peeked`."""
         self._spans: list[BatchSpan] = []
         self._finished: dict[SourceId, Progress] = {}
         self.needs_barrier = False
@@ -163,10 +165,10 @@ class SourceMerge:
         """Up to `limit` records whose place in the order is certain. They stay buffered until `advance`."""
         queues = [queue for _, queue in sorted(self._queues.items()) if queue.batches]
         owners, ranks = self._order(queues, limit)
-        self._peeked = [queues[owner] for owner in owners.tolist()]
+        self._peeked, self._owners = queues, owners
         counts = np.bincount(owners, minlength=len(queues))
         parts = [
-            self._records(batch).split(stop)[0].split(start)[1]
+            self._records(batch).slice(start, stop)
             for queue, count in zip(queues, counts.tolist(), strict=True)
             for batch, start, stop in queue.upcoming(count)
         ]
@@ -175,21 +177,20 @@ class SourceMerge:
 
     def advance(self, taken: ForwardedBatch, observed: bool) -> MergeStep:
         """Remove the records that were `taken` of the last `peek`. `observed`: the next one has moved stream time."""
-        count = len(taken.inputs)
+        count, queues = len(taken.inputs), self._peeked
         if not observed:
             self._state.observed = None
-        elif count < len(self._peeked):
-            self._state.observed = self._peeked[count].stored.source
-        for queue in islice(self._peeked, count):
-            queue.stored.row += 1
-            if queue.stored.row == len(queue.batches[0].times):
-                self._drop_finished(queue)
-        sources = [queue.stored.source for queue in islice(self._peeked, count)]
-        order = TakenOrder(
-            [one.side for one in sources], [one.partition for one in sources], taken.offsets(), self._spans
-        )
+        elif count < len(self._owners):
+            self._state.observed = queues[self._owners[count]].stored.source
+        owners = self._owners[:count]
+        for queue, rows in zip(queues, np.bincount(owners, minlength=len(queues)).tolist(), strict=True):
+            queue.stored.row += rows
+            self._drop_finished(queue)
+        sides = np.array([queue.stored.source.side for queue in queues], np.intp)[owners]
+        partitions = np.array([queue.stored.source.partition for queue in queues], np.intp)[owners]
+        order = TakenOrder(sides.tolist(), partitions.tolist(), taken.offsets(), self._spans)
         step = MergeStep(order, list(self._finished.items()))
-        self._peeked, self._spans, self._finished = [], [], {}
+        self._peeked, self._owners, self._spans, self._finished = [], owners[:0], [], {}
         return step
 
     @property
@@ -265,10 +266,10 @@ class SourceMerge:
 
     def _drop_finished(self, queue: _Queue) -> None:
         """Remove the first batch if it is taken, and the empty ones behind it."""
-        while queue.batches and queue.stored.row == len(queue.batches[0].times):
+        while queue.batches and queue.stored.row >= len(queue.batches[0].times):
             batch = queue.batches.popleft()
             if batch.records is None:
                 self._spans.append(batch.span)
             self._store.pop(batch.id)
-            queue.stored.row = 0
+            queue.stored.row -= len(batch.times)
             queue.stored.taken = self._finished[queue.stored.source] = batch.progress

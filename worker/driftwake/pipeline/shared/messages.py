@@ -1,6 +1,6 @@
 """What the internal topics carry: batches from the sources, and updates of the model. Their fields are a format."""
 
-from itertools import repeat
+from itertools import chain, repeat
 from typing import NamedTuple, Self
 
 from msgspec import Struct, structs
@@ -33,7 +33,7 @@ class SourceBatch(Struct, array_like=True):
     """They stay packed until the merge reaches them."""
 
 
-class Answer(NamedTuple):
+class Answer(Struct, gc=False):
     """A prediction that a source has published: a row of a `PendingBatch`."""
 
     predicted: str | None
@@ -45,10 +45,6 @@ class Answer(NamedTuple):
 
 def answers_of(pending: PendingBatch) -> list[Answer]:
     return list(map(Answer, *structs.astuple(pending)))
-
-
-def pending_of(answers: list[Answer]) -> PendingBatch:
-    return PendingBatch(*map(list, zip(*answers, strict=True))) if answers else PendingBatch.empty()
 
 
 class ForwardedBatch(NamedTuple):
@@ -66,14 +62,16 @@ class ForwardedBatch(NamedTuple):
 
     @classmethod
     def concat(cls, batches: list[Self]) -> Self:
-        answers = [answer for batch in batches for answer in batch.answers]
+        answers = list(chain.from_iterable(batch.answers for batch in batches))
         return cls(InputBatch.concat([batch.inputs for batch in batches]), answers)
 
     def split(self, count: int) -> tuple[Self, Self]:
         """The first `count` records, and the rest."""
-        head, rest = self.inputs.split(count)
-        features = len(head.features)
-        return type(self)(head, self.answers[:features]), type(self)(rest, self.answers[features:])
+        return self.slice(0, count), self.slice(count, len(self.inputs))
+
+    def slice(self, start: int, stop: int) -> Self:
+        inputs, first = self.inputs.slice(start, stop), self.inputs.kinds[:start].count(FEATURE)
+        return type(self)(inputs, self.answers[first : first + len(inputs.features)])
 
     def offsets(self) -> list[int]:
         """Each record's offset in its own partition."""
@@ -81,7 +79,7 @@ class ForwardedBatch(NamedTuple):
 
     def without_contexts(self) -> Self:
         """The batch for a model other than the one that predicted it."""
-        return type(self)(self.inputs, [answer and answer._replace(context=b"") for answer in self.answers])
+        return type(self)(self.inputs, [answer and structs.replace(answer, context=b"") for answer in self.answers])
 
     def take(self, rows: list[int]) -> Self:
         """The records at these positions, in that order."""
@@ -125,11 +123,9 @@ def unpack_records(batch: SourceBatch) -> ForwardedBatch:
     stored, answers = unpack(batch.records, _Records, RESET), None
     unusable = [Tombstone(batch.source.side, one) if isinstance(one, int) else one for one in stored.unusable]
     if (given := stored.answers) is not None:
-        classes = class_list(given.classes)
-        answers = [
-            Answer(predicted, Probabilities(classes, packed), context, given.last_label, given.majority)
-            for predicted, packed, context in zip(given.predicted, given.probabilities, given.contexts, strict=True)
-        ]
+        probabilities = map(Probabilities, repeat(class_list(given.classes)), given.probabilities)
+        baselines = repeat(given.last_label), repeat(given.majority)
+        answers = list(map(Answer, given.predicted, probabilities, given.contexts, *baselines))
     inputs = InputBatch(stored.kinds, stored.features, stored.labels, unusable)
     return ForwardedBatch.of(batch.source.partition, inputs, answers)
 

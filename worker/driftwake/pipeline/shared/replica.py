@@ -11,7 +11,7 @@ from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.detect import EPISODES, EpisodeSegments, episodes_of
 from driftwake.pipeline.join_state import JOIN
-from driftwake.pipeline.learn import HISTORY_STORE, MODEL_STORE, LearnStage
+from driftwake.pipeline.learn import MODEL_STORES, LearnStage
 from driftwake.pipeline.predict import PredictStage, Thresholds
 from driftwake.pipeline.shared.messages import ModelUpdate
 from driftwake.pipeline.shared.state import SHARED, Progress, SourceId
@@ -19,12 +19,10 @@ from driftwake.state.changelog import ChangelogRecord, Entries, store_of
 from driftwake.state.manifest import MANIFEST_KEY, Manifest
 from driftwake.state.registry import StoreRegistry
 
-CHECKPOINT_STORES = MODEL_STORE, HISTORY_STORE
-
 
 def in_checkpoint(key: bytes) -> bool:
     """Whether a record of the shared task's changelog is one that a replica restores from."""
-    return key.startswith(MANIFEST_KEY) or store_of(key) in CHECKPOINT_STORES
+    return key.startswith(MANIFEST_KEY) or store_of(key) in MODEL_STORES
 
 
 def split_changes(changes: list[ChangelogRecord]) -> tuple[list[ChangelogRecord], list[ChangelogRecord]]:

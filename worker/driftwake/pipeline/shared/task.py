@@ -9,6 +9,7 @@ from msgspec import structs
 
 from driftwake.batches import FEATURE, InputBatch, PredictionBatch
 from driftwake.learning.batches import NOT_IN_BATCH, Interleaving, TrainingBatch
+from driftwake.pipeline.batches import PendingBatch
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.learn import LearnResult, Start
@@ -17,7 +18,7 @@ from driftwake.pipeline.output import Output
 from driftwake.pipeline.predict import Thresholds
 from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.shared.merge import MergeStep, SourceMerge
-from driftwake.pipeline.shared.messages import Answer, ForwardedBatch, ModelUpdate, TakenOrder, answers_of, pending_of
+from driftwake.pipeline.shared.messages import Answer, ForwardedBatch, ModelUpdate, TakenOrder, answers_of
 from driftwake.pipeline.shared.replica import ModelReplica
 from driftwake.pipeline.shared.state import SHARED
 from driftwake.pipeline.stage_runner import StageRunner
@@ -72,7 +73,7 @@ class SharedTask(StageRunner):
         """
         batch = self.merge.peek(limit)
         joined = self._match(batch, limit, by_cost)
-        merged = self.merge.advance(batch.split(joined.taken)[0], observed=self._join.state.observed is not None)
+        merged = self.merge.advance(batch.slice(0, joined.taken), observed=self._join.state.observed is not None)
         if joined.work or merged.progress or not self._announced or self.overdue != self.replica.overdue:
             return self._run(batch, joined, merged)
         return self._no_output(), None
@@ -149,9 +150,11 @@ class SharedTask(StageRunner):
                 joined.features, learned.estimates, learned.baselines, self._positions(batch, joined), thresholds.values
             )
             if not all(unanswered):
-                pending = pending_of([given or own for given, own in zip(answers, answers_of(pending), strict=True)])
+                pending = PendingBatch.of(
+                    [given or own for given, own in zip(answers, answers_of(pending), strict=True)]
+                )
         else:
-            predictions, pending = PredictionBatch.empty(), pending_of(list(filter(None, answers)))
+            predictions, pending = PredictionBatch.empty(), PendingBatch.of(list(filter(None, answers)))
         output, episodes = self._complete(joined, learned.likeliest, pending)
         if predictions:
             predictions.partitions, predictions.offsets = unpack_offsets(predictions.offsets)

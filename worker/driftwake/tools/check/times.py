@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import median_low
 
 from driftwake.config import format_duration
+from driftwake.durations import DAY, HOUR, MINUTE, SECOND
 from driftwake.pipeline.config import JoinConfig
 from driftwake.pipeline.stream_time import FIRST_DATE, IN_SECONDS
 from driftwake.pipeline.time_diagnostics import describe_timestamp, unit_hint
@@ -99,5 +100,5 @@ def _check_units(sample: Sample) -> Iterator[Finding]:
 
 def about(milliseconds: int) -> str:
     """A duration, rounded to the largest unit of which it has a few."""
-    unit = next((size for size in (86_400_000, 3_600_000, 60_000, 1000) if milliseconds >= 3 * size), 1)
+    unit = next((size for size in (DAY, HOUR, MINUTE, SECOND) if milliseconds >= 3 * size), 1)
     return format_duration(round(milliseconds / unit) * unit)

@@ -9,12 +9,12 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+from driftwake.durations import DAY
 from driftwake.errors import UsageError
 from driftwake.pipeline.config import DecisionConfig, JoinConfig
 from driftwake.records import Feature, Label
 from driftwake.tools.demo.payments import FEATURES, FRAUD, OK, SEED, payments
 
-DAY = 86_400_000
 DAYS, DAYS_BEFORE_CHANGE, TIMEOUT_DAYS = 30, 15, 3
 PAYMENTS_A_DAY = 500
 _SHORTEST_DELAY, _LONGEST_DELAY = PAYMENTS_A_DAY // 2, 2 * PAYMENTS_A_DAY

@@ -3,6 +3,7 @@
 from math import ceil, floor, log10
 
 from driftwake.config import format_duration, parse_duration
+from driftwake.durations import DAY, HOUR, MINUTE
 from driftwake.pipeline.config import JoinConfig
 from driftwake.records import NO_TIME, Side
 from driftwake.runtime.sample import Sample
@@ -13,9 +14,8 @@ from driftwake.tools.init.proposal import Proposal, quoted
 
 _TIMEOUT = "label_timeout"
 _ROUND = "1m 2m 5m 10m 15m 30m 1h 2h 3h 6h 12h 1d 2d 3d 5d 7d 10d 14d 21d 30d 45d 60d 90d 120d 180d"
-_MINUTE, _HOUR, _DAY = map(parse_duration, ("1m", "1h", "1d"))
 _ENOUGH_PAIRS = 30
-_LONG_HISTORY = 14 * _DAY
+_LONG_HISTORY = 14 * DAY
 _MANY_RECORDS = 1_000_000
 
 
@@ -36,7 +36,7 @@ def choose_timeout(proposal: Proposal, delays: Delays | None) -> None:
     seen = f"By {len(delays.delays):,} sampled pairs, half of the labels come within {_said(half)}"
     cost = " The model learns each example so long after its feature." * join.holds
     reason = f"{seen}, and 99% within {_said(most)}.{slower}{cost}"
-    if delays.horizon < _MINUTE:
+    if delays.horizon < MINUTE:
         timeout = join.label_timeout
         doubt = f"The topics span only {_said(delays.horizon)}, as after a bulk load, so this is the default."
     elif 2 * longest > delays.horizon:
@@ -57,7 +57,7 @@ def choose_timeout(proposal: Proposal, delays: Delays | None) -> None:
 
 
 def _timeout_for(delay: int, join: JoinConfig) -> int:
-    return _round_up(1.1 * delay if join.holds else max(2 * delay, _HOUR))
+    return _round_up(1.1 * delay if join.holds else max(2 * delay, HOUR))
 
 
 def _said(milliseconds: int) -> str:
@@ -66,7 +66,7 @@ def _said(milliseconds: int) -> str:
 
 def _round_up(milliseconds: float) -> int:
     fitting = (one for one in map(parse_duration, _ROUND.split()) if one >= milliseconds)
-    return next(fitting, min(ceil(milliseconds / (90 * _DAY)), 4000) * 90 * _DAY)
+    return next(fitting, min(ceil(milliseconds / (90 * DAY)), 4000) * 90 * DAY)
 
 
 def size_join(proposal: Proposal, sample: Sample) -> None:
@@ -74,7 +74,7 @@ def size_join(proposal: Proposal, sample: Sample) -> None:
     join = proposal.load(JoinConfig)
     times = [one.timestamp for _, one in sample.features if one.timestamp != NO_TIME]
     span = max(times, default=0) - min(times, default=0)
-    if span >= _HOUR and (load := estimate_load(sample, join)):
+    if span >= HOUR and (load := estimate_load(sample, join)):
         waiting = load.features / (1 if proposal.values.get("topology") == "shared" else sample.tasks)
         if waiting > 0.8 * join.max_pending:
             step = 10 ** floor(log10(1.5 * waiting))

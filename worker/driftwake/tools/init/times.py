@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from driftwake.durations import DAY, HOUR
 from driftwake.files.names import words
 from driftwake.formats.avro import EpochMillis
 from driftwake.formats.config import KEY, WHOLE_RECORD
@@ -29,7 +30,6 @@ _OTHER_DATE = re.compile(r"\d{1,4}[/.]\d\d?[/.]\d{2,4}|\w{3},? \w{1,3} \w{1,3} "
 _TRIED = 50
 _SAME = 60_000
 """Clocks that differ by less are one."""
-_HOUR = 3_600_000
 
 
 class Clock(NamedTuple):
@@ -121,7 +121,7 @@ def choose_times(proposal: Proposal, tables: list[Table], columns: list[list[Clo
     own = [one for one in columns[1] if one.source != ids.label and not _is_copy(one, columns[0], ids.pairs)]
     theirs = _ranked(proposal, tables[1], own, kafka[1])
     if proposal.is_open(_SETTINGS[1]):
-        theirs.sort(key=lambda one: _lead(one, feature, ids.pairs) < -_HOUR)
+        theirs.sort(key=lambda one: _lead(one, feature, ids.pairs) < -HOUR)
     label = next((one for one in theirs if _agree(one.unit, unit or feature.unit)), kafka[1])
     chosen = _comparable(proposal, tables, [feature, label], kafka, ids.pairs)
     for table, clock, ranked, stamps in zip(tables, chosen, (ours, theirs), kafka, strict=True):
@@ -147,7 +147,7 @@ def _ranked(proposal: Proposal, table: Table, clocks: list[Clock], kafka: Clock)
     usable = [one for one in usable if table.topic.side == Side.LABELS or _order(table, one) > 0.8]
 
     def rank(clock: Clock) -> tuple[object, ...]:
-        is_date = all(time % (24 * _HOUR) == 0 for time in clock.times.values())
+        is_date = all(time % (DAY) == 0 for time in clock.times.values())
         lead = _lead(clock, kafka)
         return is_date, len(clock.times) < 0.99 * len(table.rows), abs(lead) > _SAME, -_naming(clock), lead
 
@@ -162,7 +162,7 @@ def _comparable(
     if len(lone) != 1 or not tables[Side.LABELS].rows or not proposal.is_open(_SETTINGS[side := lone[0]]):
         return clocks
     gap = abs(_lead(kafka[side], clocks[side]))
-    if gap <= _HOUR or _lead(kafka[1], kafka[0], pairs) < -_HOUR:
+    if gap <= HOUR or _lead(kafka[1], kafka[0], pairs) < -HOUR:
         return clocks
     proposal.doubt(
         _SETTINGS[side],

@@ -6,6 +6,7 @@ from itertools import chain
 
 from confluent_kafka import KafkaException
 
+from driftwake.durations import DAY
 from driftwake.errors import DriftwakeError, UsageError
 from driftwake.kafka.cluster import KafkaCluster
 from driftwake.kafka.config import INTERNAL_KINDS, KINDS
@@ -19,7 +20,7 @@ from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, admin_error
 from driftwake.tools.redrive.tasks import StoredTasks
 from driftwake.tools.transaction_writer import TransactionWriter
 
-_SETTINGS = {"cleanup.policy": "delete", "retention.ms": str(7 * 86_400_000), "retention.bytes": "-1"}
+_SETTINGS = {"cleanup.policy": "delete", "retention.ms": str(7 * DAY), "retention.bytes": "-1"}
 """A request that expires unread is in no ledger, so the next re-drive sends its letters again."""
 _TRANSACTION_SECONDS = 120.0
 """Well within the writer's transaction timeout."""
