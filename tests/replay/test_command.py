@@ -193,3 +193,11 @@ def test_the_summary_does_not_depend_on_how_much_is_read_at_a_time(replay, monke
         del summary["seconds"], summary["rows_per_second"]
     assert whole["episodes"]
     assert pieces == whole
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_file_that_ends_before_the_timeout_is_told_that_rows_are_milliseconds_only_if_they_are(replay, timed):
+    table = as_csv([{"time": 1_700_000_000 + number, **row} for number, row in enumerate(ROWS[:20])])
+    warning = replay(table, "--default-label", "low", *["--time", "time"] * timed).summary["warnings"][-1]
+    assert "the file ends before that" in warning
+    assert ("a row is 1ms" in warning) != timed

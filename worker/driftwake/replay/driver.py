@@ -1,15 +1,14 @@
 """Runs the tasks of either topology over a source."""
 
-import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeAlias
 
 from driftwake.batches import InputBatch, RoutedBatch
 from driftwake.errors import BadStreamError, UsageError
 from driftwake.files.recording import RawRecord
+from driftwake.learning.jit import rare_collections
 from driftwake.pipeline.config import JoinConfig, TaskConfig
 from driftwake.pipeline.learn import Start
 from driftwake.pipeline.output import Output
@@ -68,7 +67,7 @@ def run_tasks(
     for runner, input_start in zip(tasks, source.starts, strict=False):
         runner.input_start.set(input_start)
     began = time.perf_counter()
-    with _rare_collections():
+    with rare_collections():
         try:
             for outputs in results:
                 check_join_memory(sum(task.memory_bytes for task in tasks))
@@ -133,17 +132,6 @@ def _steps(topology: LocalTopology, source: Source, advance: _Advance) -> Iterat
             yield from recorded.offer(records)
             advance(len(records))
         yield from recorded.flush()
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Raise the garbage collector's threshold: records hold no cycles, and it would walk each batch several times."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _chunk_size(row_bytes: int, classes: int, tasks: int) -> int:

@@ -86,7 +86,7 @@ def summarise(
     waiting = sum(status.waiting_features for status in statuses)
     warnings = [*source.notes, *history.notices.values()]
     if not history.total.size:
-        warnings.append(_why_nothing_was_scored(config, counts, waiting))
+        warnings.append(_why_nothing_was_scored(config, counts, waiting, source.timed))
     unanswered = history.total.size - history.total.answered
     if unanswered > max(len(tasks), _NOTABLE_SHARE * history.total.size):
         warnings.append(
@@ -131,10 +131,11 @@ def summarise(
     )
 
 
-def _why_nothing_was_scored(config: TaskConfig, counts: Counts, waiting: int) -> str:
+def _why_nothing_was_scored(config: TaskConfig, counts: Counts, waiting: int, timed: bool) -> str:
     timeout = f"label_timeout ({format_duration(config.join.label_timeout)})"
     if config.join.holds and waiting:
-        cause = f"examples are held for {timeout}, and the file ends before that. With no time column, a row is 1ms"
+        cause = f"examples are held for {timeout}, and the file ends before that"
+        cause += "" if timed else ". With no time column, a row is 1ms"
     elif not counts.labels:
         cause = "the file holds no labels. Only input_changed episodes can be found without them"
     elif counts.labels_unsampled == counts.labels:
