@@ -52,7 +52,7 @@ def _any_settings(draw: random.Random) -> JoinConfig:
         early_label_timeout=draw.choice(["5m", "1h"]),
         max_pending=draw.choice([40, *[10_000] * 5]),
         skip_suspect_labels=draw.random() < 0.5,
-        outcomes=True,
+        outcomes=draw.random() < 0.4,
         stop_on_bad_stream=False,
         **draw.choice([{}, {}, {"learn_at": "timeout"}, {"default_label": "no"}]),
     )

@@ -71,11 +71,11 @@ class JoinOutput:
         self._alarms: list[PlacedAlarm] = []
         self.taken = self.timed_out = self.work = 0
         self._features: list[FeatureBatch] = []
-        self._first_order = first_order
+        self.first_order = first_order
 
     def add_features(self, features: FeatureBatch) -> list[PendingFeature]:
         """A waiting record for each of the features that come next. All earlier ones must have been taken."""
-        records = pending_features(features, self._first_order + len(self.arrived))
+        records = pending_features(features, self.first_order + len(self.arrived))
         self._features.append(features)
         self.arrived += records
         return records
@@ -85,7 +85,7 @@ class JoinOutput:
 
     def result(self) -> JoinResult:
         del self.arrived[len(self.label_offsets) :]
-        records, first_order = self.labelled, self._first_order
+        records, first_order = self.labelled, self.first_order
         orders = [one.order for one in records]
         examples = ExampleBatch(
             ids=[one.id for one in records],

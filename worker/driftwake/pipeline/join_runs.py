@@ -6,6 +6,7 @@ from driftwake.pipeline.pending import PendingFeature
 from driftwake.pipeline.stream_time import FIRST_DATE, NEVER
 from driftwake.pipeline.withdrawal import is_withdrawn
 from driftwake.records import LAST_DATE, NO_TIME, Side, other_id
+from driftwake.state.store import Keyed
 
 _NOT_DUE = -NEVER
 
@@ -18,7 +19,11 @@ class JoinRuns(JoinPairing):
     """
 
     def _take_run(self, batch: InputBatch, arrived: list[PendingFeature], row: int, f: int, n: int) -> tuple[int, int]:
-        """Take the ordinary records from `row` on, where feature `f` and label `n` are next. Gives the next two."""
+        """Take the ordinary records from `row` on, where feature `f` and label `n` are next. Gives the next two.
+
+        Counts stay in local variables until the end. A record that turns out not to be ordinary after it has moved
+        stream time is left as `state.observed`.
+        """
         state, time, counts, output = self.state, self._time, self._counts, self._output
         waiting, early, closed, guard, alarms = (
             self.features,
@@ -28,13 +33,14 @@ class JoinRuns(JoinPairing):
             self._alarms,
         )
         now, shift, clock, jump = time.now, time.shift, time.timestamp, self._jump
-        # Dates and row numbers do not mix without a say in which input keeps the time.
+        # Where dates and row numbers mix, `StreamTime` must decide which input keeps the time.
         low, high = (FIRST_DATE, LAST_DATE) if max(clock, time.last_label) >= FIRST_DATE else (0, FIRST_DATE)
         if time.run or state.observed is not None or not low <= clock < high or (state.held_labels and not self._holds):
             return f, n
         kinds, labels, classes, withdrawn = batch.kinds, batch.labels, state.classes, state.withdrawn
         ids, names, label_times, label_offsets = labels.ids, labels.labels, labels.timestamps, labels.offsets
-        find, holds, add_class = waiting.edit if self._holds else waiting.pop, self._holds, state.class_arrivals.add
+        find, add_class = waiting.edit if self._holds else waiting.pop, state.class_arrivals.add
+        only_learns = not (self._holds or self._outcomes)
         timeout, least_delay, most_delay = self._label_timeout, self._least_delay, self._most_delay
         first_f, first_n, before, label_offset = f, n, counts.predicted - f, state.offsets[1] or 0
         work, limit, cost, read_limit = output.work, self._limit, self._cost, self._read_limit - early.read_bytes
@@ -76,12 +82,8 @@ class JoinRuns(JoinPairing):
                 if state.overdue:
                     state.observed = Side(kind)
                     break
-                oldest, oldest_label = waiting.oldest, early.oldest
-                due_at = now + timeout if oldest is None else oldest.since + timeout if oldest.since <= now else NEVER
-                early_due_at = _NOT_DUE
-                if oldest_label is not None:
-                    since = oldest_label.since
-                    early_due_at = since + self._early_timeout if since <= now else NEVER
+                due_at = now + timeout if waiting.oldest is None else _due_at(waiting.oldest, timeout, now)
+                early_due_at = _NOT_DUE if early.oldest is None else _due_at(early.oldest, self._early_timeout, now)
             if kind == FEATURE:
                 feature.since = now
                 if (early.oldest is not None and self._has_early_label(feature)) or not waiting.add_new(feature):
@@ -116,13 +118,16 @@ class JoinRuns(JoinPairing):
                 self._set_delay(example, timestamp)
             if timestamp == clock or timestamp - least_delay >= clock or delay < least_delay:
                 paired_at = predicted
-            if holds or alarms.skipping:
+            if (oldest := waiting.oldest) is not None:
+                due_at = oldest.since + timeout if oldest.since <= now else NEVER
+            if alarms.skipping or not only_learns:
                 self._hold_or_learn(example, timestamp)
             else:
                 learned += 1
-                self._emit_labelled(example, "learned", timestamp)
-            if (oldest := waiting.oldest) is not None:
-                due_at = oldest.since + timeout if oldest.since <= now else NEVER
+                output.labelled.append(example)
+                output.learned_at.append(timestamp)
+                output.oldest_waiting.append(None if oldest is None else oldest.order)
+                output.positions.append(predicted - output.first_order)
             label_offset = label_offsets[n] + 1
             n += 1
             work += cost
@@ -143,3 +148,8 @@ class JoinRuns(JoinPairing):
     def _has_early_label(self, feature: PendingFeature) -> bool:
         other = other_id(feature.id, feature.key)
         return feature.id in self.early_labels or (other is not None and other in self.early_labels)
+
+
+def _due_at(oldest: Keyed, timeout: int, now: int) -> int:
+    """The stream time up to which a store's oldest record is surely not due."""
+    return oldest.since + timeout if oldest.since <= now else NEVER
