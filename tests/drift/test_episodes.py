@@ -116,7 +116,7 @@ def test_a_move_is_a_stop_with_its_segment_its_onset_and_its_share_of_the_record
     assert (event.cause, event.label) == ("stopped_arriving", None)
     assert (event.rate_before, event.rate_since) == pytest.approx((0.25, 0), abs=0.04)
     assert finding.onset == pytest.approx(2000, abs=20)
-    inside = rows_in(segment, drift.stream.rows, list(range(2000)))
+    inside = rows_in(segment, drift.stream.rows[:2000]).tolist()
     assert drift.affected[inside].mean() > 0.98
     assert len(inside) > 0.9 * drift.affected[:2000].sum()
 

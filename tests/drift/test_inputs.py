@@ -65,7 +65,7 @@ def test_segments_and_examples_hold_the_faulty_records(fault):
     rows = faulty(shop(), name, change, share=share)
     [finding] = findings(rows)
     changed = {row for row in range(len(rows)) if rows[row] != shop()[row]}
-    held = {row for segment in finding.segments for row in rows_in(segment, rows, list(range(len(rows))))}
+    held = {row for segment in finding.segments for row in rows_in(segment, rows).tolist()}
     assert {int(id) for id in finding.event.example_ids} <= held <= changed
     assert finding.event.example_ids and len(held) > 0.85 * len(changed)
     assert abs(finding.onset - ONSET) < 200
@@ -176,4 +176,4 @@ def test_a_long_category_is_told_from_its_old_name_and_its_segment_holds_its_rec
     new, old = re.findall("'(.*?)'", finding.event.summary)
     assert new != old and (after or ("mobile" in new and "app" in old))
     [segment], everything = finding.segments, list(range(len(rows)))
-    assert rows_in(segment, rows, everything) == [row for row in everything if "mobile" in rows[row]["channel"]]
+    assert rows_in(segment, rows).tolist() == [row for row in everything if "mobile" in rows[row]["channel"]]

@@ -54,11 +54,13 @@ class Confirmation:
         if not raised:
             return []
         flags = RaisedFlags.concat(raised)
-        orders, is_first = column_of(flags.refs, "order"), np.zeros(len(flags.refs), np.bool_)
+        orders, first, confirmed = column_of(flags.refs, "order"), [], self._confirmed
         for index in flags.triggers.argsort(kind="stable").tolist():
-            if orders[index] < 0 or orders[index] not in self._confirmed:
-                self._confirmed.add(orders[index])
-                is_first[index] = True
+            if orders[index] < 0 or orders[index] not in confirmed:
+                confirmed.add(orders[index])
+                first.append(index)
+        is_first = np.zeros(len(orders), np.bool_)
+        is_first[first] = True
         if len(self._confirmed) > self._prune_at:
             self._prune()
         return [flags.where(is_first)]

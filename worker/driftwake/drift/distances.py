@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from driftwake.learning import simd
 from driftwake.learning.intrinsics import BLOCK, aligned_zeros, popcount
-from driftwake.learning.jit import inlined_kernel, inner_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel, noalloc_kernel
 from driftwake.learning.simd import view  # numba takes `simd.view(...)` for the method of an array.
 
 Lanes: TypeAlias = Any
@@ -84,13 +84,13 @@ def new_blocks(sets: int, slots: int, width: int, numeric: Sequence[int] | NDArr
     )
 
 
-@inlined_kernel
+@inline_kernel
 def locate(slot: int) -> tuple[int, int]:
     """A slot's block, and its lane in that."""
     return slot >> _LOG_BLOCK, slot & BLOCK - 1
 
 
-@inner_kernel
+@noalloc_kernel
 def put(blocks: Blocks, group: int, slot: int, point: NDArray[np.float32]) -> None:
     """Write a point to a slot of the set `group`."""
     block, lane = locate(slot)
@@ -120,14 +120,14 @@ def put_all(blocks: Blocks, rows: NDArray[np.float32]) -> None:
     blocks.columns["incomplete"][blocks.numeric] |= np.isnan(numbers).any(axis=(0, 1, 3))
 
 
-@inner_kernel
+@noalloc_kernel
 def copy_row(source: NDArray[np.float32], target: NDArray[np.float32]) -> None:
     """Copy a row to the start of another. numba takes long to compile an assignment to a slice."""
     for column in range(len(source)):
         target[column] = source[column]
 
 
-@inlined_kernel
+@inline_kernel
 def add_squares(sums: Lanes, values: Lanes, centres: Lanes, factors: Lanes, complete: bool) -> Lanes:
     """Add one column's scaled squared differences, which are capped to limit outliers.
 
@@ -143,7 +143,7 @@ def add_squares(sums: Lanes, values: Lanes, centres: Lanes, factors: Lanes, comp
     return simd.where(has_value & has_centre, added, simd.where(differ, sums + _ONE_MISSING_PENALTY, sums))
 
 
-@inlined_kernel
+@inline_kernel
 def quantize(sums: Lanes) -> Lanes:
     """Squared distances as their exponent and top ten bits."""
     bits = (view(sums, np.int32) >> 13) + (_QUANTIZED_ONE - 127 * DOUBLING)
@@ -151,14 +151,14 @@ def quantize(sums: Lanes) -> Lanes:
     return simd.truncate(simd.where(bits < INFINITE_RADIUS - 1, bits, INFINITE_RADIUS - 1), np.int16)
 
 
-@inlined_kernel
+@inline_kernel
 def store_block(quantized: NDArray[np.int16], block: int, sums: Lanes, size: int) -> None:
     """Quantize a block's squared distances. The slots from `size` on get a value that no ball holds."""
     filled = simd.load(_LANES, 0, BLOCK) < size - block * BLOCK
     simd.store(quantized, block * BLOCK, simd.where(filled, quantize(sums), INFINITE_RADIUS))
 
 
-@inner_kernel
+@compact_kernel
 def measure(
     blocks: Blocks,
     group: int,
@@ -199,7 +199,7 @@ def measure(
     return found
 
 
-@inner_kernel
+@compact_kernel
 def count_misses(
     radii: NDArray[np.int16],
     silences: NDArray[np.int16],
@@ -226,7 +226,7 @@ def count_misses(
     return excess
 
 
-@inner_kernel
+@compact_kernel
 def find_radius(quantized: NDArray[np.int16], size: int, fewest: int, most: int, upper_bound: int, guess: int) -> int:
     """A radius that holds from `fewest` to `most` of `size` distances, or, among ties, the least that holds `fewest`.
 
@@ -262,7 +262,7 @@ def find_radius(quantized: NDArray[np.int16], size: int, fewest: int, most: int,
     return high
 
 
-@inlined_kernel
+@inline_kernel
 def _extremes(quantized: NDArray[np.int16], size: int, low: int, high: int) -> tuple[int, int]:
     """The least distance above `low`, and the greatest up to `high`."""
     least = negated = simd.broadcast(np.int16(INFINITE_RADIUS), BLOCK)

@@ -37,7 +37,7 @@ class RaisedFlags(NamedTuple):
 
     def where(self, kept: NDArray[np.bool_]) -> "RaisedFlags":
         columns: list[Any] = [column[kept] for column in self[1:]]
-        return RaisedFlags(list(compress(self.refs, kept)), *columns)
+        return RaisedFlags(list(compress(self.refs, kept.tobytes())), *columns)
 
 
 class FlagBatch(Struct, eq=False):
@@ -64,12 +64,14 @@ class FlagBatch(Struct, eq=False):
         """The flags that these examples triggered. Those of one trigger keep their order."""
         if not raised:
             return cls.empty()
-        refs, triggers, *numbers = map(_concat, zip(*raised, strict=True))
-        order = triggers.argsort(kind="stable")
-        triggers = triggers[order]
-        trigger_ids, timestamps = gather(triggers.tolist())(examples.ids), np.array(examples.timestamps)[triggers]
-        numbers = [column[order] for column in numbers]
-        return cls(alpha, partition, gather(order.tolist())(refs), trigger_ids, timestamps, *numbers)
+        numbers: list[Any]
+        refs, triggers, *numbers = raised[0] if len(raised) == 1 else RaisedFlags.concat(raised)
+        if (triggers[1:] < triggers[:-1]).any():
+            order = triggers.argsort(kind="stable")
+            refs, triggers, numbers = gather(order.tolist())(refs), triggers[order], [one[order] for one in numbers]
+        take = gather(triggers.tolist())
+        timestamps = np.fromiter(take(examples.timestamps), np.int64, len(refs))
+        return cls(alpha, partition, refs, take(examples.ids), timestamps, *numbers)
 
     @classmethod
     def concat(cls, batches: Iterable[Self]) -> Self:

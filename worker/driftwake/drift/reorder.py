@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from driftwake.batches import gather
 from driftwake.drift.instances import InstanceRef
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import compact_kernel
 from driftwake.learning.learner import DROPPED, Kept
 
 _INITIAL_DEPTH = 16
@@ -75,6 +75,9 @@ class ReorderBuffer(Struct):
         `oldest_waiting` is the order of the oldest feature that still waited for its label. `pack` is called with the
         rows of the batch that stay, if any do, and gives the last four fields of their `BufferedExample`s as columns.
         """
+        if not (self.depth or self.heap) and orders[0] >= self.max_released and orders == sorted(orders):
+            self.max_released = orders[-1]
+            return Released([], np.arange(len(orders)), np.arange(len(orders)))
         held, count = self.heap, len(self.heap) + len(orders)
         every = np.fromiter(chain(map(itemgetter(0), held), orders), np.int64, count)
         ranked = every.argsort(kind="stable")
@@ -114,7 +117,7 @@ class ReorderBuffer(Struct):
         self.heap = heap
 
 
-@noalloc_kernel
+@compact_kernel
 def _release(
     orders: NDArray[np.int64],
     ranks: NDArray[np.intp],

@@ -1,11 +1,14 @@
 """Segments: sets of records that conditions on a few features define, in the user's names and units."""
 
-from itertools import compress
+import struct
+from itertools import compress, repeat
 from math import inf
 from typing import TypeAlias
 from zlib import crc32
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from driftwake.records import Features, Value
 
@@ -36,18 +39,31 @@ class Condition(Struct, frozen=True, omit_defaults=True):
             return found != self.negated
         if value is None or value != value:
             return self.missing != self.negated
-        return (self.low <= value <= self.high) != self.negated
+        return (self.low <= float(value) <= self.high) != self.negated
+
+    def holds_for(self, values: list[Value]) -> NDArray[np.bool_]:
+        """`holds` for each of many values."""
+        try:
+            numbers = np.frombuffer(struct.pack(f"{len(values)}d", *values))
+        except struct.error:
+            verdicts = {value: self.holds(value) for value in set(values)}
+            return np.frombuffer(bytes(map(verdicts.__getitem__, values)), np.bool_)
+        found = np.where(np.isnan(numbers), self.missing, (self.low <= numbers) & (numbers <= self.high))
+        return ~found if self.negated else found
 
 
 Segment: TypeAlias = list[Condition]
 """The records that meet all its conditions. With none, that is every record."""
 
 
-def rows_in(segment: Segment, features: list[Features], rows: list[int]) -> list[int]:
-    """Those of `rows` whose features lie in the segment."""
+def rows_in(segment: Segment, features: list[Features]) -> NDArray[np.intp]:
+    """The rows whose features lie in the segment."""
+    rows = np.arange(len(features))
     for condition in segment:
-        name = condition.name
-        rows = list(compress(rows, map(condition.holds, [features[row].get(name) for row in rows])))
+        if not features:
+            break
+        holds = condition.holds_for(list(map(dict.get, features, repeat(condition.name))))
+        rows, features = rows[holds], list(compress(features, holds.tobytes()))
     return rows
 
 

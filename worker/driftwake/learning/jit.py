@@ -30,6 +30,14 @@ def noalloc_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def compact_kernel(function: Function) -> Function:
+    """Decorator: a `noalloc_kernel` that is optimised for size and never inlined, which compiles much sooner.
+
+    It suits code that is scalar or has its SIMD written out, since LLVM unrolls no loop in it and vectorises few.
+    """
+    return _compile(function, _nrt=False, compact=True)
+
+
 def inline_kernel(function: Function) -> Function:
     """Decorator: a `noalloc_kernel` that is inlined into its callers.
 

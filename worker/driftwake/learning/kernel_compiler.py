@@ -17,6 +17,14 @@ class _EntryLibrary(codegen.JITCodeLibrary):
     """The code of a kernel that Python calls, with that of its callees."""
 
     counts_references = False
+    compact = False
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions if self.compact else ():
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+                function.attributes.add("optnone" if function.name.startswith("_ZN7cpython") else "optsize")
+        super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
         """The module's passes include these. But reference counts must be pruned first, or no loop is vectorised."""
@@ -43,13 +51,19 @@ class _CalleeLibrary(_EntryLibrary):
 
 
 class _Compiler(compiler.Compiler):
+    compact = False
+
     def define_pipelines(self) -> Any:
         state = self.state
         library = _CalleeLibrary if state.flags.no_cpython_wrapper else _EntryLibrary
         state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
-        state.library.counts_references = state.flags.nrt
+        state.library.counts_references, state.library.compact = state.flags.nrt, self.compact
         state.library.enable_object_caching()
         return super().define_pipelines()
+
+
+class _CompactCompiler(_Compiler):
+    compact = True
 
 
 class _Callee(registry.CPUDispatcher):
@@ -61,10 +75,11 @@ class _Callee(registry.CPUDispatcher):
 class Kernel(registry.CPUDispatcher):
     """A function that is compiled on its first call, from Python or from another kernel."""
 
-    def __init__(self, function: Callable[..., Any], **options: object) -> None:
+    def __init__(self, function: Callable[..., Any], compact: bool = False, **options: object) -> None:
+        pipeline = _CompactCompiler if compact else _Compiler
         options |= {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        self._callee = _Callee(function, {}, options | {"no_cpython_wrapper": True}, _Compiler)
-        super().__init__(function, {}, options | {"nogil": True}, _Compiler)
+        self._callee = _Callee(function, {}, options | {"no_cpython_wrapper": True}, pipeline)
+        super().__init__(function, {}, options | {"nogil": True}, pipeline)
 
     @property
     def _numba_type_(self) -> Any:

@@ -3,6 +3,7 @@
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from msgspec import Struct, field, structs
 
 from driftwake.batches import FeatureBatch
@@ -91,9 +92,8 @@ class DetectStage:
         logged = {one.source_number for one in self._log.open if one.source == _GUARD}
         for alarm in stores.section(LABEL_GUARD).alarms:
             if alarm.started and alarm.number not in logged:
-                self._unsent.events += self._apply([(0, 0, _GUARD, _finding_of(alarm.started))], FeatureBatch.empty())[
-                    0
-                ]
+                events, _ = self._apply([(0, 0, _GUARD, _finding_of(alarm.started))], FeatureBatch.empty())
+                self._unsent.events += events
 
     def run(
         self,
@@ -150,11 +150,13 @@ class DetectStage:
 
 def episodes_of(segments: EpisodeSegments, features: list[Features]) -> list[int | None]:
     """For each record, the open episode whose segment holds it."""
-    episodes: list[int | None] = [None] * len(features)
+    if not segments:
+        return [None] * len(features)
+    episodes = np.empty(len(features), object)
     for episode, segment in reversed(segments):
-        for row in rows_in(segment, features, list(range(len(features)))):
-            episodes[row] = episode
-    return episodes
+        episodes[rows_in(segment, features)] = episode
+    listed: list[int | None] = episodes.tolist()
+    return listed
 
 
 def _finding_of(alarm: DriftEvent) -> Finding:

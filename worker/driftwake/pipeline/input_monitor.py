@@ -72,12 +72,12 @@ class InputMonitor:
 
     def _watched(self, probabilities: list[Probabilities]) -> list[float | None]:
         """One number for each prediction, or None while the model knows fewer than two classes."""
-        watched = np.full(len(probabilities), None)
+        watched = np.empty(len(probabilities), object)
         for rows, classes, matrix in blocks(probabilities):
             if len(classes.names) < 2:
                 continue
             if self._positive_class is None:
-                watched[rows] = matrix.max(axis=1)
+                watched[rows] = np.asfortranarray(matrix).max(axis=1)  # Many times quicker for few classes.
             elif self._positive_class in classes.columns:
                 watched[rows] = matrix[:, classes.columns[self._positive_class]]
         listed: list[float | None] = watched.tolist()

@@ -3,9 +3,8 @@
 from typing import Self
 
 from driftwake.batches import InputBatch
+from driftwake.drift.compiling import compile_detector_kernels
 from driftwake.drift.config import FlagConfig
-from driftwake.drift.inputs.compiling import compile_input_kernels
-from driftwake.drift.labels.compiling import compile_label_kernels
 from driftwake.errors import RESET, BadStreamError, StateError
 from driftwake.input_queue import InputQueue
 from driftwake.learning.config import LearnerConfig
@@ -182,5 +181,4 @@ def compile_kernels(learner: LearnerConfig, flags: FlagConfig) -> None:
     with announce_compiling():
         task.process()
         if flags.confirmed_flags:
-            compile_label_kernels()
-            compile_input_kernels()
+            compile_detector_kernels()

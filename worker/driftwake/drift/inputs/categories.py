@@ -12,7 +12,7 @@ from driftwake.drift.inputs.deviations import FEWEST_WINDOWS, Deviation, stabili
 from driftwake.drift.inputs.envelope import Envelope
 from driftwake.drift.inputs.summary import FEWEST_VALUES, ColumnSummary, is_among
 from driftwake.drift.segments import Condition
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import compact_kernel
 
 _KNOWN_CATEGORIES = 256
 _FILTER_BYTES = 2**16 // 8
@@ -180,7 +180,7 @@ class CategoryBaseline(Struct, array_like=True):
         return max(self.newcomers.high, default=0.0)
 
 
-@noalloc_kernel
+@compact_kernel
 def probe_filter(bits: NDArray[np.uint8], hashes: NDArray[np.uint16], add: bool) -> int:
     """How many of the hashes a Bloom filter holds. It can `add` them as well."""
     held = 0

@@ -22,7 +22,7 @@ from driftwake.drift.inputs.summary import (
     fingerprints,
 )
 from driftwake.drift.segments import LONGEST_TEXT, shorten
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import compact_kernel
 from driftwake.records import Features, Value
 
 _NAMED_CATEGORIES = 40
@@ -74,7 +74,7 @@ def _add_numbers(summaries: list[ColumnSummary], numbers: NDArray[np.float64]) -
             summary.distinct += distinct
 
 
-@noalloc_kernel
+@compact_kernel
 def _describe(
     numbers: NDArray[np.float64], ordered: NDArray[np.float64], counts: NDArray[np.int64], values: NDArray[np.float64]
 ) -> None:

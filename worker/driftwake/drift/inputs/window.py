@@ -75,7 +75,7 @@ class Window(Struct):
         # Shortened, as those of a restored window are.
         last = self.features[-len(self.ids) :]
         features = list(map(dict, map(zip, last, _short_values(last))))
-        rows = {row for segment in segments for row in rows_in(segment, features, list(range(len(features))))}
+        rows = {row for segment in segments for row in rows_in(segment, features).tolist()}
         return [self.ids[row] for row in sorted(rows)[-_EXAMPLE_IDS:]]
 
 

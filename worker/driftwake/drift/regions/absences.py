@@ -9,7 +9,7 @@ from math import log, log1p
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import inlined_kernel
+from driftwake.learning.jit import inline_kernel
 
 ABSENCE = np.dtype(
     [
@@ -38,7 +38,7 @@ CHANCE_MARGIN = 5.0
 """The log of how unlikely a gap must be, as the longest of many, to show that arrivals are not independent."""
 
 
-@inlined_kernel
+@inline_kernel
 def required_silence(longest: float, age: float) -> float:
     """The silence that is evidence where gaps of `longest` have ended, in a stream that was watched for `age`.
 
@@ -47,7 +47,7 @@ def required_silence(longest: float, age: float) -> float:
     return longest * (_EARLY_MARGIN if age < MEMORY * longest else _MARGIN)
 
 
-@inlined_kernel
+@inline_kernel
 def watch(absence: np.void, share: float, window: int, now: float) -> None:
     """Start a CUSUM for a region that usually gets `share` of the arrivals."""
     absence["share"], absence["miss_score"] = share, log1p(-share * _ABSENT_RATE) - log1p(-share)
@@ -56,7 +56,7 @@ def watch(absence: np.void, share: float, window: int, now: float) -> None:
     absence["start"] = absence["peak_at"] = absence["longest_end"] = now
 
 
-@inlined_kernel
+@inline_kernel
 def observe(absence: np.void, misses: int, hit: np.bool_, now: float) -> None:
     """Take in a run of misses, and then perhaps a hit. `now` counts them."""
     score = absence["score"] + misses * absence["miss_score"]
@@ -77,7 +77,7 @@ def observe(absence: np.void, misses: int, hit: np.bool_, now: float) -> None:
     absence["start"] = absence["peak_at"] = now
 
 
-@inlined_kernel
+@inline_kernel
 def observe_all(absence: np.void, hits: NDArray[np.int64], start: int, now: int) -> None:
     """Take in all the arrivals after the time `start`. `hits` are positions among them, from 0."""
     last = -1
@@ -87,7 +87,7 @@ def observe_all(absence: np.void, hits: NDArray[np.int64], start: int, now: int)
     observe(absence, now - start - last - 1, np.bool_(False), float(now))
 
 
-@inlined_kernel
+@inline_kernel
 def current_length(absence: np.void, hits: NDArray[np.int64], count: int) -> int:
     """The likeliest length of the absence at the end of `count` arrivals, which may span a few stray `hits`."""
     length, best = count, count * absence["miss_score"] + len(hits) * (_HIT_SCORE - absence["miss_score"])

@@ -16,14 +16,14 @@ from driftwake.drift.regions.thresholds import CONFIRMED, N_BALLS, NEVER, PHIS, 
 from driftwake.drift.regions.windows import Windows
 from driftwake.learning import simd
 from driftwake.learning.intrinsics import BLOCK, lowest_bit
-from driftwake.learning.jit import inlined_kernel, inner_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel
 
 _MAX_SHARE = 0.9
 _LEAST_MISSED = 0.8
 """A ball must have missed this share of the hits that its limit stands for, also at its rate among all arrivals."""
 
 
-@inner_kernel
+@compact_kernel
 def check_balls(
     state: Detector, thresholds: Thresholds, metric: Metric, work: Workspace, label: int, timestamp: int
 ) -> None:
@@ -40,7 +40,7 @@ def check_balls(
                 due &= due - 1  # clears the lowest bit
 
 
-@inlined_kernel
+@inline_kernel
 def _check_ball(
     state: Detector,
     thresholds: Thresholds,
@@ -71,7 +71,7 @@ def _check_ball(
     _advance(windows, thresholds, work, label, slot, ball, absent, timestamp)
 
 
-@inner_kernel
+@compact_kernel
 def _scan_past(
     windows: Windows, thresholds: Thresholds, metric: Metric, work: Workspace, label: int, slot: int, smallest: int
 ) -> int:
@@ -82,7 +82,7 @@ def _scan_past(
     """
     window, length, now = windows.classes[label], windows.instances.shape[1], windows.arrivals[label]
     size, sample_size = window["size"], min(windows.instances[label, slot]["sample_size"], length)
-    measure_instance(metric, label, slot, label, size)
+    measure_instance(metric.blocks, len(metric.point), label, slot, label, size, metric.quantized[PROBE])
     quantized, required = metric.quantized[PROBE], 0.0
     largest = N_BALLS - 1 if windows.instances[label, slot]["stage"] == UNFLAGGED else smallest
     n_hits, oldest = size, window["next_slot"] % size
@@ -100,7 +100,7 @@ def _scan_past(
     return int(n_hits)
 
 
-@inlined_kernel
+@inline_kernel
 def _keep_hits(ages: NDArray[np.int64], count: int, quantized: NDArray[np.int16], oldest: int, radius: int) -> int:
     """Keep those of the first `count` ages, from the slot `oldest`, that lie in a ball. Returns how many."""
     kept = 0
@@ -112,7 +112,7 @@ def _keep_hits(ages: NDArray[np.int64], count: int, quantized: NDArray[np.int16]
     return kept
 
 
-@inner_kernel
+@compact_kernel
 def _missed_hits(windows: Windows, label: int, silence: int, hits: int) -> float:
     """The hits that a ball with `hits` in the window has missed in its silence, at its rate among all arrivals.
 
@@ -127,7 +127,7 @@ def _missed_hits(windows: Windows, label: int, silence: int, hits: int) -> float
     return float((windows.totals["seen"] - last) * hits / max(last - first, 1))
 
 
-@inlined_kernel
+@inline_kernel
 def _refresh_limits(windows: Windows, thresholds: Thresholds, work: Workspace, label: int, slot: int) -> None:
     instance = windows.instances[label, slot]
     usual = thresholds.limits[instance["stage"], min(instance["sample_size"], windows.instances.shape[1])]
@@ -135,7 +135,7 @@ def _refresh_limits(windows: Windows, thresholds: Thresholds, work: Workspace, l
         work.limits[label, ball, slot] = min(np.int64(usual[ball]) + windows.delays[label, ball, slot], NEVER)
 
 
-@inner_kernel
+@compact_kernel
 def _advance(
     windows: Windows,
     thresholds: Thresholds,

@@ -145,12 +145,12 @@ def in_segment(values: NDArray[np.float32], columns: list[Column], segment: Segm
 def _in_balls(view: View, label: int, flagged: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Which instances, classes × slots, lie in the most silent ball of one of a few flagged instances."""
     windows, inside = view.windows, np.zeros(view.windows.instances.shape, np.bool_)
-    slots = np.flatnonzero(flagged)
+    slots, quantized = np.flatnonzero(flagged), view.metric.quantized[PROBE]
     for slot in slots[:: len(slots) // _SAMPLED_BALLS + 1].tolist():
         ball = (windows.silences[label, :, slot] * np.arange(1.0, N_BALLS + 1) ** 2).argmax()
         for among, size in enumerate(windows.classes["size"].tolist()):
-            measure_instance(view.metric, label, slot, among, size)
-            inside[among, :size] |= view.metric.quantized[PROBE, :size] <= windows.radii[label, ball, slot]
+            measure_instance(view.metric.blocks, len(view.columns), label, slot, among, size, quantized)
+            inside[among, :size] |= quantized[:size] <= windows.radii[label, ball, slot]
     return inside
 
 

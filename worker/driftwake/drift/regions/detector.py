@@ -136,8 +136,8 @@ class RegionDetector:
         if not released.is_whole(len(rows)):
             columns = [column.take(positions, axis=0) for column in columns]
             refs = gather(positions.tolist())(column_of(earlier, "ref") + refs)
-        timestamps = np.array(examples.timestamps, np.int64)[triggers]
-        if len(self._refs) > 2 * self._state.windows.instances.size:
+        timestamps = np.fromiter(examples.timestamps, np.int64, len(rows))[triggers]
+        if len(self._refs) > 4 * self._state.windows.instances.size:
             self._prune_refs()
         self._refs.update(enumerate(refs, self._seen))
         return Arrivals._make([*columns, timestamps]), triggers
@@ -205,15 +205,11 @@ class RegionDetector:
         self._prune_refs()
         return [*self._refs.values(), *(buffered.ref for buffered in self._reorder.heap)]
 
-    def _stream_indices(self) -> list[int]:
-        windows = self._state.windows
-        arrived = windows.instances["arrival_index"]
-        indices = [arrived[label, windows.slots_by_age(label)] for label in range(len(arrived))]
-        return sorted(np.concatenate(indices).tolist())
-
     def _prune_refs(self) -> None:
         """Drop the references to instances that have left their windows."""
-        self._refs = {stream_index: self._refs[stream_index] for stream_index in self._stream_indices()}
+        windows = self._state.windows
+        indices = np.sort(windows.instances["arrival_index"][windows.filled]).tolist()
+        self._refs = dict(zip(indices, gather(indices)(self._refs), strict=True))
 
     def state(self) -> RegionState:
         """The state to store."""

@@ -13,7 +13,7 @@ from driftwake.drift.distances import Blocks
 from driftwake.drift.regions.absences import CHANCE_MARGIN, MEMORY, required_silence
 from driftwake.drift.regions.serial import POOLED, is_serial
 from driftwake.drift.regions.thresholds import MIN_BALL_SIZE, log_p_value
-from driftwake.learning.jit import inlined_kernel, inner_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel
 from driftwake.learning.scaling import IS_CATEGORY, Scales
 
 GAPS = np.dtype(
@@ -67,7 +67,7 @@ def fix_bins(gaps: Gaps, scales: Scales, sample: NDArray[np.float32], seen: int)
             gaps.columns["next"][column] = seen
 
 
-@inner_kernel
+@compact_kernel
 def add_hits(gaps: Gaps, blocks: Blocks, n_categories: int, label: int, row: NDArray[np.float32], index: int) -> None:
     """Take in the arrival with this stream index, whose categories are the first of `blocks.categories`."""
     _hit(gaps.classes[label], index)
@@ -81,7 +81,7 @@ def add_hits(gaps: Gaps, blocks: Blocks, n_categories: int, label: int, row: NDA
             _hit(gaps.columns[column, below], index)
 
 
-@inner_kernel
+@compact_kernel
 def find_stops(gaps: Gaps, scales: Scales, signs: NDArray[np.float64], seen: int, log_level: float) -> bool:
     """Mark each class, category and bin that has stopped after `seen` arrivals, and tell whether there is any."""
     found = False
@@ -93,7 +93,7 @@ def find_stops(gaps: Gaps, scales: Scales, signs: NDArray[np.float64], seen: int
     return found
 
 
-@inlined_kernel
+@inline_kernel
 def _hit(one: np.void, index: int) -> None:
     gap = index - one["next"]
     if one["next"]:
@@ -106,7 +106,7 @@ def _hit(one: np.void, index: int) -> None:
         one["longest"], one["longest_end"], one["longest_since"] = one["longest_since"], index, 0
 
 
-@inlined_kernel
+@inline_kernel
 def _test(one: np.void, seen: int, min_share: float, log_level: float) -> bool:
     """Mark it as stopped, and say so, if its silence is too long both for chance and for its own past."""
     silence, hits, span, longest = seen - one["next"], one["hits"], one["span"], one["longest"]

@@ -26,14 +26,14 @@ from driftwake.drift.regions.serial import compare
 from driftwake.drift.regions.state import Arrivals, Detector, Workspace
 from driftwake.drift.regions.thresholds import CONFIRMED, N_BALLS, NEVER, UNFLAGGED, Thresholds
 from driftwake.drift.regions.windows import Windows
-from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel
 from driftwake.learning.scaling import observe
 
 _RANK_TOLERANCE = 32
 """A ball may hold one instance in so many more than its rank, which is safe and shortens the search for its radius."""
 
 
-@noalloc_kernel
+@compact_kernel
 def update(
     state: Detector, thresholds: Thresholds, metric: Metric, work: Workspace, arrivals: Arrivals, first: int, stop: int
 ) -> int:
@@ -77,7 +77,7 @@ def update(
     return stop
 
 
-@inner_kernel
+@compact_kernel
 def _insert(windows: Windows, thresholds: Thresholds, quantized: NDArray[np.int16], label: int, width: int) -> int:
     """Give the arrival a slot, which is that of the oldest instance if the window is full, and size its balls."""
     window, length = windows.classes[label], windows.instances.shape[1]
@@ -99,7 +99,7 @@ def _insert(windows: Windows, thresholds: Thresholds, quantized: NDArray[np.int1
     return int(slot)
 
 
-@inlined_kernel
+@inline_kernel
 def _set_first_limits(
     windows: Windows, thresholds: Thresholds, work: Workspace, label: int, slot: int, required: float, any_serial: bool
 ) -> None:

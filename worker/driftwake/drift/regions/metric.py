@@ -16,7 +16,7 @@ from driftwake.drift.regions.thresholds import MIN_BALL_SIZE
 from driftwake.drift.regions.windows import Windows
 from driftwake.learning import simd
 from driftwake.learning.intrinsics import BLOCK, aligned_zeros
-from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel
 from driftwake.learning.learner import Column
 from driftwake.learning.scaling import BLOCK_COUNT, DISTINCT, FACTOR, IS_CATEGORY, MEAN, VARIANCE, Scales
 
@@ -73,7 +73,7 @@ def new_metric(windows: Windows, columns: list[Column]) -> Metric:
     return metric
 
 
-@noalloc_kernel
+@compact_kernel
 def _derive(windows: Windows, metric: Metric) -> None:
     for label in range(len(windows.classes)):
         for slot in range(windows.classes[label]["size"]):
@@ -96,7 +96,7 @@ def adopt_log_scales(windows: Windows, scales: Scales, columns: list[Column], sa
     return adopted
 
 
-@inner_kernel
+@compact_kernel
 def extend(
     skewed: NDArray[np.void], values: NDArray[np.float32], factors: NDArray[np.float32], extended: NDArray[np.float32]
 ) -> None:
@@ -111,7 +111,7 @@ def extend(
         extended[FACTORS, column], extended[FACTORS, plain] = max(-factors[column], 0), max(factors[column], 0)
 
 
-@inlined_kernel
+@inline_kernel
 def set_arrival(windows: Windows, scales: Scales, metric: Metric, label: int, row: NDArray[np.float64]) -> bool:
     """Fill `point`, `arrival` and `extended`, and tell whether any column is serially dependent in the class."""
     window, instances = windows.classes[label], windows.instances[label]
@@ -131,7 +131,7 @@ def set_arrival(windows: Windows, scales: Scales, metric: Metric, label: int, ro
     return any_serial
 
 
-@inner_kernel
+@compact_kernel
 def uses_serial_number(windows: Windows, scales: Scales, label: int, slot: int, silence: int) -> bool:
     """Whether an instance's balls measure a numeric column that proves to have been serial before their silence."""
     for column in range(windows.values.shape[2]):
@@ -141,7 +141,7 @@ def uses_serial_number(windows: Windows, scales: Scales, label: int, slot: int, 
     return False
 
 
-@inner_kernel
+@compact_kernel
 def measure_arrival(
     blocks: Blocks, label: int, size: int, extended: NDArray[np.float32], quantized: NDArray[np.int16]
 ) -> int:
@@ -165,15 +165,20 @@ def measure_arrival(
     return found
 
 
-@noalloc_kernel
-def measure_instance(metric: Metric, label: int, slot: int, among: int, size: int) -> None:
-    """Fill the PROBE row of `metric.quantized`: from an instance, by its factors, to those of the class `among`."""
-    blocks, (own, lane) = metric.blocks, locate(slot)
+@compact_kernel
+def measure_instance(
+    blocks: Blocks, width: int, label: int, slot: int, among: int, size: int, quantized: NDArray[np.int16]
+) -> None:
+    """Fill `quantized` with the distances from an instance, by its factors, to the `size` of the class `among`.
+
+    `width` counts the columns of a row that is not extended.
+    """
+    own, lane = locate(slot)
     centres, factors = blocks.numbers[2 * label + VALUES, own], blocks.numbers[2 * label + FACTORS, own]
     has, uses = blocks.nonzero[2 * label + VALUES, own], blocks.nonzero[2 * label + FACTORS, own]
     for block in range(locate(size + BLOCK - 1)[0]):
-        sums, plain = simd.broadcast(np.float32(0), BLOCK), len(metric.point)
-        for column in range(len(metric.point)):
+        sums, plain = simd.broadcast(np.float32(0), BLOCK), width
+        for column in range(width):
             offset = blocks.columns[column]["offset"]
             if offset < 0:
                 differ = blocks.nonzero[2 * among + VALUES, block, column] ^ -(has[column] >> lane & 1)
@@ -188,10 +193,10 @@ def measure_instance(metric: Metric, label: int, slot: int, among: int, size: in
                 simd.broadcast(factors[offset + lane], BLOCK),
             )
             sums = add_squares(sums, values, centre, factor, False)
-        store_block(metric.quantized[PROBE], block, sums, size)
+        store_block(quantized, block, sums, size)
 
 
-@inner_kernel
+@compact_kernel
 def update_multipliers(
     multipliers: NDArray[np.float64], window: np.void, blocks: Blocks, label: int, extended: NDArray[np.float32]
 ) -> None:
@@ -211,7 +216,7 @@ def update_multipliers(
                 multipliers[column] = min(max(multipliers[column] * change, 1.0), _MAX_SCALE_MULTIPLIER)
 
 
-@inlined_kernel
+@inline_kernel
 def store_arrival(windows: Windows, metric: Metric, label: int, slot: int) -> None:
     """Write the arrival's features and factors to a slot."""
     copy_row(metric.arrival[VALUES], windows.values[label, slot])
@@ -219,7 +224,7 @@ def store_arrival(windows: Windows, metric: Metric, label: int, slot: int) -> No
     _put_extended(metric.blocks, label, slot, metric.extended)
 
 
-@inner_kernel
+@compact_kernel
 def _put_extended(blocks: Blocks, label: int, slot: int, extended: NDArray[np.float32]) -> None:
     """Write an instance to its two sets. The count beside its factors is of the categories that its balls measure."""
     values, factors, count = extended[VALUES], extended[FACTORS], 0

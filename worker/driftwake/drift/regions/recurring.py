@@ -14,7 +14,7 @@ from driftwake.drift.regions.absences import ABSENCE, MEMORY, observe, required_
 from driftwake.drift.regions.metric import PROBE, VALUES, Metric, extend
 from driftwake.drift.regions.windows import Windows
 from driftwake.learning import simd
-from driftwake.learning.jit import inlined_kernel, inner_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel
 
 CAPACITY = 32
 """The balls that are remembered for each class."""
@@ -43,7 +43,7 @@ def new_remembered(classes: int, columns: int) -> Remembered:
     )
 
 
-@inlined_kernel
+@inline_kernel
 def visit(remembered: Remembered, metric: Metric, label: int, now: int) -> float:
     """Show an arrival to the balls of its class, and return the silence that those it hits require of it."""
     if not remembered.sizes[label]:
@@ -65,7 +65,7 @@ def visit(remembered: Remembered, metric: Metric, label: int, now: int) -> float
     return required_silence(longest, now)
 
 
-@inlined_kernel
+@inline_kernel
 def remember(
     remembered: Remembered, windows: Windows, metric: Metric, label: int, slot: int, ball: int, absence: np.void
 ) -> None:
@@ -88,7 +88,7 @@ def remember(
     remembered.radii[label, place], remembered.absences[label, place] = windows.radii[label, ball, slot], absence
 
 
-@inner_kernel
+@compact_kernel
 def _measure(
     remembered: Remembered,
     label: int,
@@ -106,7 +106,7 @@ def _measure(
     simd.store(quantized, 0, quantize(sums))
 
 
-@inlined_kernel
+@inline_kernel
 def _stalest(absences: NDArray[np.void]) -> int:
     """The place of the ball that would be forgotten first. One that never came back goes before all that did."""
     stalest, earliest = 0, np.inf
@@ -117,7 +117,7 @@ def _stalest(absences: NDArray[np.void]) -> int:
     return stalest
 
 
-@inner_kernel
+@compact_kernel
 def _forget(remembered: Remembered, label: int, place: int) -> None:
     """Free a place, by moving the last ball there."""
     last = remembered.sizes[label] = remembered.sizes[label] - 1

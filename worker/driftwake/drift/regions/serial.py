@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.regions.windows import Windows
-from driftwake.learning.jit import inlined_kernel, inner_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel
 
 _PREVIOUS_NEARER, _ARBITRARY_NEARER, _ABOVE, _BELOW = range(4)
 """The last axis of `Windows.signs`."""
@@ -23,7 +23,7 @@ _DEVIATIONS = 3.0
 _GOLDEN_RATIO = 0.6180339887498949
 
 
-@inner_kernel
+@compact_kernel
 def compare(
     windows: Windows, label: int, row: NDArray[np.float32], serial: NDArray[np.bool_], differing: NDArray[np.int64]
 ) -> None:
@@ -51,7 +51,7 @@ def compare(
         serial[column] = is_serial(signs, label, column)
 
 
-@inlined_kernel
+@inline_kernel
 def _count(counts: NDArray[np.float64], positive: int, difference: np.float32, horizon: float) -> None:
     """Count the sign of a difference, with no branch, since in most columns it cannot be predicted."""
     decay = 1 - (abs(difference) > 0) * (1 / horizon)
@@ -59,7 +59,7 @@ def _count(counts: NDArray[np.float64], positive: int, difference: np.float32, h
     counts[positive + 1] = counts[positive + 1] * decay + (difference < 0)
 
 
-@inlined_kernel
+@inline_kernel
 def is_serial(signs: NDArray[np.float64], label: int, column: int) -> bool:
     """Whether a column's values in a class significantly follow the order of arrival, in runs or in a trend."""
     counts = signs[label + 1, column]
@@ -68,7 +68,7 @@ def is_serial(signs: NDArray[np.float64], label: int, column: int) -> bool:
     return has_trend | _outweighs(counts[_PREVIOUS_NEARER], counts[_ARBITRARY_NEARER], _SERIAL_SHARE)
 
 
-@inner_kernel
+@compact_kernel
 def was_serial(windows: Windows, label: int, column: int, ignored: int) -> bool:
     """Whether a class's window leans to runs or to a trend, without its latest `ignored` instances.
 
@@ -86,13 +86,13 @@ def was_serial(windows: Windows, label: int, column: int, ignored: int) -> bool:
     return bool(max(abs(rises), runs) >= (2 * _SERIAL_SHARE - 1) * lag)
 
 
-@inlined_kernel
+@inline_kernel
 def _outweighs(count: float, other: float, share: float) -> bool:
     total = count + other
     return (count > share * total) & ((count - other) * (count - other) > _DEVIATIONS * _DEVIATIONS * total)
 
 
-@inlined_kernel
+@inline_kernel
 def has_returned(signs: NDArray[np.float64], label: int, column: int) -> bool:
     """Whether a column has gone back towards an earlier value. One that never has may be a slow clock.
 

@@ -6,7 +6,7 @@ On a linear scale, all the small values of such a column look alike, and each la
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import inlined_kernel
+from driftwake.learning.jit import inline_kernel
 
 _MIN_VALUES = 50
 _MIN_SKEWNESS, _STANDARD_ERRORS = 0.25, 2.5
@@ -14,7 +14,7 @@ _LOW_QUANTILE, _UNITS_BELOW, _UNITS_BELOW_WITH_ZEROS = 0.05, 256.0, 4.0
 """The scale turns linear so far below the column's 5th percentile. Zeros are to lie near its other values."""
 
 
-@inlined_kernel
+@inline_kernel
 def log_scaled(value: np.float32, origin: float, unit: float) -> np.float32:
     """An encoded value on its column's log scale: the inverse hyperbolic sine, which also takes 0 and less."""
     return np.float32(np.arcsinh((np.float64(value) + origin) / unit))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import compact_kernel
 
 PHIS = np.array([0.025, 0.05, 0.1, 0.2, 0.3, 0.4])
 """The share of its class that each of an instance's balls holds."""
@@ -65,7 +65,7 @@ def compute_thresholds(window: int, alpha: float) -> Thresholds:
     return Thresholds(ranks, limits, float(np.log(alpha * EPISODE_P_FACTOR**2 / window)))
 
 
-@noalloc_kernel
+@compact_kernel
 def log_p_value(size: float, rank: float, silence: float) -> float:
     """The log-probability of `silence` misses in a row, for a ball that holds `rank` of `size` examples."""
     outside = size + 1.0 - rank

@@ -68,7 +68,7 @@ class WeightDecayDetector:
 
     def update(self, rows: NDArray[np.float64], refs: list[InstanceRef]) -> list[RaisedFlags]:
         """Take in examples × columns. An instance is flagged once, when the first member drops it."""
-        if len(self._refs) > 2 * self._members.stream_indices.size:
+        if len(self._refs) > 4 * self._members.stream_indices.size:
             self._prune_refs()
         self._refs.update(enumerate(refs, self._seen))
         dropped = np.empty(self._members.radii.size + len(self._phis) * len(rows), DROPPED)

@@ -24,7 +24,7 @@ from driftwake.drift.distances import (
 )
 from driftwake.learning import simd
 from driftwake.learning.intrinsics import BLOCK, aligned_zeros, lowest_bit
-from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel
 from driftwake.learning.scaling import FACTOR, IS_CATEGORY, Scales, observe
 
 # A snapshot holds this as plain integers, so the order of its fields is part of the format.
@@ -105,7 +105,7 @@ def new_workspace(members: Members, scales: Scales) -> Workspace:
     return Workspace(blocks, np.zeros(columns, np.float32), np.zeros(columns, np.float32), quantized, zeros)
 
 
-@noalloc_kernel
+@compact_kernel
 def update(
     members: Members,
     parameters: Parameters,
@@ -161,7 +161,7 @@ def update(
     return count
 
 
-@inlined_kernel
+@inline_kernel
 def _slot_to_rebuild(members: Members, member: int, phi_millionths: int, seen: int) -> int:
     """The slot of a region that is still unbounded; else, every few arrivals, the next in turn; else -1."""
     counters = members.counters[member]
@@ -175,7 +175,7 @@ def _slot_to_rebuild(members: Members, member: int, phi_millionths: int, seen: i
     return slot
 
 
-@inner_kernel
+@compact_kernel
 def _oldest_at_least(numbers: NDArray[np.int16], indices: NDArray[np.int64], size: int, least: int) -> int:
     """The slot of the oldest instance whose number, a silence or a radius, is at least `least`; else -1."""
     oldest = -1
@@ -189,7 +189,7 @@ def _oldest_at_least(numbers: NDArray[np.int16], indices: NDArray[np.int64], siz
     return oldest
 
 
-@inner_kernel
+@compact_kernel
 def _move(members: Members, member: int, last: int, slot: int) -> None:
     """Remove the instance in `slot` by moving the last one over it."""
     radii, silences, indices = members.radii[member], members.silences[member], members.stream_indices[member]
@@ -198,7 +198,7 @@ def _move(members: Members, member: int, last: int, slot: int) -> None:
     radii[last] = silences[last] = 0
 
 
-@inner_kernel
+@compact_kernel
 def _radius(quantized: NDArray[np.int16], size: int, others: int, phi_millionths: int) -> int:
     """The radius to the ⌈φ·others⌉-th nearest of the `others` among `size` distances. One may be the instance's own."""
     if _too_few(others, phi_millionths):
@@ -207,7 +207,7 @@ def _radius(quantized: NDArray[np.int16], size: int, others: int, phi_millionths
     return find_radius(quantized, size, rank, rank, INFINITE_RADIUS - 1, INITIAL_RADIUS)
 
 
-@inlined_kernel
+@inline_kernel
 def _too_few(others: int, phi_millionths: int) -> bool:
     """Whether fewer than ten instances would lie inside a region, or outside it."""
     return others * min(phi_millionths, MILLION - phi_millionths) < 10 * MILLION
