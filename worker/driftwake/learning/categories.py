@@ -25,7 +25,7 @@ class Strings(NamedTuple):
 
 def find_strings(table: FeatureTable) -> Strings:
     starts, features, values = table.strings
-    hashes = np.fromiter(map(hash_name, table.names if values else ()), np.uint64)
+    hashes = np.fromiter(map(hash_name, table.names), np.uint64)
     return Strings(starts, hashes[features], values, *code_points(values))
 
 

@@ -37,8 +37,12 @@ class _Hashed:
     """The categories and tokens of a table's records, from which those of any steps are taken."""
 
     def __init__(self, table: FeatureTable, tokenizer: Tokenizer) -> None:
-        strings = find_strings(table)
-        self.table, self._categories, self._tokens = table, hash_categories(strings), tokenizer.tokenize(strings)
+        self.table = table
+        if table.strings.values:
+            strings = find_strings(table)
+            self._categories, self._tokens = hash_categories(strings), tokenizer.tokenize(strings)
+        else:
+            self._categories, self._tokens, _, _ = Derived.empty(len(table))
 
     def categories(self, order: NDArray[np.intp]) -> Categories:
         starts, at = take_rows(self._categories.starts, order)
@@ -89,10 +93,10 @@ class Deriver:
         self, derived: Derived, steps: NDArray[np.intp], envelopes: list[bytes], versions: NDArray[np.int64]
     ) -> tuple[Derived, list[bytes]]:
         """Fill in the examples at `steps` from what has waited with them. Also returns their prediction contexts."""
-        contexts, history, derived.delays[steps] = unseal(envelopes, versions)
+        contexts, history, delays = unseal(envelopes, versions)
         derived = derived._replace(history=widened(derived.history, history.shape[1]))
-        derived.history[steps, : history.shape[1]] = history
-        for example in np.flatnonzero(derived.delays[steps] == NO_DELAY).tolist():
+        derived.history[steps, : history.shape[1]], derived.delays[steps] = history, delays
+        for example in (delays == NO_DELAY).nonzero()[0].tolist():
             if contexts[example] and not is_sealed(envelopes[example]):
                 contexts[example] = self._migrate(contexts[example])
         return derived, contexts

@@ -1,10 +1,11 @@
 """Feature encoding: from records of numbers and categories to rows of floats, one-hot and then hashed."""
 
 import zlib
+from collections.abc import Iterable
 from copy import deepcopy
 from itertools import compress, repeat
 from math import isfinite, nan
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -31,6 +32,11 @@ _REMEMBERED_CATEGORIES = 256
 _LONGEST_CATEGORY = 200
 _LARGEST_FLOAT_ORIGIN = 1e13
 _LARGEST_INTEGER_ORIGIN = 2**62
+
+_Found: TypeAlias = tuple[NDArray[np.intp], NDArray[np.intp]]
+"""The column of each number of a table, and of each string."""
+_Value: TypeAlias = tuple[int, bool, str]
+"""A value of a table: its row, whether it is a string, and its feature."""
 
 
 class StoredEncoder(Struct):
@@ -105,74 +111,55 @@ class FeatureEncoder:
 
     def transform(self, table: FeatureTable) -> NDArray[np.float64]:
         """Records × columns, as a learner takes them. Changes nothing."""
-        return self._encode(table, *self._find_columns(table))
+        return self._encode(table, self._find_columns(table))
 
     def fit_transform(self, table: FeatureTable) -> tuple[NDArray[np.float64], dict[int, int]]:
         """`admit` the records, then `transform` them."""
         found = self._find_columns(table)
-        widths = self._admit(table, *found)
-        return self.transform(table) if widths else self._encode(table, *found), widths
+        widths = self._admit(table, found)
+        return self.transform(table) if widths else self._encode(table, found), widths
 
     def admit(self, table: FeatureTable) -> dict[int, int]:
         """Count the features and categories of learned examples that have no column, in order.
 
         Returns the width after each row that added to it.
         """
-        return self._admit(table, *self._find_columns(table))
+        return self._admit(table, self._find_columns(table))
 
-    def _find_columns(self, table: FeatureTable) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The column of each number of the table, and of each string."""
+    def _find_columns(self, table: FeatureTable) -> _Found:
+        of_numbers = _look_up(self._numbers, table.names)[table.numbers.features]
+        return of_numbers, self._string_columns(table) if table.strings.values else of_numbers[:0]
+
+    def _string_columns(self, table: FeatureTable) -> NDArray[np.intp]:
         names, (_, features, strings) = table.names, table.strings
-        of_numbers = _look_up(self._numbers, names)[table.numbers.features]
-        of_strings = np.full(len(strings), _NO_COLUMN)
-        if strings and self._categories:
-            named = np.fromiter(map(self._categories.get, names), object, len(names))
-            asked = named.astype(np.bool_)[features]
-            keys = compress(strings, asked.tobytes())
-            found = map(
-                dict.get, named[features[asked]], map(_shorten, keys) if self._shortens else keys, repeat(_NO_COLUMN)
-            )
-            of_strings[asked] = np.fromiter(found, np.intp)
-        if strings and self._buckets:
+        named = np.fromiter(map(self._categories.get, names), object, len(names))
+        asked, columns = named.astype(np.bool_)[features], np.full(len(strings), _NO_COLUMN)
+        keys: Iterable[str] = compress(strings, asked.tobytes())
+        keys = map(_shorten, keys) if self._shortens else keys
+        columns[asked] = np.fromiter(map(dict.get, named[features[asked]].tolist(), keys, repeat(_NO_COLUMN)), np.intp)
+        if self._buckets:
             firsts = _look_up(self._buckets, names)[features]
-            shared = (of_strings == _NO_COLUMN) & (firsts != _NO_COLUMN)
-            of_strings[shared] = firsts[shared] + checksums(compress(strings, shared.tobytes())) % BUCKETS
-        return of_numbers, of_strings
+            shared = (columns == _NO_COLUMN) & (firsts != _NO_COLUMN)
+            columns[shared] = firsts[shared] + checksums(compress(strings, shared.tobytes())) % BUCKETS
+        return columns
 
-    def _encode(
-        self, table: FeatureTable, of_numbers: NDArray[np.intp], of_strings: NDArray[np.intp]
-    ) -> NDArray[np.float64]:
-        rows, numbers = np.empty((len(table), len(self.columns))), table.numbers
-        _fill(
-            rows,
-            self._blank,
-            self._origins,
-            numbers.starts,
-            of_numbers,
-            numbers.values,
-            table.strings.starts,
-            of_strings,
-        )
+    def _encode(self, table: FeatureTable, found: _Found) -> NDArray[np.float64]:
+        rows, (starts, _, numbers) = np.empty((len(table), len(self.columns))), table.numbers
+        _fill(rows, self._blank, self._origins, starts, numbers, table.strings.starts, *found)
         return rows
 
-    def _admit(self, table: FeatureTable, of_numbers: NDArray[np.intp], of_strings: NDArray[np.intp]) -> dict[int, int]:
-        numbers = np.flatnonzero(of_numbers == _NO_COLUMN)
-        numbers = numbers[np.isfinite(table.numbers.values[numbers])]
-        strings = np.flatnonzero(of_strings == _NO_COLUMN)
+    def _admit(self, table: FeatureTable, found: _Found) -> dict[int, int]:
+        numbers = ((found[0] == _NO_COLUMN) & np.isfinite(table.numbers.values)).nonzero()[0]
+        strings = (found[1] == _NO_COLUMN).nonzero()[0]
         widths: dict[int, int] = {}
-        # An id settles within a few rows. So the rows are taken in growing parts, each without what has settled.
         stop = 0
+        # An id settles within a few rows. So the rows are taken in growing parts, each without what has settled.
         while len(numbers) + len(strings := self._unsettled(table, strings)):
             stop = min(2 * stop or _FIRST_ADMITTED_ROWS, len(table))
-            values: list[tuple[int, bool, str]] = []
-            for is_string, entries, waiting in (False, table.numbers, numbers), (True, table.strings, strings):
-                now = waiting[waiting < entries.starts[stop]]
-                rows, features = entries.starts.searchsorted(now, "right") - 1, entries.features[now].tolist()
-                values += zip(rows.tolist(), repeat(is_string), map(table.names.__getitem__, features))
+            first_numbers, numbers = _values_before(table, False, numbers, stop)
+            first_strings, strings = _values_before(table, True, strings, stop)
             # Sorted, since the order of a map's keys differs between producers and formats.
-            widths |= self._admit_values(table.records, sorted(values))
-            numbers = numbers[numbers >= table.numbers.starts[stop]]
-            strings = strings[strings >= table.strings.starts[stop]]
+            widths |= self._admit_values(table.records, sorted(first_numbers + first_strings))
         if widths:
             self._index()
         return widths
@@ -191,8 +178,7 @@ class FeatureEncoder:
         cardinality = self._cardinalities.get(name) if self.drop_ids else None
         return cardinality is not None and len(cardinality.values) > NAMED_CATEGORIES and not self._has_room(name)
 
-    def _admit_values(self, records: list[Features], values: list[tuple[int, bool, str]]) -> dict[int, int]:
-        """Each value is given by its row, whether it is a string, and its feature."""
+    def _admit_values(self, records: list[Features], values: list[_Value]) -> dict[int, int]:
         widths, width, first_row = {}, len(self.columns), None
         for row, is_string, name in values:
             value: Any = records[row][name]
@@ -301,9 +287,9 @@ def _fill(
     blank: NDArray[np.float64],
     origins: NDArray[np.float64],
     number_starts: NDArray[np.intp],
-    of_numbers: NDArray[np.intp],
     numbers: NDArray[np.float64],
     string_starts: NDArray[np.intp],
+    of_numbers: NDArray[np.intp],
     of_strings: NDArray[np.intp],
 ) -> None:
     for row in range(len(rows)):
@@ -315,6 +301,18 @@ def _fill(
         for at in range(string_starts[row], string_starts[row + 1]):
             if of_strings[at] != _NO_COLUMN:
                 rows[row, of_strings[at]] = 1.0
+
+
+def _values_before(
+    table: FeatureTable, is_string: bool, places: NDArray[np.intp], stop: int
+) -> tuple[list[_Value], NDArray[np.intp]]:
+    """Of the numbers or the strings at these places: those before the row `stop`, and the places of the others."""
+    if not len(places):
+        return [], places
+    starts, features = (table.strings if is_string else table.numbers)[:2]
+    count = places.searchsorted(starts[stop])
+    rows, named = starts[1:].searchsorted(places[:count], "right").tolist(), features[places[:count]].tolist()
+    return list(zip(rows, repeat(is_string), map(table.names.__getitem__, named))), places[count:]
 
 
 def _look_up(columns: dict[str, int], names: list[str]) -> NDArray[np.intp]:

@@ -132,6 +132,8 @@ class Model:
                 earlier += parts[-1].estimates.contexts
             self.latest.append(schedule.examples)
         self._warn_if_full()
+        if len(parts) == 1:
+            return parts[0]
         likeliest = list(chain.from_iterable(part.likeliest for part in parts))
         return ModelResult(Estimates.concat(part.estimates for part in parts), likeliest)
 

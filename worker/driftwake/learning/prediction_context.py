@@ -30,7 +30,7 @@ def unpack_contexts(contexts: list[bytes], size: int, classes: int) -> tuple[NDA
     unpacked = np.frombuffer(b"".join(contexts), _NUMBER).reshape(len(contexts), 1 + size)
     likeliest, numbers = unpacked[:, 0], unpacked[:, 1:]
     usable = (likeliest >= 0) & (likeliest < classes)
-    usable[np.flatnonzero(unpacked.view("<u2") & _MAGNITUDE == _INFINITY) // (1 + size)] = False
+    usable[(unpacked.view("<u2") & _MAGNITUDE == _INFINITY).ravel().nonzero()[0] // (1 + size)] = False
     return np.where(usable, likeliest, -1).astype(np.int32), numbers
 
 

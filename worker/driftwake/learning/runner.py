@@ -65,7 +65,7 @@ class Runner:
     ) -> ModelResult:
         """One call of the learner. With `counted`, the history counts the steps too."""
         is_example = labels != PREDICT
-        predict_rows, count = np.flatnonzero(~is_example), len(steps.predicted)
+        predict_rows, count = (~is_example).nonzero()[0], len(steps.predicted)
         versions = self.version + is_example.cumsum() - is_example  # by step, just before it
         derived = None
         if self.deriver:

@@ -43,7 +43,7 @@ class Tokenizer:
         _recognize(_kinds(strings.points), strings.bounds, is_text)
         for name, verdict in self._overruled:
             is_text[strings.names == name] = verdict
-        chosen = np.flatnonzero(is_text)
+        chosen = is_text.nonzero()[0]
         if not len(chosen):
             return Tokens(np.zeros(len(strings.starts), np.int64), np.zeros(0, np.uint64))
         texts = compress(strings.values, is_text.tobytes())

@@ -77,7 +77,7 @@ class History:
         slots = np.array([*(slot_of.get(name, CLASSES) for name in classes), PREDICT], np.int32)[labels]
         reviewed: list[int] = []
         if count and (self._layout.features or len(categories.keys)):
-            predictions = np.flatnonzero(labels == PREDICT)
+            predictions = (labels == PREDICT).nonzero()[0]
             reviewed = predictions[-self._table.counters[RECORDS] % REVIEW_EVERY :: REVIEW_EVERY].tolist()
 
         features, numbers = np.full((len(order), self.width), MISSING, np.int16), self._numbers(table, order)
