@@ -3,7 +3,9 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress, count, repeat
+from contextlib import suppress
+from itertools import chain, compress, count, repeat, starmap
+from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 from zlib import crc32
 
@@ -19,7 +21,10 @@ _NOT = bytes.maketrans(b"\0\1", b"\1\0")
 
 
 class Entries(NamedTuple, Generic[Values]):
-    """A sparse matrix of records × features. The entries of record n are `starts[n]` to `starts[n + 1]`."""
+    """A sparse matrix of records × features. The entries of record n are `starts[n]` to `starts[n + 1]`.
+
+    They come in no particular order.
+    """
 
     starts: NDArray[np.intp]
     features: NDArray[np.intp]
@@ -77,20 +82,23 @@ class FeatureTable:
 
     @classmethod
     def of(cls, records: list[Features]) -> Self:
-        names, starts, features = _layout(records)
-        values: list[Any] = list(chain.from_iterable(map(dict.values, records)))
-        try:
-            numbers = np.frombuffer(bytearray(struct.pack(f"{len(values)}d", *values)))
-        except struct.error:
-            is_string = bytes(map(isinstance, values, repeat(str)))
-            at = np.frombuffer(is_string, np.bool_).nonzero()[0]
-            strings = Entries(at.searchsorted(starts), features[at], list(compress(values, is_string)))
-            is_number = is_string.translate(_NOT)
-            numbers = np.fromiter(compress(values, is_number), np.float64, len(values) - len(at))
-            starts, features = starts - strings.starts, features[np.frombuffer(is_number, np.bool_)]
-        else:
-            strings = Entries(np.zeros(len(starts), np.intp), features[:0], [])
-        return cls(records, names, Entries(starts, features, numbers), strings)
+        names, values = list(records[0]) if records else [], None
+        if len(names) > 1 and sum(map(len, records)) == len(names) * len(records):
+            # Most often every record has the same names, and often they are all numbers.
+            pick, starts = itemgetter(*names), np.arange(len(records) + 1) * len(names)
+            features = np.arange(len(names))[None].repeat(len(records), axis=0).ravel()
+            with suppress(KeyError, struct.error):
+                packed = bytearray().join(starmap(struct.Struct(f"{len(names)}d").pack, map(pick, records)))
+                no_strings = Entries(np.zeros(len(starts), np.intp), features[:0], list[str]())
+                return cls(records, names, Entries(starts, features, np.frombuffer(packed)), no_strings)
+            with suppress(KeyError):
+                values = list(chain.from_iterable(map(pick, records)))
+        if values is None:
+            places = defaultdict[str, int](count().__next__)
+            features = np.fromiter(map(places.__getitem__, chain.from_iterable(records)), np.intp)
+            names, starts = list(places), np.fromiter(chain([0], map(len, records)), np.intp).cumsum()
+            values = list(chain.from_iterable(map(dict.values, records)))
+        return cls(records, names, *_part_by_type(starts, features, values))
 
     def __len__(self) -> int:
         return len(self.records)
@@ -135,13 +143,11 @@ def checksums(strings: Iterable[str]) -> NDArray[np.uint32]:
     return np.fromiter(map(crc32, map(str.encode, strings)), np.uint32)
 
 
-def _layout(records: list[Features]) -> tuple[list[str], NDArray[np.intp], NDArray[np.intp]]:
-    """The distinct names, and the `starts` and `features` of all the values."""
-    keys, names = list(chain.from_iterable(records)), list(records[0]) if records else []
-    if len(keys) == len(names) * len(records) and keys == names * len(records):
-        features = np.empty((len(records), len(names)), np.intp)
-        features[:] = np.arange(len(names))
-        return names, np.arange(len(records) + 1) * len(names), features.ravel()
-    places = defaultdict[str, int](count().__next__)
-    flat = np.fromiter(map(places.__getitem__, keys), np.intp, len(keys))
-    return list(places), np.fromiter(chain([0], map(len, records)), np.intp, len(records) + 1).cumsum(), flat
+def _part_by_type(
+    starts: NDArray[np.intp], features: NDArray[np.intp], values: list[Any]
+) -> tuple[Entries[NDArray[np.float64]], Entries[list[str]]]:
+    is_string = bytes(map(isinstance, values, repeat(str)))
+    at, is_number = np.frombuffer(is_string, np.bool_).nonzero()[0], is_string.translate(_NOT)
+    strings = Entries(at.searchsorted(starts), features[at], list(compress(values, is_string)))
+    numbers = np.fromiter(compress(values, is_number), np.float64, len(values) - len(at))
+    return Entries(starts - strings.starts, features[np.frombuffer(is_number, np.bool_)], numbers), strings
