@@ -60,6 +60,8 @@ class Workspace(NamedTuple):
     """Classes × votes."""
     taken: NDArray[np.bool_]
     """By class: whether it is already listed in the context."""
+    parts: NDArray[np.float64]
+    """By class: its share of those that are not listed."""
     diffs: NDArray[np.float64]
     """Candidates × votes: each log vote's difference from that of the likeliest class."""
     candidate_proba: NDArray[np.float64]
@@ -95,6 +97,7 @@ def new_workspace(smoothing: NDArray[np.float64], classes: int) -> Workspace:
         np.zeros(size),
         np.zeros((classes, size)),
         np.zeros(classes, np.bool_),
+        np.zeros(classes),
         np.zeros((MAX_CANDIDATES, size)),
         np.zeros(MAX_CANDIDATES),
         np.zeros(size),
@@ -136,12 +139,16 @@ def run(
 @inline_kernel
 def _combine(stacker: Stacker, workspace: Workspace, votes: Votes, step: int, proba: NDArray[np.float64]) -> None:
     """Write the stacked class probabilities of one step, and leave its log votes in the workspace."""
+    log_votes = workspace.log_votes
+    for vote in range(len(stacker.weights)):
+        shares, smoothing, floor = votes[vote, step], workspace.smoothing[vote], workspace.log_smoothing[vote]
+        for label in range(len(proba)):
+            log_votes[label, vote] = np.log(shares[label] + smoothing) if shares[label] else floor
     for label in range(len(proba)):
+        logit = 0.0
         for vote in range(len(stacker.weights)):
-            share = votes[vote, step, label]
-            log = np.log(share + workspace.smoothing[vote]) if share else workspace.log_smoothing[vote]
-            workspace.log_votes[label, vote] = log
-            proba[label] += workspace.constrained[vote] * log
+            logit += workspace.constrained[vote] * log_votes[label, vote]
+        proba[label] = logit
     softmax(proba)
 
 
@@ -168,10 +175,10 @@ def _write_context(workspace: Workspace, proba: NDArray[np.float64], context: ND
 @inline_kernel
 def _take_likeliest(proba: NDArray[np.float64], taken: NDArray[np.bool_]) -> int:
     """The likeliest class that is not yet taken. Marks it as taken."""
-    best = -1
+    best, highest = -1, 0.0
     for label in range(len(proba)):
-        if not taken[label] and (best < 0 or proba[label] > proba[best]):
-            best = label
+        if (proba[label] > highest or best < 0) and not taken[label]:
+            best, highest = label, proba[label]
     taken[best] = True
     return best
 
@@ -185,14 +192,10 @@ def _merge_remaining(workspace: Workspace, proba: NDArray[np.float64]) -> float:
     total = entropy = 0.0
     for label in range(len(proba)):
         total += 0.0 if workspace.taken[label] else proba[label] + 1e-300
-    for vote in range(len(workspace.mean)):
-        workspace.mean[vote] = 0.0
     for label in range(len(proba)):
-        if not workspace.taken[label]:
-            part = (proba[label] + 1e-300) / total
-            entropy -= part * np.log(part)
-            for vote in range(len(workspace.mean)):
-                workspace.mean[vote] += part * workspace.log_votes[label, vote]
+        workspace.parts[label] = part = 0.0 if workspace.taken[label] else (proba[label] + 1e-300) / total
+        entropy -= part * np.log(part) if part else 0.0
+    vector_matrix_product(workspace.log_votes, workspace.parts, workspace.mean)
     return entropy
 
 
@@ -242,8 +245,8 @@ def _learn(stacker: Stacker, workspace: Workspace, context: NDArray[np.float32],
     for vote in range(size):
         stacker.weights[vote] += importance * direction[vote]
     examples = stacker.pace[0]
-    _forget(stacker, direction, 1 / (examples + EARLY_EXAMPLES) if examples else 0.0, PROCESS_NOISE / slowness**2)
-    _constrain(stacker, workspace.constrained, LOWEST_WEIGHT / slowness**3 if examples else -np.inf)
+    _forget(stacker, direction, 1 / (examples + EARLY_EXAMPLES) if examples else 0.0, PROCESS_NOISE / (slowness * slowness))
+    _constrain(stacker, workspace.constrained, LOWEST_WEIGHT / (slowness * slowness * slowness) if examples else -np.inf)
 
 
 @inline_kernel
@@ -263,7 +266,7 @@ def _constrain(stacker: Stacker, constrained: NDArray[np.float64], lowest: float
     _apply_multipliers(stacker, constrained)  # as a restore does, to the last bit
 
 
-@inline_kernel
+@noalloc_kernel
 def _apply_multipliers(stacker: Stacker, constrained: NDArray[np.float64]) -> None:
     vector_matrix_product(stacker.covariance, stacker.multipliers, constrained)
     for vote in range(len(constrained)):

@@ -78,7 +78,7 @@ class Workspace(NamedTuple):
 
 
 @inline_kernel
-def random_below(random: NDArray[np.int64], below: int | np.int64) -> int:
+def random_below(random: NDArray[np.int64], below: int) -> int:
     """A random integer from 0 to `below` − 1, from Lehmer's generator (MINSTD). Advances the state `random`."""
     product = random[0] * 48271
     folded = (product & _MODULUS) + (product >> 31)  # The remainder but for one subtraction, as 2³¹ leaves 1.

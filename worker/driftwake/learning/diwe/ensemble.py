@@ -120,7 +120,7 @@ def add_example(ensemble: Ensemble, row: NDArray[np.float64], label: np.int64) -
     decay_weights(pool, params, ranking.distances)
     count_by_bin(pool, ranking)
     slot = add_instance(pool, row, label)
-    set_radii(pool, params, ranking, slot, np.int64(pool.membership[slot]), np.int64(0))
+    set_radii(pool, params, ranking, slot, np.int64(pool.membership[slot]), 0)
 
 
 @noalloc_kernel

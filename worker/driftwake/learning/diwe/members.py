@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.diwe.pool import Pool, remove_instance
 from driftwake.learning.diwe.ranking import Metric, Neighbours, Ranking, count_by_bin, find_nth_bins, nth_distance, rank
-from driftwake.learning.intrinsics import BLOCK, increment_or_reset, lowest_bit, mask_equal
+from driftwake.learning.intrinsics import BLOCK, lowest_bit
 from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.simd import bits, load, store, where
 
 _MILLION = 1_000_000
 _EPSILON = 1e-5
@@ -50,13 +51,14 @@ def decay_weights(pool: Pool, params: Params, distances: NDArray[np.float32]) ->
         membership, present = pool.membership[start:], np.uint32(0)
         for offset in range(BLOCK):
             present = np.uint32(present | membership[offset])
-        members = np.int64(present)
+        members, block = np.int64(present), load(distances, start, BLOCK)
         while members:
             member = lowest_bit(members)
             members &= members - 1
-            misses = pool.misses[member]
-            increment_or_reset(misses, distances, pool.radii[member], start)
-            expired = mask_equal(misses, start, params.miss_limits[member])
+            outside = block > load(pool.radii, (member, start), BLOCK)
+            misses = where(outside, load(pool.misses, (member, start), BLOCK) + 1, 0)
+            store(pool.misses, (member, start), misses)
+            expired = bits(misses == params.miss_limits[member])
             while expired:
                 remove_instance(pool, member, start + lowest_bit(expired))
                 expired &= expired - 1
@@ -77,9 +79,9 @@ def _lightest_slot(pool: Pool, member: int) -> int:
     for other in range(pool.header.used):
         highest = max(highest, misses[other])
     if highest:
-        while not mask_equal(misses, slot, highest):
+        while not bits(load(misses, slot, BLOCK) == highest):
             slot += BLOCK
-        return slot + lowest_bit(mask_equal(misses, slot, highest))  # type: ignore[no-any-return]
+        return slot + lowest_bit(bits(load(misses, slot, BLOCK) == highest))  # type: ignore[no-any-return]
     while not pool.membership[slot] >> member & 1:
         slot += 1
     return int(slot)
@@ -87,7 +89,7 @@ def _lightest_slot(pool: Pool, member: int) -> int:
 
 @noalloc_kernel
 def set_radii(
-    pool: Pool, params: Params, ranking: Ranking, slot: int, members: int | np.int64, ranked: int | np.int64
+    pool: Pool, params: Params, ranking: Ranking, slot: int, members: int | np.int64, ranked: int
 ) -> None:
     """Set an instance's region radius in each of `members` (a bit mask), from a ranking around that instance.
 
@@ -121,7 +123,7 @@ def rebuild_radii(
         point[column] = pool.values[column, slot]
     rank(pool, metric, point, ranking)
     count_by_bin(pool, ranking)
-    set_radii(pool, params, ranking, slot, members, np.int64(1))
+    set_radii(pool, params, ranking, slot, members, 1)
 
 
 @noalloc_kernel

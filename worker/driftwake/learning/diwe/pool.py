@@ -36,7 +36,7 @@ class Pool(NamedTuple):
     """Columns × slots. NaN is missing."""
     labels: NDArray[np.int32]
     membership: NDArray[np.uint32]
-    """By slot: a bit for each member that holds the instance. A slot with none is empty."""
+    """By slot: a bit for each member that holds the instance. A slot with none is empty, as are all unused ones."""
     radii: NDArray[np.float32]
     """Members × slots, squared. Infinite where the member does not hold the instance, so that it counts no misses."""
     misses: NDArray[np.int16]
@@ -193,6 +193,8 @@ def compact(pool: Pool) -> None:
         pool.header.cursor -= membership[slot] == 0
     _compact_row(membership, membership, used)
     pool.header.used -= pool.header.empty
+    for slot in range(pool.header.used, used):
+        membership[slot] = 0
     pool.header.empty = 0
 
 

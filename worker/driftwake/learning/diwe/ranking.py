@@ -1,9 +1,9 @@
-"""Nearest-neighbour search over the pool, by a bucket sort of the distances from one point.
+"""Nearest-neighbour search over the pool, from one pass of distances that serves every member.
 
-One pass serves every member's neighbours and region radius.
+Neighbours are found by a bound on their distance, and region radii by a bucket sort.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,14 @@ from driftwake.learning.config import MAX_MEMBERS
 from driftwake.learning.diwe.pool import Pool
 from driftwake.learning.intrinsics import BLOCK, add_bits, aligned_zeros, lowest_bit
 from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.simd import bits, broadcast, load, smallest, store, where
 
 BINS = 256
 END = -1
 """Ends a bin's linked list of slots."""
 _WIDEST_SPAN = 16 << 23
 """Sixteen octaves, in the bits of a float32. Anything nearer than that shares the first bin."""
+_LANES = 16
 
 
 class Metric(NamedTuple):
@@ -32,7 +34,7 @@ class Metric(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """The pool's slots, sorted into bins by their distance from one point. Scratch space, never stored."""
+    """The distances from one point to the pool's slots, and the slots sorted into bins by them. Scratch space, never stored."""
 
     distances: NDArray[np.float32]
     """Squared, by slot. Padded with zeros to a whole block."""
@@ -45,7 +47,7 @@ class Ranking(NamedTuple):
     counts: NDArray[np.uint16]
     """Bins × MAX_MEMBERS: a member's instances in this bin and all nearer ones."""
     candidates: NDArray[np.float32]
-    """Scratch for `nth_distance`: one member's distances in one bin."""
+    """The distances among which one of a given rank is sought."""
     nths: NDArray[np.int64]
     """By member: the rank, from 1, of the instance whose distance is wanted; 0 if none is."""
     nth_bins: NDArray[np.int64]
@@ -71,7 +73,7 @@ def new_ranking(members: int, capacity: int) -> Ranking:
         np.zeros(BINS, np.int32),
         np.zeros(capacity, np.int32),
         aligned_zeros((BINS, MAX_MEMBERS), np.uint16),
-        np.zeros(capacity, np.float32),
+        aligned_zeros((capacity + 1,), np.float32),
         np.zeros(members, np.int64),
         np.zeros(members, np.int64),
     )
@@ -84,39 +86,20 @@ def new_neighbours(members: int, k: int) -> Neighbours:
 
 @noalloc_kernel
 def rank(pool: Pool, metric: Metric, point: NDArray[np.float64], ranking: Ranking) -> None:
-    """Compute the squared distance from the point to every slot, and sort the slots into bins."""
-    used = pool.header.used
-    # Whole blocks, so that the vectorised loops have no scalar remainder.
-    distances = ranking.distances[: (used + BLOCK - 1) // BLOCK * BLOCK]
-    _squared_distances(pool.values, metric, point, distances)
-    distances[used:] = 0
-    _choose_bins(distances.view(np.int32), ranking.bins)
-    heads, links, bins = ranking.heads, ranking.links, ranking.bins
-    for bin_index in range(BINS):
-        heads[bin_index] = END
-    for back in range(used):
-        slot = np.uint64(used - 1 - back)
-        links[slot] = heads[bins[slot]]
-        heads[bins[slot]] = slot
-
-
-@noalloc_kernel
-def _squared_distances(
-    values: NDArray[np.float32], metric: Metric, point: NDArray[np.float64], distances: NDArray[np.float32]
-) -> None:
-    for slot in range(len(distances)):
-        distances[slot] = 0
+    """Compute the squared distance from the point to every slot."""
+    used, distances = pool.header.used, ranking.distances
+    for start in range(0, used, BLOCK):
+        store(distances, start, broadcast(np.float32(0), BLOCK))
     for column in range(len(point)):
         factor, imputed, cap = metric.factors[column], metric.imputed[column], metric.cap
-        if factor == 0:
-            continue
         centre = imputed if np.isnan(point[column]) else np.float32(point[column])
-        row = values[column]
-        for slot in range(len(distances)):
-            value = row[slot]
-            diff = ((value if value == value else imputed) - centre) * factor
-            square = diff * diff
-            distances[slot] += square if square < cap else cap
+        for start in range(0, used if factor else 0, BLOCK):
+            values = load(pool.values, (column, start), BLOCK)
+            diffs = (where(values == values, values, imputed) - centre) * factor
+            squares = diffs * diffs
+            store(distances, start, load(distances, start, BLOCK) + where(squares < cap, squares, cap))
+    for slot in range(used, (used + BLOCK - 1) // BLOCK * BLOCK):
+        distances[np.uint64(slot)] = 0
 
 
 @noalloc_kernel
@@ -138,50 +121,60 @@ def _choose_bins(keys: NDArray[np.int32], bins: NDArray[np.uint8]) -> None:
 @noalloc_kernel
 def find_neighbours(pool: Pool, ranking: Ranking, members: int, neighbours: Neighbours) -> None:
     """Find the k nearest instances of each of `members` (a bit mask). Of equally near ones, the oldest."""
-    distances, links, membership = ranking.distances, ranking.links, pool.membership
-    slots, found = neighbours.slots, neighbours.found
-    k = slots.shape[1]
-    for member in range(len(found)):
-        found[member] = 0
-    full = 0
-    for bin_index in range(BINS):
-        slot = ranking.heads[bin_index]
-        while slot != END:
-            distance, candidates = distances[slot], membership[slot] & members
-            while candidates:
-                member = lowest_bit(candidates)
-                candidates &= candidates - 1
-                at = found[member]
-                if at < k:
-                    found[member] = at + 1
-                    full |= (at + 1 == k) << member
-                elif distance < distances[slots[member, k - 1]]:
-                    at = k - 1
-                else:
-                    continue
-                while at and distance < distances[slots[member, at - 1]]:
-                    slots[member, at] = slots[member, at - 1]
+    distances, membership, used = ranking.distances, pool.membership, pool.header.used
+    k = neighbours.slots.shape[1]
+    while members:
+        member = lowest_bit(members)
+        members &= members - 1
+        # The kth smallest of the minima of interleaved lanes is a bound that few other instances meet.
+        bit, minima = 1 << member, broadcast(np.float32(np.inf), _LANES)
+        for start in range(0, used, _LANES):
+            block = load(distances, start, _LANES)
+            minima = where((load(membership, start, _LANES) & bit == bit) & (block < minima), block, minima)
+        store(ranking.candidates, 0, minima)
+        bound, slots, found = _nth_of_few(ranking.candidates, k), neighbours.slots[member], 0
+        for start in range(0, used, BLOCK):
+            within = bits((load(membership, start, BLOCK) & bit == bit) & (load(distances, start, BLOCK) <= bound))
+            while within:
+                slot, at = np.uint64(start + lowest_bit(within)), found
+                within &= within - 1
+                while at > 0 and distances[slot] < distances[np.uint32(slots[at - 1])]:
+                    if at < k:
+                        slots[at] = slots[at - 1]
                     at -= 1
-                slots[member, at] = slot
-            slot = links[slot]
-        members &= ~full
-        if not members:
-            return
+                if at < k:
+                    slots[at] = slot
+                found = min(found + 1, k)
+        neighbours.found[member] = found
+
+
+@inline_kernel
+def _nth_of_few(values: NDArray[np.float32], nth: int) -> Any:
+    """The nth smallest of the first _LANES values, counting from 1, or infinity if they are fewer."""
+    vector, ranks = load(values, 0, _LANES), broadcast(np.int32(0), _LANES)
+    for lane in range(_LANES):
+        ranks = where(values[lane] <= vector, ranks + 1, ranks)
+    return smallest(where(ranks >= nth, vector, np.inf))
 
 
 @noalloc_kernel
 def count_by_bin(pool: Pool, ranking: Ranking) -> None:
-    """Fill `ranking.counts`, each member's cumulative histogram of distances, which `find_nth_bins` needs."""
-    counts, bins, membership = ranking.counts, ranking.bins, pool.membership
-    flat = counts.reshape(BINS * MAX_MEMBERS)
-    for index in range(BINS * MAX_MEMBERS):
-        flat[index] = 0
-    for slot in range(pool.header.used):
-        add_bits(counts, bins[slot], membership[slot])
-    # Four counts to a word: no total passes the buffer size, so none carries into the next.
-    words, stride = flat.view(np.uint64), MAX_MEMBERS // 4
-    for index in range((BINS - 1) * stride):
-        words[index + stride] += words[index]
+    """Sort the slots into bins, and fill each member's cumulative histogram, which `find_nth_bins` needs."""
+    counts, bins, heads, links, used = ranking.counts, ranking.bins, ranking.heads, ranking.links, pool.header.used
+    # Whole blocks, so that the vectorised loops have no scalar remainder.
+    _choose_bins(ranking.distances[: (used + BLOCK - 1) // BLOCK * BLOCK].view(np.int32), bins)
+    for bin_index in range(BINS):
+        heads[bin_index] = END
+        store(counts, (bin_index, 0), broadcast(np.uint16(0), MAX_MEMBERS))
+    for back in range(used):
+        slot = np.uint64(used - 1 - back)
+        own = bins[slot]
+        links[slot], heads[own] = heads[own], slot
+        add_bits(counts, own, pool.membership[slot])
+    totals = broadcast(np.uint16(0), MAX_MEMBERS)
+    for bin_index in range(BINS):
+        totals += load(counts, (bin_index, 0), MAX_MEMBERS)
+        store(counts, (bin_index, 0), totals)
 
 
 @noalloc_kernel
@@ -201,19 +194,21 @@ def find_nth_bins(ranking: Ranking) -> None:
 
 
 @inline_kernel
-def nth_distance(membership: NDArray[np.uint32], ranking: Ranking, member: int) -> np.float32:
+def nth_distance(membership: NDArray[np.uint32], ranking: Ranking, member: int) -> Any:
     """The squared distance to the member's nth nearest instance, after `find_nth_bins`. It must have that many."""
     counts, candidates = ranking.counts, ranking.candidates
     nth, bin_index = ranking.nths[member], ranking.nth_bins[member]
     if bin_index:
         nth -= counts[bin_index - 1, member]
     size, slot = np.uint64(0), ranking.heads[bin_index]
+    store(candidates, 0, broadcast(np.float32(np.inf), _LANES))
     while slot != END:
         at = np.uint32(slot)
         candidates[size] = ranking.distances[at]
         size += np.uint64(membership[at] >> member & 1)
         slot = ranking.links[at]
-    return _quickselect(candidates, np.int64(size), nth)  # type: ignore[arg-type]
+    candidates[size] = np.inf
+    return _nth_of_few(candidates, nth) if size <= _LANES else _quickselect(candidates, np.int64(size), nth)  # type: ignore[arg-type]
 
 
 @inline_kernel

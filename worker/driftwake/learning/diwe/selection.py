@@ -75,7 +75,7 @@ def search_all_subsets(disagreement: NDArray[np.float64], voting_size: int) -> i
     split = members // 2
     quarter = split // 2
     head_sums, head_sizes = _sums_within(flipped, split, members)
-    tail_sums, tail_sizes = _sums_within(flipped, np.int64(0), split)
+    tail_sums, tail_sizes = _sums_within(flipped, 0, split)
     tails, starts = _group_by_size(tail_sizes, split)
     to_head, low, high = np.empty(members), np.empty(1 << quarter), np.empty(1 << split - quarter)
 
@@ -102,7 +102,7 @@ def search_all_subsets(disagreement: NDArray[np.float64], voting_size: int) -> i
 
 @kernel
 def _sums_within(
-    disagreement: NDArray[np.float64], start: int | np.int64, end: int
+    disagreement: NDArray[np.float64], start: int, end: int
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """For each subset of the members from `start` to `end`: its sum of pairwise distances, and its size."""
     sums, sizes = np.empty(1 << end - start), np.empty(1 << end - start, np.int64)
