@@ -5,7 +5,7 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
-from driftwake.learning.blend.boosting import sample, trees
+from driftwake.learning.blend.boosting import growing, sample, trees
 from driftwake.learning.blend.boosting.learner import BoostedTrees
 from driftwake.learning.blend.boosting.training_set import begin_fit
 from driftwake.learning.blend.forest.learner import Forest
@@ -58,27 +58,27 @@ def test_a_fit_is_as_good_as_that_of_scikit_learn_with_the_same_parameters(class
         sample.new_sample(4000)._replace(numbers=points[:4000], labels=labels[:4000]), 0, classes
     )
     for tree in range(trees.N_TREES):
-        trees.add_tree(ensemble, tree, data, np.arange(4))
+        growing.add_tree(ensemble, tree, data, np.arange(4))
     boosted, ours = BoostedTrees(1), np.zeros((4000, classes))
     boosted.grow([Column(name, None, 0.0) for name in "abcd"], classes)
     boosted._voting, steps = ensemble, StandardizedBatch(None, np.full(4000, PREDICT, np.int32), None)
     boosted.vote(points[4000:].astype(float), steps, Derived.empty(4000), ours[None])
 
     theirs = HistGradientBoostingClassifier(
-        learning_rate=trees.LEARNING_RATE,
+        learning_rate=growing.LEARNING_RATE,
         max_iter=trees.N_TREES,
         max_leaf_nodes=trees.N_LEAVES,
-        l2_regularization=trees.L2,
-        max_bins=trees.N_BINS,
+        l2_regularization=growing.L2,
+        max_bins=growing.N_BINS,
     ).fit(points[:4000], labels[:4000])
     expected = log_loss(labels[4000:], theirs.predict_proba(points[4000:]))
     assert log_loss(labels[4000:], ours) < 1.05 * expected < 0.85 * np.log(classes)
 
 
 def test_no_example_waits_for_more_than_one_tree(monkeypatch):
-    model, grown, add_tree = trees_alone(), [], trees.add_tree
+    model, grown, add_tree = trees_alone(), [], growing.add_tree
     model.learn(training_batch(linear_stream(1)))
-    monkeypatch.setattr(trees, "add_tree", lambda *arguments: (grown.append(model.version), add_tree(*arguments)))
+    monkeypatch.setattr(growing, "add_tree", lambda *arguments: (grown.append(model.version), add_tree(*arguments)))
     for example in linear_stream(700):
         model.learn(training_batch([example]))
     assert len(grown) == len(set(grown)) == 3 * trees.N_TREES

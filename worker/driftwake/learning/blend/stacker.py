@@ -245,8 +245,12 @@ def _learn(stacker: Stacker, workspace: Workspace, context: NDArray[np.float32],
     for vote in range(size):
         stacker.weights[vote] += importance * direction[vote]
     examples = stacker.pace[0]
-    _forget(stacker, direction, 1 / (examples + EARLY_EXAMPLES) if examples else 0.0, PROCESS_NOISE / (slowness * slowness))
-    _constrain(stacker, workspace.constrained, LOWEST_WEIGHT / (slowness * slowness * slowness) if examples else -np.inf)
+    _forget(
+        stacker, direction, 1 / (examples + EARLY_EXAMPLES) if examples else 0.0, PROCESS_NOISE / (slowness * slowness)
+    )
+    _constrain(
+        stacker, workspace.constrained, LOWEST_WEIGHT / (slowness * slowness * slowness) if examples else -np.inf
+    )
 
 
 @inline_kernel

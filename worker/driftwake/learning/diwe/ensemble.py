@@ -26,7 +26,7 @@ from driftwake.learning.diwe.ranking import (
     new_neighbours,
     new_ranking,
 )
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import Arrays, Column, Kept
 
 _NEWEST_KEPT = 64
@@ -105,7 +105,7 @@ def new_metric(columns: int, cap: float) -> Metric:
     return Metric(np.zeros(columns, np.float32), np.zeros(columns, np.float32), np.float32(cap))
 
 
-@noalloc_kernel
+@inline_kernel
 def predict(ensemble: Ensemble, proba: NDArray[np.float64]) -> None:
     """Add the class probabilities of the point that was last ranked to `proba`."""
     pool, ranking, neighbours = ensemble.pool, ensemble.ranking, ensemble.neighbours
@@ -113,7 +113,7 @@ def predict(ensemble: Ensemble, proba: NDArray[np.float64]) -> None:
     vote(pool, ensemble.params, ranking, neighbours, len(neighbours.vote_weights), proba)
 
 
-@noalloc_kernel
+@inline_kernel
 def add_example(ensemble: Ensemble, row: NDArray[np.float64], label: np.int64) -> None:
     """Update all instance weights for the example that was last ranked, then add it to every member."""
     pool, params, ranking = ensemble.pool, ensemble.params, ensemble.ranking

@@ -9,7 +9,7 @@ from driftwake.learning.config import LearnerConfig
 from driftwake.learning.diwe.pool import Pool, remove_instance
 from driftwake.learning.diwe.ranking import Metric, Neighbours, Ranking, count_by_bin, find_nth_bins, nth_distance, rank
 from driftwake.learning.intrinsics import BLOCK, lowest_bit
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.simd import bits, load, store, where
 
 _MILLION = 1_000_000
@@ -40,7 +40,7 @@ def new_params(config: LearnerConfig) -> Params:
     return Params(np.rint(phis * _MILLION).astype(np.int64), weights, miss_limits, config.buffer_size)
 
 
-@noalloc_kernel
+@inline_kernel
 def decay_weights(pool: Pool, params: Params, distances: NDArray[np.float32]) -> None:
     """Update every instance's weight for an example at these squared distances (equation 6).
 
@@ -64,7 +64,7 @@ def decay_weights(pool: Pool, params: Params, distances: NDArray[np.float32]) ->
                 expired &= expired - 1
 
 
-@noalloc_kernel
+@inline_kernel
 def evict(pool: Pool, params: Params) -> None:
     """Remove the instance of the lowest weight from each member that is over capacity; on a tie, the oldest."""
     for member in range(len(pool.overlap)):
@@ -88,9 +88,7 @@ def _lightest_slot(pool: Pool, member: int) -> int:
 
 
 @noalloc_kernel
-def set_radii(
-    pool: Pool, params: Params, ranking: Ranking, slot: int, members: int | np.int64, ranked: int
-) -> None:
+def set_radii(pool: Pool, params: Params, ranking: Ranking, slot: int, members: int | np.int64, ranked: int) -> None:
     """Set an instance's region radius in each of `members` (a bit mask), from a ranking around that instance.
 
     `count_by_bin` must have run on the ranking. `ranked` is 1 if the instance is itself in the ranking, and 0 if it was
@@ -126,7 +124,7 @@ def rebuild_radii(
     set_radii(pool, params, ranking, slot, members, 1)
 
 
-@noalloc_kernel
+@inline_kernel
 def vote(
     pool: Pool, params: Params, ranking: Ranking, neighbours: Neighbours, k: int, proba: NDArray[np.float64]
 ) -> None:

@@ -118,7 +118,7 @@ def _choose_bins(keys: NDArray[np.int32], bins: NDArray[np.uint8]) -> None:
         bins[slot] = np.int32(np.float32(np.int32(max(keys[slot], low) - low)) * scale)
 
 
-@noalloc_kernel
+@inline_kernel
 def find_neighbours(pool: Pool, ranking: Ranking, members: int, neighbours: Neighbours) -> None:
     """Find the k nearest instances of each of `members` (a bit mask). Of equally near ones, the oldest."""
     distances, membership, used = ranking.distances, pool.membership, pool.header.used
@@ -129,8 +129,8 @@ def find_neighbours(pool: Pool, ranking: Ranking, members: int, neighbours: Neig
         # The kth smallest of the minima of interleaved lanes is a bound that few other instances meet.
         bit, minima = 1 << member, broadcast(np.float32(np.inf), _LANES)
         for start in range(0, used, _LANES):
-            block = load(distances, start, _LANES)
-            minima = where((load(membership, start, _LANES) & bit == bit) & (block < minima), block, minima)
+            held = where(load(membership, start, _LANES) & bit == 0, np.inf, load(distances, start, _LANES))
+            minima = where(held < minima, held, minima)
         store(ranking.candidates, 0, minima)
         bound, slots, found = _nth_of_few(ranking.candidates, k), neighbours.slots[member], 0
         for start in range(0, used, BLOCK):

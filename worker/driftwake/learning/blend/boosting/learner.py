@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.blend.base import DerivedLearner, Votes, softmax, zero_pad
+from driftwake.learning.blend.boosting import growing, trees
 from driftwake.learning.blend.boosting import sample as sampling
-from driftwake.learning.blend.boosting import trees
 from driftwake.learning.blend.boosting.sample import MISSING_NUMBER, Sample
 from driftwake.learning.blend.boosting.training_set import (
     MAX_GROUPS,
     MAX_NUMBERS,
     NO_GROUP,
+    TrainingSet,
     begin_fit,
     no_ensemble,
     no_training_set,
 )
-from driftwake.learning.blend.boosting.trees import N_TREES, ROWS_AT_ONCE, Ensemble, TrainingSet
+from driftwake.learning.blend.boosting.trees import N_TREES, ROWS_AT_ONCE, Ensemble
 from driftwake.learning.blend.boosting.validation import ABSENT_COLUMN, check_ensemble, check_fit, check_sample
 from driftwake.learning.derived import MISSING, Derived
 from driftwake.learning.jit import inline_kernel, noalloc_kernel
@@ -124,7 +125,7 @@ class BoostedTrees(DerivedLearner):
             width = len(self._data.sources)
             count = min(max(round(COLUMN_SHARE * width), FEWEST_COLUMNS), MOST_COLUMNS)
             chosen = np.sort(np.random.default_rng([self._seed, learned]).permutation(width)[:count])
-            trees.add_tree(self._growing, int(schedule[GROWN]), self._data, chosen)
+            growing.add_tree(self._growing, int(schedule[GROWN]), self._data, chosen)
             schedule[GROWN] = (schedule[GROWN] + 1) % N_TREES
             if not schedule[GROWN]:
                 self._voting, self._growing = self._growing, no_ensemble(len(self._shares))
@@ -184,7 +185,7 @@ def _load_kernels() -> None:
     sample = sampling.new_sample(2, 1)
     sample.labels[1] = sample.numbers[1] = 1
     if begun := begin_fit(sampling.thinned(sample, 2, 2, 0), 2, 2):
-        trees.add_tree(begun[0], 0, begun[1], np.zeros(1, np.int64))
+        growing.add_tree(begun[0], 0, begun[1], np.zeros(1, np.int64))
 
 
 @noalloc_kernel

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from driftwake.learning.blend.bins import N_BINS
 from driftwake.learning.blend.boosting.sample import Sample
-from driftwake.learning.blend.boosting.training_set import MAX_GROUPS, MAX_NUMBERS, NO_GROUP
-from driftwake.learning.blend.boosting.trees import LEAF, N_NODES, N_TREES, Ensemble, TrainingSet, new_ensemble
+from driftwake.learning.blend.boosting.training_set import MAX_GROUPS, MAX_NUMBERS, NO_GROUP, TrainingSet
+from driftwake.learning.blend.boosting.trees import LEAF, N_NODES, N_TREES, Ensemble, new_ensemble
 from driftwake.learning.derived import MAX_COLUMNS
 
 ABSENT_COLUMN = MAX_NUMBERS + MAX_COLUMNS
