@@ -244,13 +244,9 @@ def _learn(stacker: Stacker, workspace: Workspace, context: NDArray[np.float32],
     vector_matrix_product(stacker.covariance, diffs[correct], direction)
     for vote in range(size):
         stacker.weights[vote] += importance * direction[vote]
-    examples = stacker.pace[0]
-    _forget(
-        stacker, direction, 1 / (examples + EARLY_EXAMPLES) if examples else 0.0, PROCESS_NOISE / (slowness * slowness)
-    )
-    _constrain(
-        stacker, workspace.constrained, LOWEST_WEIGHT / (slowness * slowness * slowness) if examples else -np.inf
-    )
+    examples, square = stacker.pace[0], slowness * slowness
+    _forget(stacker, direction, 1 / (examples + EARLY_EXAMPLES) if examples else 0.0, PROCESS_NOISE / square)
+    _constrain(stacker, workspace.constrained, LOWEST_WEIGHT / (square * slowness) if examples else -np.inf)
 
 
 @inline_kernel

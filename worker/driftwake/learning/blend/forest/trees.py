@@ -16,8 +16,6 @@ LEAF_CLASSES = 4
 """A leaf counts this many classes at most, so a tree's size does not grow with the classes."""
 LEAF = -1
 """In `Trees.columns`: the node is a leaf."""
-_QUEUE_LENGTH = 32
-"""A power of two above N_TREES."""
 
 
 class Trees(NamedTuple):
@@ -49,15 +47,13 @@ class Search(NamedTuple):
     """By feature: its number, or NaN."""
     categories: NDArray[np.int64]
     """By feature: the bit of its category, or 0."""
-    queue: NDArray[np.uint32]
     leaves: NDArray[np.uint32]
     """By tree."""
 
 
 def new_search(features: int) -> Search:
     """Scratch arrays for rows of so many features."""
-    queue, leaves = np.zeros(_QUEUE_LENGTH, np.uint32), np.zeros(N_TREES, np.uint32)
-    return Search(np.zeros(features), np.zeros(features, np.int64), queue, leaves)
+    return Search(np.zeros(features), np.zeros(features, np.int64), np.zeros(N_TREES, np.uint32))
 
 
 def new_trees(seed: int) -> Trees:
@@ -77,26 +73,28 @@ def new_trees(seed: int) -> Trees:
 def find_leaves(trees: Trees, categorical: NDArray[np.bool_], features: NDArray[np.float32], search: Search) -> None:
     """Write the leaf that the row reaches in each tree.
 
-    The trees that have not reached one take a step in turn, so their loads overlap and no branch depends on the row.
+    The trees descend together, a level at a time, so their loads overlap and no branch depends on a node's test.
     """
-    numbers, categories, queue, leaves = search
+    numbers, categories, leaves = search
     for feature in range(len(features)):
         numbers[feature] = np.nan if categorical[feature] else features[feature]
         categories[feature] = 1 << (np.int64(features[feature]) & 63) if categorical[feature] else 0
-    head = tail = 0
+    descending = 0
     for root in range(N_TREES):
-        leaves[root], queue[tail] = 0, root
-        tail += trees.columns[root, 0] != LEAF
-    while head < tail:
-        tree = queue[head & _QUEUE_LENGTH - 1]
-        # Indexed along the first row, the three arrays share one offset.
-        first = np.uint64(tree * MAX_NODES)
-        at = first + leaves[tree]
-        column, test = np.uint32(trees.columns[0, at]), trees.tests[0, at]
-        right = (categories[column] & ~test != 0) | (numbers[column] > np.int64(test).view(np.float64))
-        child = np.uint32(trees.children[0, at] + right)
-        leaves[tree], queue[tail & _QUEUE_LENGTH - 1] = child, tree
-        head, tail = head + 1, tail + (trees.columns[0, first + child] != LEAF)
+        leaves[root] = 0
+        descending |= (trees.columns[root, 0] != LEAF) << root
+    while descending:
+        level, descending = descending, 0
+        while level:
+            tree = np.uint64(lowest_bit(level))
+            level &= level - 1
+            # Indexed along the first row, the three arrays share one offset.
+            first = tree * np.uint64(MAX_NODES)
+            at = first + leaves[tree]
+            column, test = np.uint32(trees.columns[0, at]), trees.tests[0, at]
+            right = (categories[column] & ~test != 0) | (numbers[column] > np.int64(test).view(np.float64))
+            leaves[tree] = child = np.uint32(trees.children[0, at] + right)
+            descending |= (trees.columns[0, first + child] != LEAF) << np.int64(tree)
 
 
 @inline_kernel
