@@ -1,26 +1,9 @@
-"""The SIMD helpers against NumPy."""
+"""Aligned arrays."""
 
 import numpy as np
 import pytest
 
-from driftwake.learning.intrinsics import BLOCK, aligned_zeros, increment_or_reset
-from driftwake.learning.jit import noalloc_kernel
-
-
-@noalloc_kernel
-def run_increment_or_reset(counts, values, bounds, start):
-    increment_or_reset(counts, values, bounds, start)
-
-
-@pytest.mark.parametrize("start", [0, 3, BLOCK])
-def test_increment_or_reset_changes_one_block_and_resets_on_a_tie(start):
-    random, block = np.random.default_rng(start), slice(start, start + BLOCK)
-    counts = random.integers(1, 30_000, 2 * BLOCK, np.int16)
-    values, bounds = random.choice(np.float32([0, 0.5, 2, np.inf]), (2, 2 * BLOCK))
-    expected = counts.copy()
-    expected[block] = np.where(values > bounds, counts + 1, 0)[block]
-    run_increment_or_reset(counts, values, bounds, start)
-    assert counts.tolist() == expected.tolist()
+from driftwake.learning.intrinsics import aligned_zeros
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((1,), np.int16), ((3, 192), np.float32)])

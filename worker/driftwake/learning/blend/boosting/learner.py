@@ -81,7 +81,8 @@ class BoostedTrees(DerivedLearner):
         stays, sample = np.flatnonzero(np.isin(self._numeric, kept.columns)), self._in_use()
         labels = kept.class_numbers[sample.labels].astype(np.int32)
         sample = sample._replace(numbers=sample.numbers.take(stays, axis=1), labels=labels)
-        self._set_sample(sampling.take(sample, np.flatnonzero(labels != DROPPED)))
+        self._sample = sampling.take(sample, np.flatnonzero(labels != DROPPED))
+        self._schedule[SAMPLED] = len(self._sample.labels)
         moved = np.arange(ABSENT_COLUMN + 1)
         moved[:MAX_NUMBERS] = ABSENT_COLUMN
         moved[stays] = np.arange(len(stays))
@@ -99,13 +100,13 @@ class BoostedTrees(DerivedLearner):
             room = max(size + size // 4 - schedule[SAMPLED], 1)
             due = schedule[NEXT_TREE if len(self._data.bins) else NEXT_FIT] - schedule[LEARNED]
             examples = max(min(room, due), 1)
-            self._make_room(min(examples, len(rows) - step), derived.history.shape[1])
+            self._make_room(room, derived.history.shape[1])
             state = self._voting, self._sample, schedule, self._shares, self._scratch
             until = schedule[LEARNED] + examples
             step = _run(*state, self._numeric, rows, derived.history, inputs.labels, step, until, votes[0])
             if schedule[LEARNED] == until:
                 if room <= examples:
-                    self._set_sample(sampling.thinned(self._in_use(), size, int(until), self._seed))
+                    self._keep(sampling.thinned(self._in_use(), size, int(until), self._seed))
                 if due <= examples:
                     self._advance_fit()
 
@@ -135,15 +136,16 @@ class BoostedTrees(DerivedLearner):
     def _in_use(self) -> Sample:
         return sampling.take(self._sample, slice(self._schedule[SAMPLED]))
 
-    def _set_sample(self, sample: Sample) -> None:
-        self._sample, self._schedule[SAMPLED] = sample, len(sample.labels)
+    def _keep(self, examples: Sample) -> None:
+        for name, array in examples._asdict().items():
+            getattr(self._sample, name)[: len(array)] = array
+        self._schedule[SAMPLED] = len(examples.labels)
 
     def _make_room(self, examples: int, history: int) -> None:
         (rows, numbers), known = self._sample.numbers.shape, self._sample.history.shape[1]
         needed = int(self._schedule[SAMPLED]) + examples
         if needed > rows or numbers < len(self._numeric) or known < history:
-            rows = needed + needed // 4 if needed > rows else rows
-            self._sample = sampling.enlarged(self._in_use(), rows, len(self._numeric), max(known, history))
+            self._sample = sampling.enlarged(self._in_use(), max(rows, needed), len(self._numeric), max(known, history))
 
     def state(self) -> Arrays:
         """The sample, the trees that vote, and the fit under way."""
@@ -219,9 +221,9 @@ def _run(
         for index in range(len(numeric)):
             value = rows[step, np.uint64(numeric[index])]
             sample.numbers[at, index] = MISSING_NUMBER if np.isnan(value) else value
-        for column in range(history.shape[1]):
-            sample.history[at, column] = history[step, column]
-        sample.labels[at], sample.ordinals[at] = labels[step], schedule[LEARNED]
+        for column in range(sample.history.shape[1]):
+            sample.history[at, column] = history[step, column] if column < history.shape[1] else MISSING
+        sample.labels[at], sample.ordinals[at], sample.chances[at] = labels[step], schedule[LEARNED], 1
         schedule[SAMPLED] += 1
         schedule[LEARNED] += 1
         rate = 1 / min(schedule[LEARNED], SHARE_HORIZON)

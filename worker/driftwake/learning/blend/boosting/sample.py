@@ -49,10 +49,13 @@ def take(sample: Sample, rows: NDArray[np.intp] | slice) -> Sample:
 
 
 def enlarged(sample: Sample, rows: int, numbers: int, history: int) -> Sample:
-    """A copy with room for more examples or columns, whose values are missing."""
-    larger = new_sample(rows, numbers, history)
+    """A copy with more columns, whose values are missing, or more rows, which take no memory until they are written."""
+    size, blank = len(sample.labels), new_sample(1, numbers, history)
+    larger = Sample._make(np.empty((rows, *row.shape[1:]), row.dtype) for row in blank._asdict().values())
     for name, old in sample._asdict().items():
-        getattr(larger, name)[tuple(map(slice, old.shape))] = old
+        array = getattr(larger, name)
+        array[:size] = getattr(blank, name)
+        array[tuple(map(slice, old.shape))] = old
     return larger
 
 
