@@ -30,7 +30,7 @@ def long_sample():
     kept = sample.new_sample()
     for start in range(0, len(labels), 5000):
         new = sample.new_sample(5000)._replace(labels=labels[start : start + 5000], ordinals=start + np.arange(5000))
-        kept = sample.thinned(sample.Sample(*map(np.concatenate, zip(kept, new, strict=True))), 3000, start + 5000, 1)
+        kept = sample.thin(sample.Sample(*map(np.concatenate, zip(kept, new, strict=True))), 3000, start + 5000, 1)
     return labels, kept
 
 

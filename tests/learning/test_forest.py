@@ -1,12 +1,17 @@
-"""The forest's shortcuts, against the plain computations that they stand for."""
+"""The forest's fit: its estimate of cuts, and when it is compiled."""
 
 import numpy as np
+from numba.core import event
 from scipy.special import xlogy
 
 from driftwake.learning.blend.bins import N_BINS
 from driftwake.learning.blend.forest import fitting
+from driftwake.learning.blend.learner import Blend
 from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.learner import Kept
+from driftwake.learning.model import Model
 from driftwake.learning.simd import load
+from tests.learning.helpers import CONFIGS, linear_stream, run_prequential
 
 
 @noalloc_kernel
@@ -30,3 +35,12 @@ def test_the_estimate_keeps_the_best_cut_and_few_others():
         assert cuts >> int(exact.argmin()) & 1
         kept.append(cuts.bit_count())
     assert np.median(kept) < N_BINS / 4
+
+
+def test_retiring_a_column_needs_no_further_kernel():
+    blend = Blend(CONFIGS["blend"])
+    run_prequential(Model(CONFIGS["blend"], instance=blend), linear_stream(300))
+    columns = len(blend.base_learners["forest"]._columns)
+    with event.install_recorder("numba:compiler_lock") as loads:
+        blend.drop(Kept.without(np.arange(columns) == 0, np.zeros(2, np.bool_)))
+    assert not loads.buffer

@@ -1,4 +1,4 @@
-"""Aligned arrays, and LLVM intrinsics for the operations on bits that numba does not reduce to a few instructions."""
+"""Aligned arrays, and LLVM intrinsics for what numba cannot express or does not reduce to a few instructions."""
 
 from math import prod
 from typing import Any
@@ -55,6 +55,16 @@ def _add_bits(typing_context: Any, counts: Any, row: Any, bits: Any) -> Any:
     return types.void(counts, types.int64, types.uint32), generate
 
 
+def _never_inline(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return types.void(), generate
+
+
+never_inline = _intrinsic(_never_inline)
+"""`never_inline()`: keep LLVM from copying the kernel that says so into each caller, which is slow to compile."""
 lowest_bit = _intrinsic(_lowest_bit)
 """`lowest_bit(bits)`: the index of the lowest set bit (count trailing zeros). `bits` must not be 0."""
 popcount = _intrinsic(_popcount)

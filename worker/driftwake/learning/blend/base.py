@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.derived import Derived
-from driftwake.learning.intrinsics import aligned_zeros
+from driftwake.learning.intrinsics import aligned_zeros, never_inline
 from driftwake.learning.jit import noalloc_kernel
 from driftwake.learning.learner import DROPPED, Arrays, Column, Kept, Ranges, load_in_place
 from driftwake.learning.scaling import StandardizedBatch
@@ -120,6 +120,7 @@ def kept_examples(labels: NDArray[np.int32], count: int, kept: Kept, length: int
 @noalloc_kernel
 def softmax(values: NDArray[np.float64]) -> None:
     """Replace logits by their softmax, in place."""
+    never_inline()
     largest, total = -np.inf, 0.0
     for index in range(len(values)):
         largest = values[index] if values[index] > largest else largest
@@ -135,6 +136,7 @@ def vector_matrix_product(
     matrix: NDArray[np.float64], vector: NDArray[np.float64], product: NDArray[np.float64]
 ) -> None:
     """product = vector · matrix, each element summed in the order of the rows."""
+    never_inline()
     last = len(product) - _LANES
     if last < 0:
         for column in range(len(product)):
@@ -155,6 +157,7 @@ def add_outer(
     matrix: NDArray[np.float64], left: NDArray[np.float64], right: NDArray[np.float64], factor: float
 ) -> None:
     """Rank-one update: matrix += factor · left rightᵀ. A symmetric matrix stays exactly so if left is right."""
+    never_inline()
     last = len(right) - _LANES
     if last < 0:
         for column in range(len(right)):

@@ -34,7 +34,7 @@ class Metric(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """The distances from one point to the pool's slots, and the slots in bins by distance. Scratch space, never stored."""
+    """The pool's distances from one point, and its slots in bins by distance. Scratch space, never stored."""
 
     distances: NDArray[np.float32]
     """Squared, by slot. Padded with zeros to a whole block."""

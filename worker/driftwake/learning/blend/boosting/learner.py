@@ -106,7 +106,7 @@ class BoostedTrees(DerivedLearner):
             step = _run(*state, self._numeric, rows, derived.history, inputs.labels, step, until, votes[0])
             if schedule[LEARNED] == until:
                 if room <= examples:
-                    self._keep(sampling.thinned(self._in_use(), size, int(until), self._seed))
+                    schedule[SAMPLED] = len(sampling.thin(self._in_use(), size, int(until), self._seed).labels)
                 if due <= examples:
                     self._advance_fit()
 
@@ -135,11 +135,6 @@ class BoostedTrees(DerivedLearner):
 
     def _in_use(self) -> Sample:
         return sampling.take(self._sample, slice(self._schedule[SAMPLED]))
-
-    def _keep(self, examples: Sample) -> None:
-        for name, array in examples._asdict().items():
-            getattr(self._sample, name)[: len(array)] = array
-        self._schedule[SAMPLED] = len(examples.labels)
 
     def _make_room(self, examples: int, history: int) -> None:
         (rows, numbers), known = self._sample.numbers.shape, self._sample.history.shape[1]
@@ -186,7 +181,7 @@ def _load_kernels() -> None:
     """Fit a tree to two examples, so that the kernels are compiled at start-up and not inside a later transaction."""
     sample = sampling.new_sample(2, 1)
     sample.labels[1] = sample.numbers[1] = 1
-    if begun := begin_fit(sampling.thinned(sample, 2, 2, 0), 2, 2):
+    if begun := begin_fit(sampling.thin(sample, 2, 2, 0), 2, 2):
         growing.add_tree(begun[0], 0, begun[1], np.zeros(1, np.int64))
 
 

@@ -20,6 +20,8 @@ MAX_VALUES = 1 << 21
 AGE_OFFSET = 30_000.0
 MISSING_NUMBER = np.float32(-3e38)
 """Below every value."""
+_ROWS_MOVED = 1024
+"""At a time. A copy of a whole wide sample would pause the stream while its memory is mapped."""
 
 
 class Sample(NamedTuple):
@@ -64,8 +66,8 @@ def target_size(numbers: int) -> int:
     return min(SAMPLE_SIZE, MAX_VALUES // max(numbers, 1))
 
 
-def thinned(sample: Sample, size: int, learned: int, seed: int) -> Sample:
-    """At most `size` of the examples."""
+def thin(sample: Sample, size: int, learned: int, seed: int) -> Sample:
+    """Move at most `size` of the examples to the first rows, in place, and return those rows."""
     draws = np.empty(len(sample.labels))
     _draw(seed, sample.ordinals, draws)
     recency, counts = _recency(sample, learned), np.bincount(sample.labels)
@@ -76,8 +78,13 @@ def thinned(sample: Sample, size: int, learned: int, seed: int) -> Sample:
             thresholds[label] = np.partition(priorities[sample.labels == label], quota)[quota]
         size -= min(quota, counts[label])
     limits = thresholds[sample.labels]
-    chances = np.minimum(sample.chances, limits * recency).astype(np.float32)
-    return take(sample._replace(chances=chances), np.flatnonzero(priorities < limits))
+    sample.chances[:] = np.minimum(sample.chances, limits * recency)
+    kept = np.flatnonzero(priorities < limits)
+    for start in range(0, len(kept), _ROWS_MOVED):
+        rows = kept[start : start + _ROWS_MOVED]
+        for array in sample._asdict().values():
+            array[start : start + len(rows)] = array[rows]
+    return take(sample, slice(len(kept)))
 
 
 def weights(sample: Sample, learned: int) -> NDArray[np.float64]:

@@ -96,16 +96,23 @@ class Forest(BaseLearner):
         self._rebin()
         new_positions[positions] = np.arange(len(positions))
         self._trees.columns[:], self._trees.lasts[:] = new_positions[self._trees.columns], -1
-        for tree in range(N_TREES):
-            fit(self._trees, tree, self._window, LOOKBACKS[tree % len(LOOKBACKS)], self._workspace)
+        # Through the kernel of `vote`, with no steps: called from here, `fit` would be compiled a second time.
+        no_steps = StandardizedBatch(np.zeros((0, 0), np.float32), np.zeros(0, np.int32), np.zeros(0, np.bool_))
+        self._run(np.zeros((0, 0)), no_steps, np.zeros((0, 0, 0)), 0, refits=N_TREES)
 
     def vote(self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes) -> None:
         """Run the steps in order, on the raw values, stopping to rebin whenever that is due."""
-        step, state = 0, (self._trees, self._window, self._schedule, self._workspace, self._search, self._features)
+        step = 0
         while step < len(rows):
-            step = _run(*state, self._sources, rows, inputs, votes, step)
+            step = self._run(rows, inputs, votes, step)
             if self._window.learned[0] >= self._schedule.rebin_at[0]:
                 self._rebin()
+
+    def _run(
+        self, rows: NDArray[np.float64], inputs: StandardizedBatch, votes: Votes, first: int, refits: int = 0
+    ) -> int:
+        state = self._trees, self._window, self._schedule, self._workspace, self._search, self._features
+        return _run(*state, self._sources, rows, inputs, votes, first, refits)
 
     def _rebin(self) -> None:
         rebin(self._window)
@@ -152,8 +159,11 @@ def _run(
     inputs: StandardizedBatch,
     votes: Votes,
     first: int,
+    refits: int,
 ) -> int:
-    """Run steps from `first` until the window is due to be binned again. Returns the next step."""
+    """Fit the first `refits` trees, then run steps from `first` until rebinning is due. Returns the next step."""
+    for tree in range(refits):
+        fit(trees, tree, window, LOOKBACKS[tree % len(LOOKBACKS)], workspace)
     for step in range(first, len(rows)):
         label = inputs.labels[step]
         if not inputs.repeats[step]:
