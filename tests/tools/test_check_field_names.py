@@ -6,9 +6,9 @@ from driftwake.formats.decoding import Decoder
 from driftwake.records import Side
 from driftwake.runtime.settings import WorkerSettings
 from driftwake.settings import Settings
+from driftwake.tools.check.decoding import check_decoding
 from driftwake.tools.check.features import check_features, describe_features
 from driftwake.tools.check.passthrough import check_passthrough
-from driftwake.tools.check.sample import check_decoding
 from driftwake.tools.check.scores import check_scores
 from driftwake.tools.init.topic_sample import decode
 from tests.tools.checking import features, labels

@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from driftwake.errors import UsageError
 from driftwake.files.atomic import atomic_write, folder_beside
 from driftwake.files.recorded_schemas import RecordedSchemas
+from driftwake.files.signatures import AVRO_MAGIC
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.decoding import Decoder
 from driftwake.formats.framing import SchemaId
@@ -31,7 +32,6 @@ _WRITTEN_FORMATS: dict[Topology, int] = {"partitioned": 1, "shared": 2}
 """The earliest format that can hold each, so that as many releases as possible read the file."""
 _VERSION_KEY = "driftwake.format"
 _CONTENTS_KEY = "driftwake.contents"
-_AVRO_MAGIC = b"Obj\x01"
 _BLOCK_BYTES = 256 * 1024
 _SIDE_NAMES = ("features", "labels")
 
@@ -119,7 +119,7 @@ def is_recording(path: Path) -> bool:
     """Whether the file is an Avro container that `driftwake record` made, whatever its name."""
     try:
         with path.open("rb") as file:
-            is_avro = file.read(len(_AVRO_MAGIC)) == _AVRO_MAGIC
+            is_avro = file.read(len(AVRO_MAGIC)) == AVRO_MAGIC
             file.seek(0)
             return is_avro and is_recording_header(fastavro.reader(file).metadata)
     except Exception:  # whoever opens it as a table says what is wrong with it

@@ -4,6 +4,7 @@ import gzip
 from pathlib import Path
 from typing import BinaryIO, cast
 
+AVRO_MAGIC = b"Obj\x01"
 MODEL_MAGIC = b"driftwake model\n"
 _GZIP_MAGIC = b"\x1f\x8b"
 PICKLE, LFS_POINTER = "a pickle", "a Git LFS pointer"

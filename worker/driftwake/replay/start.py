@@ -46,8 +46,8 @@ def _start_of_labels(source: Source, join: JoinConfig) -> int | None:
     labels = chain.from_iterable(InputBatch.of_one_side(batch.inputs.labels) for batch in source.batches())
     oldest = islice((one for one in labels if isinstance(one, Label) and has_time(one)), MOST_LABELS)
     history = LabelHistory(oldest, join.label_timeout)
-    features = (one for batch in source.batches() for one in batch.inputs if isinstance(one, Feature) and has_time(one))
-    for count, feature in enumerate(features):
+    features = chain.from_iterable(InputBatch.of_one_side(batch.inputs.features) for batch in source.batches())
+    for count, feature in enumerate(one for one in features if isinstance(one, Feature) and has_time(one)):
         if count == MOST_FEATURES:
             history.cut_at(feature.timestamp)
             break

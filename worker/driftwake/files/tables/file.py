@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from driftwake.errors import UsageError
-from driftwake.files.signatures import LFS_POINTER, MODEL_MAGIC, PICKLE, is_gzipped, kind_of, open_unpacked
+from driftwake.files.signatures import AVRO_MAGIC, LFS_POINTER, MODEL_MAGIC, PICKLE, is_gzipped, kind_of, open_unpacked
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.view import NOT_UTF8, file_literal
 
 JSON_OPENING = re.compile(rb'[\s\[]*\{\s*["}]')
 _HEAD_BYTES = 256 << 10
-_SIGNATURES = {b"PAR1\x15": "parquet", b"Obj\x01": "avro"}
+_SIGNATURES = {b"PAR1\x15": "parquet", AVRO_MAGIC: "avro"}
 _EXTENSIONS = {".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".arff": "arff"}
 _ESSENTIAL_TEXT = {"tsv": b"\t", "jsonl": b"{", "arff": b"@"}
 """A file that lacks this is CSV under a wrong name."""

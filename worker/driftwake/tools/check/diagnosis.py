@@ -13,6 +13,7 @@ from driftwake.tools.check.alternatives import check_alternatives
 from driftwake.tools.check.bad_stream import check_bad_stream
 from driftwake.tools.check.change_events import check_change_events, check_decimals
 from driftwake.tools.check.cluster import check_acls, check_registry, check_version
+from driftwake.tools.check.decoding import check_decoding
 from driftwake.tools.check.features import check_features, describe_features
 from driftwake.tools.check.findings import Diagnosis, failure, ok
 from driftwake.tools.check.join_size import check_join_size
@@ -21,7 +22,6 @@ from driftwake.tools.check.labels import check_labels
 from driftwake.tools.check.own_topics import check_own_topics
 from driftwake.tools.check.pairing import check_pairing
 from driftwake.tools.check.passthrough import check_passthrough
-from driftwake.tools.check.sample import check_decoding
 from driftwake.tools.check.scores import check_scores
 from driftwake.tools.check.start import check_start, forget_skipped_rejections
 from driftwake.tools.check.state_dir import check_state_dir

@@ -11,8 +11,8 @@ from driftwake.kafka.topics import input_counts
 from driftwake.records import Side
 from driftwake.runtime.sample import Sample
 from driftwake.tools.admin import Deployment
+from driftwake.tools.check.decoding import check_decoding
 from driftwake.tools.check.findings import Finding
-from driftwake.tools.check.sample import check_decoding
 from driftwake.tools.init.columns import Table, parse_rows
 from driftwake.tools.init.delays import estimate_delays
 from driftwake.tools.init.features import choose_features, choose_root
