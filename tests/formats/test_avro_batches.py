@@ -134,7 +134,7 @@ def test_output_that_outgrows_its_buffer_is_left_to_fastavro(kernel):
     ("schema", "data"),
     [
         ({"type": "array", "items": "int"}, b"\3\4\2\4\0"),  # a block that states its size
-        ({"type": "array", "items": "null"}, avro("long", 2**60) + b"\0"),
+        ({"type": "array", "items": "null"}, b"\6\0"),
         (record_of(next=["null", "Row"]), b"\2" * 10 + b"\0"),
         (record_of(next=["null", "Row"]), b"\2" * 40 + b"\0"),
         (record_of(left=["null", "Row"], right=["null", "Row"]), b"\2\0\0\0"),

@@ -1,6 +1,7 @@
 """A batch decodes to the same records as its members do one at a time."""
 
 import json
+import tracemalloc
 from random import Random
 
 import pytest
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.decoding import Decoder, RawBatch, RegistryUnavailable
 from driftwake.formats.envelopes import UNAVAILABLE
+from driftwake.formats.limits import MAX_FEATURE_BYTES
 from driftwake.formats.registry import FRAME, WriterSchema
+from driftwake.formats.schemas import own_schema
 from driftwake.records import Rejection, Side
 from tests.formats import debezium
 from tests.formats.decoded import record_of
@@ -83,6 +86,7 @@ ODD_CELLS = {
     "features": [{}, {"y": 1, "x": 2}, {"x": float("nan")}, {"label": "a"}, {"risk": 0.5}, {"x": UNAVAILABLE}],
     "shop": [None, {"name": "A", "sizes": []}],
 }
+ODD_EVENTS = [{"op": "x"}, {"op": []}, {"after": "text"}, {"source": {"snapshot": "last"}}, {"source": 1}, {"more": 1}]
 MAPPINGS = [
     {},
     {"features_field": ".", "feature_time_field": "at", "label_time_field": "at", "score_field": "risk"},
@@ -120,8 +124,9 @@ def test_mapped_records_are_the_same_in_a_batch_as_alone(settings, wrapping):
         for row in rows_of(random):
             op = random.choice("ccccrud")
             document = debezium.event(op, None if op == "d" else row, row if op in "ud" else None)
-            document = document if wrapping == "event" else row
-            schema_id = random.choice(ids)
+            document, schema_id = document if wrapping == "event" else row, random.choice(ids)
+            if schema_id == 2 and random.random() < 0.02:
+                document = document | random.choice(ODD_EVENTS)
             payload = avro(schema, document) if schema_id == 1 else json.dumps(document).encode()
             values.append(None if random.random() < 0.05 else FRAME.pack(0, schema_id) + payload)
             headers.append([("trace", b"t"), *[("__op", op.encode())] * (wrapping == "flattened")])
@@ -139,3 +144,28 @@ def test_mapped_records_are_the_same_in_a_batch_as_alone(settings, wrapping):
     assert sorted(map(repr, warnings[0])) == sorted(map(repr, warnings[1]))
     for count in "skipped", "unstated", "feature_updates":
         assert getattr(single.changes, count) == getattr(batched.changes, count)
+
+
+@pytest.mark.parametrize("size", [80_000, 90_000])
+def test_the_limit_on_a_records_features_holds_in_a_batch(size):
+    value = avro(json.loads(own_schema("feature")), {"id": "a", "features": {"escaped in JSON": "\1" * size}})
+    batch, _ = Decoder(FormatConfig()).decode_batch(Side.FEATURES, raw_batch([b"key"], [value]))
+    assert [record.reason for record in batch.unusable] == ["too_large"] * (6 * size > MAX_FEATURE_BYTES)
+
+
+def test_a_batch_is_cut_into_runs_by_count_and_by_size():
+    values = [b"a", None, b"b", b"c", b"large", b"de", b"fg", b"h"]
+    runs = raw_batch([None] * len(values), values).runs(records=3, size=4)
+    assert [run.offsets for run in runs] == [[0, 1, 2], [3], [4], [5, 6], [7]]
+
+
+def test_records_that_are_short_and_hold_many_values_are_not_held_parsed_together():
+    schema = record_of(id="string", label="string", unused={"type": "array", "items": "null"})
+    decoder = Decoder(FormatConfig(), plain_schemas={Side.LABELS: json.dumps(schema)})
+    value, peaks = avro(schema, {"id": "a", "label": "yes", "unused": [None] * 2000}), []
+    for count in 1, 1, 20:
+        tracemalloc.start()
+        assert len(decoder.decode_batch(Side.LABELS, raw_batch([None] * count, [value] * count))[0].labels) == count
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 4 * peaks[1]

@@ -177,6 +177,8 @@ class AvroReader:
             self._schema = parse_schema(self._rewritten)
         except Exception as error:  # whatever a malformed schema happens to cause
             raise ValueError(f"not a valid Avro schema ({type(error).__name__}: {error})") from None
+        self.has_empty_values = rewriter.has_empty_values
+        """Whether values may take no bytes, so that a short datum can fill much memory."""
         self._unmetered_bytes = -1 if rewriter.has_empty_values else _UNMETERED_BYTES
 
     def __call__(self, data: bytes) -> object:
@@ -202,7 +204,7 @@ class AvroReader:
 
     @cached_property
     def _batch_reader(self) -> BatchReader | None:
-        if self._unmetered_bytes >= 0:
+        if not self.has_empty_values:
             with suppress(ValueError, OverflowError, RecursionError):
                 return BatchReader(self._rewritten, _READERS)
         return None

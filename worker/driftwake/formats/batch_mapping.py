@@ -5,7 +5,7 @@ from math import isnan
 from operator import itemgetter
 from typing import Any
 
-from msgspec import json
+from msgspec import msgpack
 
 from driftwake.batches import FeatureBatch, LabelBatch, column_of, to_dicts
 from driftwake.formats.config import KEY, WHOLE_RECORD, in_value
@@ -42,7 +42,8 @@ class BatchMapping(RecordMapping):
         if has_envelopes or any(column_of(contents, "operation")):
             features = list(map(self._without_metadata, features, fields, sources, outside))
         passthrough = self._all_passthrough(documents, sources, fields)
-        if max(map(len, map(json.encode, zip(features, passthrough, strict=True)))) > MAX_FEATURE_BYTES:
+        # MessagePack is quicker to write than JSON, which takes at most six times its bytes.
+        if 6 * max(map(len, map(msgpack.encode, zip(features, passthrough, strict=True)))) > MAX_FEATURE_BYTES:
             for one in zip(features, passthrough, strict=True):
                 check_size(*one)
         scores: list[float | None] = [None] * size

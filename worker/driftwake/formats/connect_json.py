@@ -1,5 +1,6 @@
 """The JSON that Kafka Connect's `JsonConverter` writes with `schemas.enable`: a schema beside each payload."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeGuard
 
@@ -12,6 +13,8 @@ _VARIABLE_SCALE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 _TYPES = "struct", "map", "array", "string", "bytes", "boolean", "int8", "int16", "int32", "int64", "float", "double"
 _NOT_FINITE = "NaN", "Infinity", "-Infinity"
 """Jackson writes these floats as text."""
+_recent = deque[tuple[dict[str, Any], _Convert | None]](maxlen=8)
+"""The last schemas, with their converters."""
 
 
 def is_envelope(document: object) -> TypeGuard[dict[str, Any]]:
@@ -26,10 +29,19 @@ def payload_of(envelope: dict[str, Any]) -> Any:
     """The payload, with its decimals as numbers and its times as `EpochTicks`. Raises `BadRecord`."""
     schema, payload = envelope["schema"], envelope["payload"]
     try:
-        convert = schema and _converter(schema)
+        convert = schema and _known_converter(schema)
         return convert(payload) if convert else payload
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise BadRecord(Reason.UNDECODABLE, f"the record's Connect schema is malformed ({error!r:.100})") from None
+
+
+def _known_converter(schema: dict[str, Any]) -> _Convert | None:
+    """Every record repeats its schema, and comparing two is much quicker than walking one."""
+    for known, convert in tuple(_recent):
+        if known == schema:
+            return convert
+    _recent.appendleft((schema, convert := _converter(schema)))
+    return convert
 
 
 def _converter(schema: dict[str, Any]) -> _Convert | None:

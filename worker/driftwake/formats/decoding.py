@@ -31,8 +31,10 @@ __all__ = ["Decoder", "RawBatch", "RegistryUnavailable"]
 
 UNFORESEEN = "reading the record raised"
 """Starts the detail of a rejection for which there is no check."""
-_RUN = 500
+_RUN_RECORDS = 500
 """How many records are decoded together. One that is bad has those of its run decoded one at a time."""
+_RUN_BYTES = 128 * 1024
+"""All of a run is held parsed at once, which can take a hundred times its bytes."""
 
 
 class Decoder:
@@ -86,8 +88,7 @@ class Decoder:
         if not self.needs_headers:
             raw = raw._replace(headers=[None] * len(raw.keys))
         batches, failure = [], None
-        for start in range(0, len(raw.keys), _RUN):
-            run = raw.slice(start, start + _RUN)
+        for run in raw.runs(_RUN_RECORDS, _RUN_BYTES):
             if (batch := self._own_json.decode_all(side, run) or self._decode_by_column(side, run)) is None:
                 batch, failure = self._decode_each(side, run, raw)
             batches.append(batch)
@@ -96,7 +97,7 @@ class Decoder:
         return InputBatch.concat(batches), failure
 
     def _decode_by_column(self, side: Side, raw: RawBatch) -> InputBatch | None:
-        """The same as `decode` gives. None, with nothing counted, if a record is bad or its schema is not known yet."""
+        """The same as `decode` gives. None, with nothing counted, if a record is bad or has to be parsed alone."""
         is_large = longest(raw.values) > MAX_DEAD_LETTER_BYTES or longest(raw.keys) > MAX_KEY_BYTES
         if is_large or (side and not self._reads_label_values):
             return None
@@ -131,7 +132,7 @@ class Decoder:
         return batch
 
     def _open_all(self, side: Side, raw: RawBatch) -> list[Content] | None:
-        """The contents of records that all have a value, unless the registry has to be asked."""
+        """The contents of records that all have a value, unless they have to be parsed one at a time."""
         values: list[Any] = raw.values
         headers = raw.headers
         if not any(map(has_added_header, filter(None, headers))):

@@ -1,12 +1,15 @@
 """Finds the row in a record that Kafka Connect or Debezium has wrapped, and the operation that wrote it."""
 
-from itertools import chain
+from itertools import chain, repeat
+from operator import contains
+from types import NoneType
 from typing import Any
 
 from msgspec import Struct
 
 from driftwake.formats.connect_json import is_envelope, payload_of
 from driftwake.formats.connect_types import variable_scale_decimal
+from driftwake.formats.paths import look_up_all
 from driftwake.records import Headers
 
 ADDED_PREFIX = "__"
@@ -77,9 +80,27 @@ def open_envelopes(document: object, headers: Headers | None) -> Content:
 
 def open_all(documents: list[Any], headers: list[Headers | None]) -> list[Content]:
     """`open_envelopes` for each parsed value."""
-    if not any(headers) and set(map(type, documents)) == {dict} and _SIGNS.isdisjoint(chain.from_iterable(documents)):
-        return list(map(Content, documents, documents))
+    if not any(headers) and set(map(type, documents)) == {dict}:
+        names = set(chain.from_iterable(documents))
+        if _SIGNS.isdisjoint(names):
+            return list(map(Content, documents, documents))
+        if names <= _EVENT_FIELDS and (contents := _open_change_events(documents)):
+            return contents
     return list(map(open_envelopes, documents, headers))
+
+
+def _open_change_events(events: list[dict[str, Any]]) -> list[Content] | None:
+    """For records that have only a change event's fields. None unless each has an operation and a row's images."""
+    codes, rows, before = (look_up_all(events, name) for name in ("op", "after", "before"))
+    has_rows = all(map(contains, events, repeat("after"))) and set(map(type, rows + before)) <= {dict, NoneType}
+    if not (has_rows and set(map(type, codes)) == {str} and _OPERATIONS.keys() >= set(codes)):
+        return None
+    for row in filter(None, rows + before):
+        _convert_columns(row)
+    fields = [row | event if row else event for row, event in zip(rows, events, strict=True)]
+    envelopes = [(("after.", event),) for event in events]
+    operations = map(_operation, codes, look_up_all(events, "source.snapshot"))
+    return list(map(Content, rows, fields, envelopes, operations, before))
 
 
 def column_name(path: str) -> str:

@@ -1,5 +1,6 @@
 """Parses a record's bytes to nested dicts, lists and plain values, in each format."""
 
+import gc
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
@@ -47,20 +48,18 @@ def parse_json(data: bytes) -> object:
 
 def _check_nesting(document: object) -> None:
     level = [document]
-    for _ in range(MAX_NESTING + 1):
-        containers = [
-            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
-        ]
-        if not containers:
+    for _ in range(MAX_NESTING):
+        # The items of all lists and dicts in one call. Text and numbers refer to nothing.
+        if not (level := gc.get_referents(*level)):
             return
-        level = [item for container in containers for item in container]
-    raise too_deep()
+    if any(isinstance(item, dict | list) for item in level):
+        raise too_deep()
 
 
-def parse_all(parser: Parser, values: Sequence[bytes], skip: int = 0) -> list[object]:
-    """Parse each value without its first `skip` bytes."""
+def parse_all(parser: Parser, values: Sequence[bytes], skip: int = 0) -> list[object] | None:
+    """Parse each value without its first `skip` bytes. None if their size does not bound the memory that this takes."""
     if isinstance(parser, AvroReader):
-        return parser.read_all(values, skip)
+        return None if parser.has_empty_values else parser.read_all(values, skip)
     return [parser(value[skip:]) for value in values]
 
 
@@ -83,7 +82,7 @@ class FramedParser:
         raise self._not_framed()  # plain bytes that happen to start as those with a GUID do
 
     def parse_all(self, values: list[bytes], headers: list[Headers | None]) -> list[object] | None:
-        """The same as a call for each value. None if one names no schema that is known without asking the registry."""
+        """As the function `parse_all`. Also None if a value names no schema that is known without the registry."""
         marks: list[Any] = list(map(itemgetter(slice(FRAME.size)), values))
         ids: dict[object, Any] = {frame: framed_id(frame) for frame in set(marks)}
         skip = FRAME.size
@@ -95,10 +94,12 @@ class FramedParser:
             ids = {schema_id: schema_id for schema_id in marks}
         if not all(schema_id in self._parsers for schema_id in ids.values()):
             return None
-        parsed = {
-            mark: iter(parse_all(self._parsers[one], list(compress(values, map({mark}.__contains__, marks))), skip))
-            for mark, one in ids.items()
-        }
+        parsed = {}
+        for mark, schema_id in ids.items():
+            own = list(compress(values, map({mark}.__contains__, marks)))
+            if (documents := parse_all(self._parsers[schema_id], own, skip)) is None:
+                return None
+            parsed[mark] = iter(documents)
         return list(map(next, map(parsed.__getitem__, marks)))
 
     def has_schema(self, data: bytes, headers: Headers | None) -> bool:

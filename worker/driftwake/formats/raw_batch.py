@@ -1,7 +1,9 @@
 """Kafka records before they are decoded."""
 
-from collections.abc import Sequence
-from itertools import compress
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, compress
+from operator import length_hint
 from typing import Any, NamedTuple
 
 from driftwake.formats.envelopes import ADDED_PREFIX
@@ -17,9 +19,14 @@ class RawBatch(NamedTuple):
     offsets: list[int]
     timestamps: list[int]
 
-    def slice(self, start: int, stop: int) -> "RawBatch":
-        columns: list[Any] = [column[start:stop] for column in self]
-        return RawBatch(*columns)
+    def runs(self, records: int, size: int) -> Iterator["RawBatch"]:
+        """The batch in parts of at most so many `records` and, unless it is one record, `size` bytes of values."""
+        before, start = [0, *accumulate(map(length_hint, self.values))], 0
+        while start < len(self.values):
+            stop = min(start + records, max(start + 1, bisect_right(before, before[start] + size) - 1))
+            columns: list[Any] = [column[start:stop] for column in self]
+            yield RawBatch(*columns)
+            start = stop
 
     def where(self, mask: Sequence[object]) -> "RawBatch":
         columns: list[Any] = [list(compress(column, mask)) for column in self]

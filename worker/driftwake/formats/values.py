@@ -67,7 +67,7 @@ class ValueReader:
             raise self._explain(bad, value, headers) from None
 
     def parse_all(self, values: list[bytes], headers: list[Headers | None]) -> list[object] | None:
-        """Parse many values, or give None if that needs the registry. Its `BadRecord` does not name a likely cause."""
+        """Parse many values, or give None if each must be parsed alone. Its `BadRecord` names no likely cause."""
         parse = self._parse
         return parse.parse_all(values, headers) if isinstance(parse, FramedParser) else parse_all(parse, values)
 
