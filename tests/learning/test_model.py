@@ -103,3 +103,11 @@ def test_predict_changes_nothing(config, learned):
     assert model.predict(records) == model.predict(records)
     assert model.snapshot() == untouched.snapshot()
     assert run_prequential(model, examples[learned:]) == run_prequential(untouched, examples[learned:])
+
+
+def test_the_examples_that_the_detector_reads_are_those_last_learned_even_after_a_prediction():
+    model, batch = Model(CONFIGS["dela"]), training_batch([({"x": row}, "ab"[row % 2]) for row in range(1100)])
+    model.apply(batch.features, batch, Interleaving.test_then_train(len(batch)))
+    model.predict([{"x": 0}])
+    assert len(model.latest) == 2
+    assert [x for table in model.latest for x in table.number_columns(["x"])[0]] == list(range(1100))

@@ -29,11 +29,7 @@ from driftwake.learning.learner import PREDICT, Learner
 from driftwake.learning.model_snapshot import ModelSnapshot, decode_model
 from driftwake.learning.reasons.explainer import AlertTest, Explainer
 from driftwake.learning.runner import Runner
-from driftwake.learning.snapshot import (
-    encode_snapshot,
-    reading_snapshot,
-    store_arrays,
-)
+from driftwake.learning.snapshot import encode_snapshot, reading_snapshot, store_arrays
 from driftwake.records import MAX_CLASSES, Features
 
 
@@ -61,7 +57,7 @@ class Model:
         self.encoder = ExampleEncoder()
         self.explainer = None if alert_class is None else Explainer(alert_class, config)
         self.latest: list[FeatureTable] = []
-        """The examples of the last call, in parts, so that the drift detector need not read their records again."""
+        """The examples of the last `apply` or `observe`, in parts, so that the detector need not read them again."""
         self._config = config
         self._partition = partition
         self._warned_full = False
@@ -125,12 +121,14 @@ class Model:
     ) -> ModelResult:
         parts: list[ModelResult] = []
         earlier: list[bytes] = []  # the contexts of the predictions made so far
-        self.latest = []
+        tables = []
         for schedule in Schedule.split(features, examples, order, LARGEST_BATCH):
             for first, last, segment in self._segments(schedule):
                 parts.append(self._run(schedule.steps(first, last, earlier), segment, counted, predict, alerts))
                 earlier += parts[-1].estimates.contexts
-            self.latest.append(schedule.examples)
+            tables.append(schedule.examples)
+        if counted:
+            self.latest = tables
         self._warn_if_full()
         if len(parts) == 1:
             return parts[0]
@@ -146,9 +144,8 @@ class Model:
         copies = (example_steps[self.explainer.copies_after(schedule.labels)] + 1).tolist() if self.explainer else []
         for step, last_step in pairwise(sorted({0, *copies, schedule.size})):
             first, last = schedule.examples_before(step), schedule.examples_before(last_step)
-            for segment in self.encoder.fit_transform(
-                schedule.examples.slice(first, last), schedule.labels[first:last]
-            ):
+            examples = schedule.examples.slice(first, last)
+            for segment in self.encoder.fit_transform(examples, schedule.labels[first:last]):
                 if segment.grown and segment.kept:
                     runner.retire(segment.kept, *segment.grown)
                 elif segment.grown:
