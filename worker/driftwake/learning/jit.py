@@ -46,9 +46,6 @@ def inline_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False, forceinline=True)
 
 
-inner_kernel, inlined_kernel = noalloc_kernel, inline_kernel
-
-
 def _compile(function: Function, **options: bool) -> Function:
     compiled = Kernel(function, **options)
     enable_cache(compiled)
@@ -63,7 +60,9 @@ class _CompileLogger(event.Listener):
     def on_start(self, event: object) -> None:
         if not self.logged:
             self.logged = True
-            structlog.get_logger().info("compiling the learner, which can take a minute", kept_in=str(cache_root()))
+            structlog.get_logger().info(
+                "compiling the learner, which takes about 30 s", kept_in=str(cache_root())
+            )
 
     def on_end(self, event: object) -> None:
         pass

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import inlined_kernel, inner_kernel, noalloc_kernel
+from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import PREDICT, Column
 
 Scales: TypeAlias = NDArray[np.float64]
@@ -76,7 +76,7 @@ def check_scales(stored: Scales, like: Scales) -> Scales:
     return stored
 
 
-@inner_kernel
+@noalloc_kernel
 def observe(scales: Scales, row: NDArray[np.float64]) -> None:
     """Update the running mean and variance with a learned row. FACTOR is 0 until a column has had a value."""
     for column in range(scales.shape[1]):
@@ -132,7 +132,7 @@ def observe(scales: Scales, row: NDArray[np.float64]) -> None:
         own[FACTOR] = 1 / deviation if deviation > SMALLEST_DEVIATION else 0.0
 
 
-@inner_kernel
+@noalloc_kernel
 def _end_block(own: NDArray[np.float64]) -> None:
     """Start a column's `own` scales again from its block if past values, such as sentinels, inflate its variance.
 
@@ -159,7 +159,7 @@ def _end_block(own: NDArray[np.float64]) -> None:
     own[BLOCK_COUNT] = own[BLOCK_MEAN] = own[BLOCK_SQUARES] = 0
 
 
-@inner_kernel
+@noalloc_kernel
 def _drop_early_outliers(own: NDArray[np.float64]) -> None:
     """Estimate mean and variance again from the first values, without those far beyond the middle three quarters."""
     sample = own[SAMPLE : SAMPLE + SAMPLE_SIZE]
@@ -183,7 +183,7 @@ def _drop_early_outliers(own: NDArray[np.float64]) -> None:
     own[VARIANCE] = squares / kept
 
 
-@inlined_kernel
+@inline_kernel
 def imputed_value(scales: Scales, column: int) -> float:
     """The value that replaces a missing one: the column's mean.
 
