@@ -8,6 +8,7 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
@@ -144,9 +145,10 @@ def all_at_once(upgrade: Upgrade) -> None:
 
 
 PROCEDURES = {"rolling": rolling, "interrupted": interrupted, "all-at-once": all_at_once}
+RUNS = [*product(["rolling", "interrupted"], get_args(LearnerName)), ("all-at-once", "blend")]
 
 
-def run(upgrade: Upgrade, procedure: str, scratch: Path) -> list[object]:
+def measure(upgrade: Upgrade, procedure: str, scratch: Path) -> list[object]:
     """One upgrade. Its control is the old release's replay of the same records in the same order."""
     upgrade.start(upgrade.old, *range(WORKERS))
     PROCEDURES[procedure](upgrade)
@@ -172,9 +174,9 @@ def main() -> None:
 
         def row(procedure: str, learner: str) -> list[object]:
             with Upgrade(bootstrap, old, new, learner) as upgrade:
-                return [procedure, learner, *run(upgrade, procedure, scratch)]
+                return [procedure, learner, *measure(upgrade, procedure, scratch)]
 
-        rows = (row(procedure, learner) for procedure in options.procedures for learner in options.learners)
+        rows = (row(*run) for run in RUNS if run[0] in options.procedures and run[1] in options.learners)
         print_table(["procedure", "learner", *HEADER], rows)
     print("Every feature was predicted once, and every label was learned once.")
 

@@ -1,12 +1,10 @@
-"""Whatever the first release made public is still there. Anything may be added."""
-
-import json
+"""Whatever a release made public is still there. Anything may be added."""
 
 import pytest
 
 from tests.compatibility import surface
 
-RELEASED = json.loads(surface.RELEASED.read_bytes())
+RELEASED = surface.released()
 
 
 @pytest.fixture(scope="module")
@@ -15,8 +13,8 @@ def deployment(kafka):
 
 
 def assert_nothing_is_gone(part, today):
-    gone = [fact for fact in RELEASED[part] if fact not in today]
-    assert not gone, "The release had these, and users may rely on them:\n" + "\n".join(gone)
+    gone = sorted(RELEASED[part] - today)
+    assert not gone, "A release had these, and users may rely on them:\n" + "\n".join(gone)
 
 
 @pytest.mark.parametrize("part", surface.WITHOUT_BROKER)

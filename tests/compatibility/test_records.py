@@ -1,4 +1,4 @@
-"""Today's records and the first release's can be read with each other's schemas and classes."""
+"""Today's records and each release's can be read with each other's schemas and classes."""
 
 import json
 from io import BytesIO
@@ -20,6 +20,7 @@ from driftwake.records import DriftEvent, DriftFlag, Outcome, Prediction, Reason
 from tests.brokers import create_topics
 from tests.formats.registries import avro, register
 
+HERE = Path(__file__).parent
 REGIONS = [RegionFeature("x", "a", 0.9, None, 1.0, 2.0, 3.0)]
 TODAY = {
     "prediction": Prediction("i", "a", {"a": 1.0}, 1, 2, 3, 4, 5, {"shop": "s"}, 7, 0.5, [Reason("x", 1.5)]),
@@ -49,19 +50,22 @@ RELEASED_FIELDS = {
 }
 
 
-def released_schema(kind):
-    return json.loads((Path(__file__).with_name("released-schemas") / f"{kind}.avsc").read_bytes())
+each_release = pytest.mark.parametrize("release", sorted(one.name for one in HERE.glob("released-schemas*")))
 
 
-def as_released(kind):
+def released_schema(kind, release="released-schemas"):
+    return json.loads((HERE / release / f"{kind}.avsc").read_bytes())
+
+
+def as_released(kind, release="released-schemas"):
     """Today's example, with only the fields that the release had."""
     fields = msgspec.to_builtins(TODAY[kind])
-    return {field["name"]: fields[field["name"]] for field in released_schema(kind)["fields"]}
+    return {field["name"]: fields[field["name"]] for field in released_schema(kind, release)["fields"]}
 
 
-def with_nulls(kind):
+def with_nulls(kind, release):
     """The released example, with each field that has been added since as null."""
-    return dict.fromkeys(TODAY[kind].__struct_fields__) | as_released(kind)
+    return dict.fromkeys(TODAY[kind].__struct_fields__) | as_released(kind, release)
 
 
 def written_today(kind, config, topic=None):
@@ -69,28 +73,37 @@ def written_today(kind, config, topic=None):
     return getattr(Encoder(config, {f"{method}s": topic}), method)(TODAY[kind])
 
 
+@each_release
 @pytest.mark.parametrize("kind", TODAY)
-def test_the_released_schema_reads_todays_plain_avro(kind):
+def test_the_released_schema_reads_todays_plain_avro(kind, release):
     written = written_today(kind, FormatConfig())
-    assert fastavro.schemaless_reader(BytesIO(written), released_schema(kind)) == as_released(kind)
-    assert written.startswith(avro(released_schema(kind), as_released(kind)))
+    assert fastavro.schemaless_reader(BytesIO(written), released_schema(kind, release)) == as_released(kind, release)
+    assert written.startswith(avro(released_schema(kind, release), as_released(kind, release)))
 
 
+@each_release
 @pytest.mark.parametrize("kind", TODAY)
-def test_behind_a_registry_each_schema_reads_what_the_other_wrote(registry, name, kind):
+def test_behind_a_registry_each_schema_reads_what_the_other_wrote(registry, name, kind, release):
     client, subject = SchemaRegistryClient({"url": registry}), f"{name}-value"
-    then = avro(released_schema(kind), as_released(kind), register(registry, subject, released_schema(kind)))
+    then = avro(
+        released_schema(kind, release),
+        as_released(kind, release),
+        register(registry, subject, released_schema(kind, release)),
+    )
     client.set_compatibility(subject, "FULL")
     now = written_today(kind, FormatConfig(format="registry", schema_registry_url=registry), name)
     context = SerializationContext(name, MessageField.VALUE)
-    assert AvroDeserializer(client, json.dumps(released_schema(kind)))(now, context) == as_released(kind)
-    assert AvroDeserializer(client, own_schema(kind))(then, context) == with_nulls(kind)
+    assert AvroDeserializer(client, json.dumps(released_schema(kind, release)))(now, context) == as_released(
+        kind, release
+    )
+    assert AvroDeserializer(client, own_schema(kind))(then, context) == with_nulls(kind, release)
 
 
+@each_release
 @pytest.mark.parametrize("kind", TODAY)
-def test_released_json_decodes_to_todays_classes(kind):
-    record = msgspec.json.decode(json.dumps(as_released(kind)), type=type(TODAY[kind]))
-    assert msgspec.json.decode(msgspec.json.encode(record)) == with_nulls(kind)
+def test_released_json_decodes_to_todays_classes(kind, release):
+    record = msgspec.json.decode(json.dumps(as_released(kind, release)), type=type(TODAY[kind]))
+    assert msgspec.json.decode(msgspec.json.encode(record)) == with_nulls(kind, release)
 
 
 @pytest.mark.parametrize("kind", RELEASED_FIELDS, ids=lambda kind: kind.__name__)

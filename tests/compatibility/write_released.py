@@ -5,16 +5,13 @@ With OLD a checkout of 7abcd22 that is installed in OLD/.venv, and NEW this chec
     cd OLD && PYTHONPATH=NEW .venv/bin/python -m tests.compatibility.write_released
 
 `driftwake` and the tests' helpers then come from OLD, under the names that they had there, and only the modules that
-OLD lacks come from NEW. Pytest does not import this file. A fixture that exists is never written again. The public
-surface needs Apache Kafka, which is found as the tests find it.
+OLD lacks come from NEW. Pytest does not import this file. A fixture that exists is never written again.
 """
 
 import gzip  # noqa: I001 - ruff would sort the modules that have since moved as third-party ones
-import json
 import pickle
 from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory
 
 import msgspec
 
@@ -23,8 +20,6 @@ from driftwake.formats.config import FormatConfig
 from driftwake.formats.recording import Recording, Stored, write_recording
 from driftwake.pipeline.stored import drop_model
 from driftwake.pipeline.task import Task
-from tests import brokers
-from tests.compatibility import surface
 from tests.pipeline.streams import drain, store
 from tests.simulation import streams
 
@@ -152,13 +147,6 @@ def check_drift(flags, events, model_dropped=False):
     assert episodes[: len(expected)] == expected, episodes
 
 
-def write_surface(path):
-    with TemporaryDirectory() as folder, brokers.any_kafka() as bootstrap:
-        parts = {name: gather(Path(folder)) for name, gather in surface.WITHOUT_BROKER.items()}
-        parts |= surface.of_deployment(bootstrap)
-    path.write_text(json.dumps({name: sorted(facts) for name, facts in parts.items()}, indent=1) + "\n")
-
-
 FIXTURES = {
     "drift-diwe": lambda: state_fixture("diwe"),
     "drift-blend": lambda: state_fixture("blend"),
@@ -179,8 +167,6 @@ def main():
     for name, make in FIXTURES.items():
         if not (path := FOLDER / f"{name}.msgpack.gz").exists():
             path.write_bytes(gzip.compress(msgspec.msgpack.encode(make()), mtime=0))
-    if not surface.RELEASED.exists():
-        write_surface(surface.RELEASED)
 
 
 if __name__ == "__main__":

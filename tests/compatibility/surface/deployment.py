@@ -1,6 +1,7 @@
 """What a worker on a real broker shows: its topics' records, its HTTP routes, its metrics, and the tools' JSON."""
 
 import json
+import re
 from contextlib import closing
 from http.client import HTTPConnection
 
@@ -9,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from driftwake.testing import running_worker
 from tests import brokers
 from tests.compatibility.surface.python_api import instance_attributes
-from tests.compatibility.surface.shared import FLAGS, RECORDING, key_paths, output_of
+from tests.compatibility.surface.shared import CHECKOUT, FLAGS, RECORDING, key_paths, output_of
 
 DEPLOYMENT_PARTS = ("topics", "routes", "metrics", "tools")
 _ROUTES = ("/healthz", "/readyz", "/metrics")
@@ -40,6 +41,14 @@ def of_deployment(bootstrap):
     topics = {f"{kind}: NAME.{suffix}" for kind, suffix in suffixes.items()}
     topics.update(_records(bootstrap, {kind: f"{name}.{suffix}" for kind, suffix in suffixes.items()}))
     return {"topics": topics, "routes": routes, "metrics": metrics, "tools": tools}
+
+
+def documented_metrics():
+    """From docs/metrics.md, which another test holds to the code. One worker does not show them all."""
+    page, facts = (CHECKOUT / "docs" / "metrics.md").read_text(encoding="utf-8"), set()
+    for name, kind, labels in re.findall(r"^\| `(driftwake_\w+)` \| (\w+) \| (.*?) \|", page, re.MULTILINE):
+        facts |= {f"{name}: {kind}", *(f"{name}: label {label}" for label in re.findall(r"\w+", labels))}
+    return facts
 
 
 def _inspect(where):

@@ -2,18 +2,21 @@
 
 import inspect
 from enum import Enum
+from pathlib import Path
 
 from msgspec import Struct
 
-from driftwake import errors, estimators, records, testing
+import driftwake
+from driftwake import errors, estimators, loaded_model, records, testing
 
+_MODEL_FILE = Path(__file__).parents[1] / "model-file-1" / "diwe.model"
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 _VARIADIC = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
 
 
 def python_names():
     facts = set()
-    for module in errors, estimators, records, testing:
+    for module in driftwake, errors, estimators, loaded_model, records, testing:
         for name in module.__all__:
             path, value = f"{module.__name__}.{name}", getattr(module, name)
             facts.add(path)
@@ -22,6 +25,7 @@ def python_names():
             elif callable(value):
                 facts.update(_parameters(value, path))
     facts.update(instance_attributes(testing.Driver(learner="diwe"), "driftwake.testing.Driver"))
+    facts.update(instance_attributes(driftwake.load(_MODEL_FILE), "driftwake.loaded_model.LoadedModel"))
     fitted = estimators.DiwEClassifier().fit([[0], [1]], ["low", "high"])
     return facts | set(instance_attributes(fitted, "driftwake.estimators.DiwEClassifier"))
 
@@ -37,7 +41,7 @@ def _class(cls, path):
         return
     if issubclass(cls, errors.DriftwakeError):
         yield f"{path}.exit_code = {cls.exit_code}"
-    elif not issubclass(cls, Struct | testing.RunningWorker):  # Users are given these, and do not construct them.
+    elif not issubclass(cls, Struct | testing.RunningWorker | loaded_model.LoadedModel):  # Users are given these.
         yield from _parameters(cls, path)
     own = {name for base in cls.__mro__ if base.__module__.startswith("driftwake") for name in vars(base)}
     routing = {name for name in own if name.endswith("_request")}  # Added by scikit-learn, and vary with its version.
