@@ -11,9 +11,11 @@ from msgspec.structs import astuple
 from driftwake.formats import avro_batch
 from driftwake.formats.avro import AvroReader
 from driftwake.formats.avro_writer import AvroWriter
+from driftwake.formats.config import FormatConfig
+from driftwake.formats.decoding import Decoder, RawBatch
 from driftwake.formats.limits import BadRecord
 from driftwake.formats.schemas import own_schema
-from driftwake.records import DriftFlag, Outcome, Prediction, Reason
+from driftwake.records import DriftFlag, Outcome, Prediction, Reason, Side
 from tests.formats.decoded import record_of
 from tests.formats.registries import avro
 
@@ -79,11 +81,12 @@ def typed(datum):
     return type(datum), repr(datum)
 
 
-def result(read, *arguments):
+def one_at_a_time(reader, values):
+    """What fastavro reads, or None if a value is bad."""
     try:
-        return typed(read(*arguments))
-    except BadRecord as bad:
-        return bad.reason, bad.detail
+        return list(map(reader, values))
+    except BadRecord:
+        return None
 
 
 @pytest.fixture(params=["compiled", "interpreted"])
@@ -110,24 +113,26 @@ class Table:
         return int(self._array[index])
 
 
-def test_a_batch_gives_the_same_data_and_errors_as_fastavro(kernel):
+def test_a_batch_gives_the_same_data_as_fastavro_or_is_declined(kernel):
+    damaged_and_read = 0
     for seed in range(150):
         random = Random(seed)
         schema, draw = random_type(random, count())
         reader, values = AvroReader(json.dumps(schema)), [draw() for _ in range(4)]
-        assert typed(reader._batch_reader([b"frame" + value for value in values], 5)) == typed(
-            list(map(reader, values))
-        )
+        assert typed(reader.read_all([b"frame" + value for value in values], 5)) == typed(list(map(reader, values)))
         for _ in range(12):
             batch = random.sample([damaged(random, draw()), values[0]], 2)
-            assert result(reader.read_all, batch) == result(list, map(reader, batch)), (schema, batch)
+            if (read := reader.read_all(batch)) is not None:
+                assert typed(read) == typed(one_at_a_time(reader, batch)), (schema, batch)
+                damaged_and_read += 1
+    assert damaged_and_read > 100
 
 
 def test_output_that_outgrows_its_buffer_is_left_to_fastavro(kernel):
     schema = {"type": "array", "items": record_of(**{"name" * 50: "int"})}
     reader, data = AvroReader(json.dumps(schema)), avro(schema, [{"name" * 50: 1}] * 100)
-    assert reader._batch_reader([data]) is None
-    assert reader.read_all([data]) == [reader(data)]
+    assert reader.read_all([data]) is None
+    assert len(reader(data)) == 100
 
 
 @pytest.mark.parametrize(
@@ -143,9 +148,11 @@ def test_output_that_outgrows_its_buffer_is_left_to_fastavro(kernel):
         ("string", b""),
     ],
 )
-def test_unusual_schemas_and_data_give_the_same_in_a_batch(kernel, schema, data):
-    reader = AvroReader(json.dumps(schema))
-    assert result(reader.read_all, [data]) == result(list, map(reader, [data]))
+def test_unusual_schemas_and_data_decode_the_same_in_a_batch(kernel, schema, data):
+    row = json.dumps(record_of("Top", id="long", features=record_of("Features", x=schema)))
+    decoder = Decoder(FormatConfig(), plain_schemas={Side.FEATURES: row})
+    batch, _ = decoder.decode_batch(Side.FEATURES, RawBatch([None], [b"\2" + data], [None], [0], [5]))
+    assert list(batch) == [decoder.decode(Side.FEATURES, None, b"\2" + data, None, 0, 5)]
 
 
 @pytest.mark.parametrize("size", [1, 5, 60])

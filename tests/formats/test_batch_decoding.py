@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from functools import reduce
 from random import Random
 
 import pytest
@@ -17,6 +18,7 @@ from driftwake.formats.schemas import own_schema
 from driftwake.records import Rejection, Side
 from tests.formats import debezium
 from tests.formats.decoded import record_of
+from tests.formats.hostile import hostile_record
 from tests.formats.registries import avro
 
 USUAL = {
@@ -146,6 +148,17 @@ def test_mapped_records_are_the_same_in_a_batch_as_alone(settings, wrapping):
         assert getattr(single.changes, count) == getattr(batched.changes, count)
 
 
+@pytest.mark.parametrize("settings", [{}, *MAPPINGS[1:3], MAPPINGS[5]])
+def test_hostile_records_are_the_same_in_a_batch_as_alone(settings):
+    random, decoder = Random(1), Decoder(FormatConfig(format="json", **settings), warn=lambda _: None)
+    for number in range(150):
+        key, value, headers, _ = hostile_record(random, number, own_shape=not settings)
+        raw = raw_batch([key] * 8, [value] * 8)._replace(headers=[headers] * 8)
+        for side in Side:
+            alone = [decoder.decode(side, *record) for record in zip(*raw, strict=True)]
+            assert repr(list(decoder.decode_batch(side, raw)[0])) == repr(alone)
+
+
 @pytest.mark.parametrize("size", [80_000, 90_000])
 def test_the_limit_on_a_records_features_holds_in_a_batch(size):
     value = avro(json.loads(own_schema("feature")), {"id": "a", "features": {"escaped in JSON": "\1" * size}})
@@ -159,13 +172,34 @@ def test_a_batch_is_cut_into_runs_by_count_and_by_size():
     assert [run.offsets for run in runs] == [[0, 1, 2], [3], [4], [5, 6], [7]]
 
 
-def test_records_that_are_short_and_hold_many_values_are_not_held_parsed_together():
-    schema = record_of(id="string", label="string", unused={"type": "array", "items": "null"})
-    decoder = Decoder(FormatConfig(), plain_schemas={Side.LABELS: json.dumps(schema)})
-    value, peaks = avro(schema, {"id": "a", "label": "yes", "unused": [None] * 2000}), []
-    for count in 1, 1, 20:
+def avro_nulls():
+    schema = record_of(label="string", unused={"type": "array", "items": "null"})
+    return WriterSchema("AVRO", json.dumps(schema)), avro(schema, {"label": "yes", "unused": [None] * 2000})
+
+
+def avro_nested_records():
+    """Each byte of the array is 20 records."""
+    item = reduce(lambda inner, depth: record_of(f"Level{depth}", field=inner), range(20), "boolean")
+    schema = record_of(label="string", unused={"type": "array", "items": item})
+    return WriterSchema("AVRO", json.dumps(schema)), b"\6yes" + avro("long", 300) + bytes(300) + b"\0"
+
+
+def protobuf_defaults():
+    """Each two bytes are a message of 500 fields."""
+    fields = " ".join(f"int32 f{number} = {number};" for number in range(1, 501))
+    text = (
+        'syntax = "proto3"; message Row { string label = 1; repeated Wide unused = 2; } message Wide {' + fields + "}"
+    )
+    return WriterSchema("PROTOBUF", text), b"\0\x0a\3yes" + b"\x12\0" * 400
+
+
+@pytest.mark.parametrize("case", [avro_nulls, avro_nested_records, protobuf_defaults])
+def test_records_that_are_short_and_hold_many_values_are_not_held_parsed_together(case):
+    (schema, payload), peaks = case(), []
+    decoder, value = Decoder(FormatConfig(format="registry"), fetch={1: schema}.get), FRAME.pack(0, 1) + payload
+    for count in 1, 1, 1, 20:
         tracemalloc.start()
-        assert len(decoder.decode_batch(Side.LABELS, raw_batch([None] * count, [value] * count))[0].labels) == count
+        assert len(decoder.decode_batch(Side.LABELS, raw_batch([b"key"] * count, [value] * count))[0].labels) == count
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 4 * peaks[1]
+    assert peaks[-1] < 4 * peaks[-2]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from io import BytesIO
+from math import inf
 from typing import Any
 from uuid import UUID
 
@@ -177,9 +178,8 @@ class AvroReader:
             self._schema = parse_schema(self._rewritten)
         except Exception as error:  # whatever a malformed schema happens to cause
             raise ValueError(f"not a valid Avro schema ({type(error).__name__}: {error})") from None
-        self.has_empty_values = rewriter.has_empty_values
-        """Whether values may take no bytes, so that a short datum can fill much memory."""
-        self._unmetered_bytes = -1 if rewriter.has_empty_values else _UNMETERED_BYTES
+        self._unmetered_bytes = -inf if rewriter.has_empty_values else _UNMETERED_BYTES
+        """Where values may take no bytes, even the shortest datum can fill much memory."""
 
     def __call__(self, data: bytes) -> object:
         """Decode one datum, which must fill `data` unless it is a prefix. Raises `BadRecord`."""
@@ -194,17 +194,19 @@ class AvroReader:
             raise BadRecord(Reason.UNDECODABLE, f"not Avro of the expected schema: {left:,} bytes are left over")
         return datum
 
-    def read_all(self, values: Sequence[bytes], skip: int = 0) -> list[object]:
-        """The same as a call for each value without its first `skip` bytes, and several times as fast."""
-        if self._batch_reader and max(map(len, values), default=0) - skip <= self._unmetered_bytes:
-            with suppress(Exception):  # The calls below raise it too, for the right record and in the right words.
-                if (data := self._batch_reader(values, skip)) is not None:
-                    return data
-        return [self(value[skip:]) for value in values]
+    def read_all(self, values: Sequence[bytes], skip: int = 0) -> list[object] | None:
+        """The same as a call for each value without its first `skip` bytes, and several times as fast.
+
+        None if a value is bad, or may fill far more memory than its size: such values are read one at a time.
+        """
+        if max(map(len, values), default=0) - skip <= self._unmetered_bytes and self._batch_reader:
+            with suppress(BadRecord, EOFError, ValueError, IndexError, OverflowError):
+                return self._batch_reader(values, skip)
+        return None
 
     @cached_property
     def _batch_reader(self) -> BatchReader | None:
-        if not self.has_empty_values:
-            with suppress(ValueError, OverflowError, RecursionError):
-                return BatchReader(self._rewritten, _READERS)
-        return None
+        try:
+            return BatchReader(self._rewritten, _READERS)
+        except (ValueError, OverflowError, RecursionError):
+            return None

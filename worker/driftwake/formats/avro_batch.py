@@ -33,7 +33,8 @@ _LONGEST_HEADER = 9
 
 _MAX_STEPS = 20_000
 """Each use of a named type has its own steps, so a short schema can need any number."""
-_MAX_OUTPUT_BYTES = 32 * 1024 * 1024
+_MAX_OUTPUT_BYTES = 8 * 1024 * 1024
+"""It bounds the memory of a batch's objects, which take up to 30 times their MessagePack."""
 
 
 class BatchReader:

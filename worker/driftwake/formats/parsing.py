@@ -57,9 +57,9 @@ def _check_nesting(document: object) -> None:
 
 
 def parse_all(parser: Parser, values: Sequence[bytes], skip: int = 0) -> list[object] | None:
-    """Parse each value without its first `skip` bytes. None if their size does not bound the memory that this takes."""
-    if isinstance(parser, AvroReader):
-        return None if parser.has_empty_values else parser.read_all(values, skip)
+    """Parse each value without its first `skip` bytes. None if they have to be parsed one at a time."""
+    if isinstance(parser, AvroReader | ProtobufReader):
+        return parser.read_all(values, skip)
     return [parser(value[skip:]) for value in values]
 
 

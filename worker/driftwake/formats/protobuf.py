@@ -44,6 +44,16 @@ class ProtobufReader:
         self._values_left = MAX_VALUES
         return self._converter(type(message).DESCRIPTOR)(message, 0)
 
+    def read_all(self, values: Iterable[bytes], skip: int = 0) -> list[object] | None:
+        """A call for each value without its first `skip` bytes. None once they hold more than one record may."""
+        documents, spent = [], 0
+        for value in values:
+            if spent > MAX_VALUES:
+                return None
+            documents.append(self(value[skip:]))
+            spent += MAX_VALUES - self._values_left
+        return documents
+
     def _classes_at(self, indexes: tuple[int, ...]) -> list[type[Message]]:
         """What the indexes may mean. Confluent's Java serializer does not count a map's entry type; the others do."""
         found = (_type_at(self._top_level, indexes, count_maps) for count_maps in (True, False))
