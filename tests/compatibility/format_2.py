@@ -27,6 +27,8 @@ FOLDER = folder(2)
 TOPOLOGIES = "partitioned", "shared"
 STORED_KINDS = "state", "checkpoint", "repartition", "examples", "redrive"
 PROBED_ROWS = 20
+IN_JOURNAL = 60
+"""The last records before the state is taken, which a second worker adds to the first one's snapshots."""
 
 
 def load(name):

@@ -26,7 +26,7 @@ from driftwake.records import Side
 from tests import brokers
 from tests.compatibility import format_2, released, surface
 from tests.compatibility.fixtures import LEARNERS, recorded_inputs
-from tests.compatibility.format_2 import PROBED_ROWS, STORED_KINDS, TOPOLOGIES, Deployment, plain_outputs
+from tests.compatibility.format_2 import IN_JOURNAL, PROBED_ROWS, STORED_KINDS, TOPOLOGIES, Deployment, plain_outputs
 from tests.pipeline.streams import drain, feed, store
 from tests.simulation import streams
 from tests.simulation.test_redrive import ask
@@ -35,8 +35,6 @@ from tests.tools.simulated_deployment import SimulatedDeployment
 HERE = Path(__file__).parent
 MINUTE = 60_000
 EXAMPLES, CHANGE_AT, STOP_AT = 1500, 900, 1300
-_IN_JOURNAL = 60
-"""The last records before the state is taken, which a second worker adds to the first one's snapshots."""
 _RECORDED = 600
 
 SMALL_DETECTOR = {"flag_window": 100, "flag_alpha": 0.05}
@@ -94,13 +92,13 @@ def state_fixture(topology, learner):
     deployment, (taken, later) = Deployment(settings), traffic()
     group, broker = deployment.group, deployment.backend.broker
     deployment.start("a")
-    run(deployment, taken[:-_IN_JOURNAL])
+    run(deployment, taken[:-IN_JOURNAL])
     group.stop("a")
     for kind in ("repartition", "examples") if deployment.shared else ():  # As retention would.
         log = broker.log((deployment.topics.topic(kind), 0))
         log.truncate(log.end)
     worker = deployment.start("a")
-    run(deployment, taken[-_IN_JOURNAL:])
+    run(deployment, taken[-IN_JOURNAL:])
     ask(group, [10_000])
     group.until(lambda: group.status().counts.features_redriven, "the re-drive")
     group.run_until_committed()
