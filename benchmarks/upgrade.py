@@ -23,7 +23,7 @@ from tests import brokers
 PARTITIONS, WORKERS = 6, 3
 REFUSAL = "The stored state has format 2, and this release reads format 1"
 _TIMEOUT = 900
-"""Seconds. A worker may first have to compile its learner, on a busy machine."""
+"""Seconds, which allow for a busy machine."""
 
 
 class Upgrade(ExitStack):
@@ -37,7 +37,6 @@ class Upgrade(ExitStack):
         self.settings = {"learner": learner, "format": "json", "outcomes": True, "buffer_size": 300, "flag_window": 300}
         self.workers: dict[int, brokers.WorkerProcess] = {}
         self._inputs = f"{self.name}.features", f"{self.name}.labels"
-        brokers.compile_once(learner)
         brokers.create_topics(bootstrap, *self._inputs, partitions=PARTITIONS)
         self.traffic = self.enter_context(closing(Traffic(bootstrap, self.name)))
 
@@ -160,6 +159,13 @@ def measure(upgrade: Upgrade, procedure: str, scratch: Path) -> list[object]:
     return check_outputs(upgrade.bootstrap, upgrade.name, upgrade.traffic, statuses, control)
 
 
+def compile_kernels(release: Release, learner: str, scratch: Path) -> None:
+    """By a short replay, since workers that start together would each compile them."""
+    table = scratch / "compile.csv"
+    table.write_text("x,label\n0,no\n1,yes\n")
+    release.run("replay", table, "--learner", learner)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, required=True, help="an interpreter that has the first release")
@@ -173,6 +179,8 @@ def main() -> None:
             sys.exit(f"{options.against} imports this release, and not the first")
 
         def row(procedure: str, learner: str) -> list[object]:
+            for release in old, new:
+                compile_kernels(release, learner, scratch)
             with Upgrade(bootstrap, old, new, learner) as upgrade:
                 return [procedure, learner, *measure(upgrade, procedure, scratch)]
 
