@@ -19,8 +19,6 @@ from driftwake.kafka.protocols import OffsetKind, TopicPartitionKey
 from driftwake.kafka.range_scan import OffsetRanges
 from driftwake.kafka.topic_reader import TIMEOUT_SECONDS, TopicReader
 
-__all__ = ["TIMEOUT_SECONDS", "Deployment", "OffsetRanges", "admin_error"]
-
 
 class Deployment(TopicReader):
     """Read-only access to a deployment's topics and consumer group, which it never joins. Use it in a `with`."""

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from driftwake.kafka.range_scan import OffsetRanges
 from driftwake.state.changelog import ChangelogTable, Entries
 from driftwake.state.manifest import MANIFEST_KEY
-from driftwake.tools.admin import Deployment, OffsetRanges
+from driftwake.tools.admin import Deployment
 from driftwake.tools.key_set import KeySet
 
 _PROGRESS_EVERY = 10_000

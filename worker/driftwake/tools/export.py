@@ -10,6 +10,7 @@ from driftwake.files.model_file import ModelFile, PartitionModel, Routing, setti
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.partitioners import SAMPLED_KEYS, Partitioner
 from driftwake.kafka.internal_topics import MODEL_PARTITION
+from driftwake.kafka.range_scan import OffsetRanges
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.model_snapshot import decode_model
@@ -23,7 +24,7 @@ from driftwake.runtime.stored_settings import stored_settings
 from driftwake.state.changelog import ChangelogTable, Entries, read_value, store_key
 from driftwake.state.manifest import Manifest, read_manifest
 from driftwake.state.registry import StoreRegistry
-from driftwake.tools.admin import Deployment, OffsetRanges
+from driftwake.tools.admin import Deployment
 from driftwake.tools.changelog_reader import read_records
 from driftwake.tools.inspect import changelog_ranges
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from driftwake.errors import DriftwakeError, StateError
 from driftwake.kafka.protocols import TopicPartitionKey
+from driftwake.kafka.range_scan import OffsetRanges
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
 from driftwake.pipeline.alert_quality import ALERT_COUNTS, AlertCounts, AlertSummary, summarise_alerts
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN, LABEL_STORE
@@ -22,7 +23,7 @@ from driftwake.pipeline.withdrawal import TimeSpan
 from driftwake.records import Topology
 from driftwake.state.directory import stores_on_disk
 from driftwake.state.manifest import Manifest, read_manifest
-from driftwake.tools.admin import Deployment, OffsetRanges
+from driftwake.tools.admin import Deployment
 from driftwake.tools.changelog_reader import read_manifests
 
 

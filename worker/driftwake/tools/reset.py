@@ -9,11 +9,12 @@ from confluent_kafka.cimpl import NewPartitions
 
 from driftwake.errors import DriftwakeError
 from driftwake.kafka.coordinator import ask_coordinator
+from driftwake.kafka.topic_reader import TIMEOUT_SECONDS
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count, partition_counts
 from driftwake.pipeline.status import TaskStatus
 from driftwake.state.directory import remove_stores, stores_on_disk
 from driftwake.state.manifest import MANIFEST_KEY, drop_model, read_manifest
-from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, admin_error
+from driftwake.tools.admin import Deployment, admin_error
 from driftwake.tools.stored_state import StoredState
 from driftwake.tools.transaction_writer import Changes
 

@@ -11,11 +11,12 @@ from msgspec import structs
 from driftwake.errors import RESET, DriftwakeError, StateError, UsageError
 from driftwake.kafka.internal_topics import MODEL_PARTITION, SOURCES_PARTITION
 from driftwake.kafka.protocols import TopicPartitionKey
+from driftwake.kafka.range_scan import OffsetRanges
 from driftwake.kafka.topics import EXPECTED_SECONDS, partition_count
 from driftwake.pipeline.shared.state import SHARED
 from driftwake.pipeline.status import TaskStatus, describe
 from driftwake.state.manifest import Manifest, read_manifest
-from driftwake.tools.admin import Deployment, OffsetRanges
+from driftwake.tools.admin import Deployment
 from driftwake.tools.changelog_reader import PartitionKeys, read_keys
 from driftwake.tools.transaction_writer import TransactionWriter
 

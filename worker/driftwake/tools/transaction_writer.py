@@ -11,8 +11,8 @@ from confluent_kafka import KafkaException
 from driftwake.kafka.confluent import new_producer
 from driftwake.kafka.connection import ConnectionConfig
 from driftwake.kafka.protocols import TopicPartitionKey
+from driftwake.kafka.topic_reader import TIMEOUT_SECONDS
 from driftwake.state.changelog import ChangelogRecord
-from driftwake.tools.admin import TIMEOUT_SECONDS
 
 Changes: TypeAlias = Iterable[tuple[TopicPartitionKey, Iterable[ChangelogRecord]]]
 """What to write to each partition."""

@@ -4,6 +4,7 @@ from functools import cached_property
 from itertools import takewhile
 
 from driftwake.errors import RESET
+from driftwake.kafka.range_scan import OffsetRanges
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN
 from driftwake.pipeline.pending import PendingFeatureSerde
 from driftwake.state.changelog import ChangelogTable, Digest, store_of, take_store, take_values
@@ -11,7 +12,7 @@ from driftwake.state.folder import JOIN_STORES
 from driftwake.state.journal import LogStore
 from driftwake.state.manifest import MANIFEST_KEY, Manifest, read_manifest
 from driftwake.state.store import reading_records
-from driftwake.tools.admin import Deployment, OffsetRanges
+from driftwake.tools.admin import Deployment
 from driftwake.tools.changelog_reader import read_records
 from driftwake.tools.check.store_sample import StoreSample
 from driftwake.tools.key_set import KeySet

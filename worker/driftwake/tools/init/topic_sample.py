@@ -6,9 +6,10 @@ from itertools import chain
 
 from driftwake.formats.decoding import Decoder
 from driftwake.kafka.protocols import Message
+from driftwake.kafka.range_scan import OffsetRanges
 from driftwake.records import Side
 from driftwake.runtime.sample import Sample
-from driftwake.tools.admin import Deployment, OffsetRanges
+from driftwake.tools.admin import Deployment
 
 _WINDOWS = 8, 11
 """By side. With unlike numbers, some windows of the inputs meet whatever the labels' delay."""

@@ -10,12 +10,13 @@ from typing import TypeVar
 from driftwake.errors import RESET
 from driftwake.kafka.config import InternalKind
 from driftwake.kafka.framing import Assembler
+from driftwake.kafka.range_scan import OffsetRanges
 from driftwake.kafka.topics import partition_count
 from driftwake.pipeline.shared.messages import BatchSpan, ModelUpdate, SourceBatch
 from driftwake.pipeline.shared.state import SourceId
 from driftwake.records import Side
 from driftwake.state.changelog import unpack
-from driftwake.tools.admin import Deployment, OffsetRanges
+from driftwake.tools.admin import Deployment
 
 T = TypeVar("T")
 

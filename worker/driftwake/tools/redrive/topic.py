@@ -12,11 +12,12 @@ from driftwake.kafka.cluster import KafkaCluster
 from driftwake.kafka.config import INTERNAL_KINDS, KINDS
 from driftwake.kafka.framing import frames
 from driftwake.kafka.protocols import OffsetKind, TopicInfo
+from driftwake.kafka.topic_reader import TIMEOUT_SECONDS
 from driftwake.kafka.topics import create_missing, topic_settings
 from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.runtime.redrive import RequestReader, request_key
 from driftwake.state.changelog import ChangelogRecord, pack
-from driftwake.tools.admin import TIMEOUT_SECONDS, Deployment, admin_error
+from driftwake.tools.admin import Deployment, admin_error
 from driftwake.tools.redrive.tasks import StoredTasks
 from driftwake.tools.transaction_writer import TransactionWriter
 
