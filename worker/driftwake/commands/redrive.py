@@ -6,10 +6,15 @@ from contextlib import closing
 from driftwake.commands.options import command
 from driftwake.commands.progress import progress
 from driftwake.commands.terminal import confirm, counted, say, show_table
+from driftwake.drift.config import FlagConfig
 from driftwake.errors import DriftwakeError
+from driftwake.kafka.config import WorkerConfig
 from driftwake.kafka.connection import ConnectionConfig
+from driftwake.learning.config import LearnerConfig
+from driftwake.pipeline.config import SnapshotConfig
 from driftwake.records import Side
 from driftwake.runtime.settings import WorkerSettings
+from driftwake.state.config import StateConfig
 from driftwake.tools.admin import Deployment
 from driftwake.tools.redrive.letters import Fate
 from driftwake.tools.redrive.operation import Redrive
@@ -24,9 +29,10 @@ _COLUMNS = {
     Fate.EARLIER: "precede a reset",
 }
 _MAX_CAUSE = 300
+_UNUSED_SECTIONS = WorkerConfig, StateConfig, SnapshotConfig, LearnerConfig, FlagConfig
 
 
-@command()
+@command(unlisted={name for section in _UNUSED_SECTIONS for name in section.model_fields})
 def redrive(
     *, dry_run: bool = False, yes: bool = False, connection: ConnectionConfig, settings: WorkerSettings
 ) -> None:
