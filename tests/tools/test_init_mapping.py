@@ -222,6 +222,11 @@ def test_two_spellings_of_a_field_are_both_read():
     assert holds(proposed(features, chargebacks()), feature_time_field=["created_at", "createdAt"], exclude=None)
 
 
+def test_every_spelling_of_another_time_is_excluded():
+    features = payments(more=lambda n: {"expires_at" if n % 30 else "expiresAt": iso(at(n) + 9 * DAY)})
+    assert sorted(proposed(features, chargebacks()).values["exclude"]) == ["expiresAt", "expires_at"]
+
+
 def test_a_time_in_a_format_that_is_not_read_is_marked():
     proposal = proposed(payments(more=lambda n: {"created_at": "01/03/2025 12:00"}), chargebacks())
     assert any("neither ISO 8601" in doubt.message for doubt in proposal.doubts)

@@ -76,9 +76,13 @@ class Table:
                 spellings[usual].append(source)
         return spellings
 
+    def spellings(self, source: str) -> list[str]:
+        """The paths of a column, the commonest first."""
+        return [source, *self._spellings.get(source, ())]
+
     def setting(self, source: str) -> str | list[str]:
         """What a setting must say to read a column."""
-        return [source, *others] if (others := self._spellings.get(source)) else source
+        return self.spellings(source) if source in self._spellings else source
 
     def add_given(self, setting: str) -> str:
         """Make a column of a source as the user wrote it, which may start at an envelope, and give its name."""

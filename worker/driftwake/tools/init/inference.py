@@ -97,4 +97,4 @@ def _choose_mapping(proposal: Proposal, topics: list[TopicSample], fetch: FetchS
     choose_root(proposal, features)
     if proposal.values["features_field"] == "features":
         omit_default_ids(proposal, tables)
-    return [one.source for one in clocks[Side.FEATURES] if one.source]
+    return [path for one in clocks[Side.FEATURES] if one.source for path in features.spellings(one.source)]
