@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.drift.labels.bins import N_BINS
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import compact_kernel
 
 _UNSEEN_SHARE = 0.25
 """The share of a segment, beyond what chance explains, that has to lie in bins that were not seen."""
@@ -61,7 +61,7 @@ def _histograms(codes: NDArray[np.uint8]) -> NDArray[np.intp]:
     return counts
 
 
-@noalloc_kernel
+@compact_kernel
 def _count(codes: NDArray[np.uint8], counts: NDArray[np.intp]) -> None:
     for row in range(codes.shape[0]):
         for feature in range(codes.shape[1]):

@@ -12,13 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.intrinsics import lowest_bit
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning import simd
+from driftwake.learning.intrinsics import aligned_zeros, lowest_bit, popcount
+from driftwake.learning.jit import compact_kernel, inline_kernel
 
 N_TREES, MAX_NODES = 12, 127
 _IN_BAG = 5
 """The trees that train on one example."""
+_BAG_RING = (2**_IN_BAG - 1) * (2**N_TREES + 1)
+"""Bit n is set if the tree n places after an example's first trains on it, twice round the ring."""
 _BINS = _LEAVES = 64
+_TREE_LANES = 16
+"""N_TREES, rounded up for SIMD."""
 _MIN_LEAF = 4
 _FEATURE_SHARE, _FEATURES_TRIED = 0.75, 48
 _SHRINKAGE = 6.0
@@ -66,7 +71,8 @@ class Predictor:
     """
 
     def __init__(self, forest: Forest, width: int) -> None:
-        self._possible = np.full((N_TREES, width, _BINS), -1, np.int64)
+        self._possible = aligned_zeros((width, _BINS, _TREE_LANES), np.int64)
+        self._possible[:] = -1
         self._leaves = np.zeros((N_TREES, _LEAVES, forest.proba.shape[2]), np.float32)
         numbers, below = np.full((N_TREES, MAX_NODES), -1), np.zeros((N_TREES, MAX_NODES), np.int64)
         _number_leaves(forest.features, forest.masks.view(np.int64), forest.children, numbers, below, self._possible)
@@ -76,11 +82,11 @@ class Predictor:
     def predict(self, codes: NDArray[np.uint8], first: int) -> NDArray[np.float32]:
         """Rows × classes, from `codes`, rows × features. Row 0 has the stream index `first`."""
         proba = np.zeros((len(codes), self._leaves.shape[2]), np.float32)
-        _predict(self._possible, self._leaves, codes, first, proba)
+        _predict(self._possible, self._leaves, codes, first, np.empty(_TREE_LANES, np.int64), proba)
         return proba
 
 
-@noalloc_kernel
+@compact_kernel
 def _number_leaves(
     features: NDArray[np.int16],
     masks: NDArray[np.int64],
@@ -89,7 +95,7 @@ def _number_leaves(
     below: NDArray[np.int64],
     possible: NDArray[np.int64],
 ) -> None:
-    """Number the leaves, and clear in `possible`, trees × features × bins, the bits of those that a bin rules out."""
+    """Number the leaves, and clear in `possible`, features × bins × trees, the bits of those that a bin rules out."""
     for tree in range(N_TREES):
         numbers[tree, 0] = last = 0
         for node in range(MAX_NODES):
@@ -103,28 +109,30 @@ def _number_leaves(
                 left, right = below[tree, child], below[tree, child + 1]
                 below[tree, node], feature, mask = left | right, features[tree, node], masks[tree, node]
                 for code in range(_BINS):
-                    possible[tree, feature, code] &= ~(left if mask >> code & 1 else right)
+                    possible[feature, code, tree] &= ~(left if mask >> code & 1 else right)
             elif 0 <= number < _LEAVES - 1:  # The last bit is never cleared, so that a damaged tree hits some leaf.
                 below[tree, node] = 1 << number
 
 
-@noalloc_kernel
+@compact_kernel
 def _predict(
     possible: NDArray[np.int64],
     leaves: NDArray[np.float32],
     codes: NDArray[np.uint8],
     first: int,
+    hit: NDArray[np.int64],
     proba: NDArray[np.float32],
 ) -> None:
     for row in range(codes.shape[0]):
-        offset = _first_tree(first + row)
-        for turn in range(_IN_BAG, leaves.shape[0]):  # A constant would be unrolled, and slow to compile.
-            tree, left = np.uint32(offset + turn) % np.uint32(N_TREES), -1
-            for feature in range(codes.shape[1]):
-                left &= possible[tree, feature, codes[row, feature]]
-            leaf = np.uint64(lowest_bit(left))
+        left, tree = simd.broadcast(np.int64(-1), _TREE_LANES), _first_tree(first + row) + _IN_BAG - 1
+        for feature in range(codes.shape[1]):
+            left = left & simd.load(possible, (feature, codes[row, feature], 0), _TREE_LANES)
+        simd.store(hit, 0, left)
+        for _ in range(N_TREES - _IN_BAG):
+            tree = tree + 1 - N_TREES * (tree + 1 >= N_TREES)
+            leaf = np.uint64(lowest_bit(hit[np.uint64(tree)]))
             for label in range(proba.shape[1]):
-                proba[row, label] += leaves[tree, leaf, label]
+                proba[row, label] += leaves[np.uint64(tree), leaf, label]
 
 
 def fit(
@@ -142,7 +150,8 @@ def fit(
     tried = ceil(min(_FEATURE_SHARE, _FEATURES_TRIED / max(width, 1)) * width)
     # Indices are unsigned, which spares numba its test for negative ones.
     data = cells, is_category, labels.view(np.uint16), rows.astype(np.uint32), _n_log_n(len(rows) >> 14)
-    scratch = np.empty(len(rows), np.uint32), np.zeros(classes * _BINS, np.uint32), np.empty((3, _BINS), np.uint32)
+    bags = np.empty(len(rows), np.uint8), np.empty(len(rows), np.uint32)
+    scratch = *bags, aligned_zeros((classes * _BINS,), np.uint32), aligned_zeros((2, _BINS), np.uint32)
     for tree in range(N_TREES):
         nodes = forest.features[tree], forest.masks[tree].view(np.int64), forest.children[tree], forest.proba[tree]
         totals = np.zeros((MAX_NODES, classes + 2), np.uint32), np.zeros((4, MAX_NODES))
@@ -162,11 +171,11 @@ _START, _STOP = -2, -1
 """The columns of `counts`, after those of the classes, that bound a node's rows in the bag."""
 _ENTROPY, _GAIN, _KEY, _LIKELIHOOD = range(4)
 """The rows of `reals`: two by node, and two by bin for the split in hand."""
-_SIZE, _USED, _ORDER = range(3)
+_SIZE, _ORDER = range(2)
 """The rows of `bins`, for the split in hand."""
 
 
-@noalloc_kernel
+@compact_kernel
 def _grow(
     tree: int,
     first: int,
@@ -180,6 +189,7 @@ def _grow(
     labels: NDArray[np.uint16],
     rows: NDArray[np.uint32],
     n_log_n: NDArray[np.float64],
+    first_trees: NDArray[np.uint8],
     bag: NDArray[np.uint32],
     histogram: NDArray[np.uint32],
     bins: NDArray[np.uint32],
@@ -189,13 +199,15 @@ def _grow(
     """Grow one tree, splitting the leaf with the most entropy first, and prune the branches that gained too little.
 
     Pruning afterwards keeps a split that is of use only together with the next, as in XOR. `cells`, features × rows,
-    holds each value's place in `histogram`, which is by class and then by bin.
+    holds each value's place in `histogram`, which is by class and then by bin. Tree 0 fills `first_trees`.
     """
     width, length = cells.shape
     size, nodes, filled, node = 0, 1, 0, 0
     for index in range(rows.shape[0]):
-        bag[size] = rows[index]
-        size += 1 if (tree + N_TREES - _first_tree(first + rows[index])) % N_TREES < _IN_BAG else 0
+        if tree == 0:
+            first_trees[index] = _first_tree(first + rows[index])
+        bag[np.uint64(size)] = rows[index]
+        size += _BAG_RING >> tree + N_TREES - first_trees[index] & 1
     counts[0, _STOP] = size
     while True:
         for child in range(filled, nodes):
@@ -257,37 +269,35 @@ def _best_split(
     Bins are taken in their own order or, with a `pivot`, in that of their share of this class.
     """
     classes, total = counts.shape[1] - 2, np.int64(counts[node, _STOP] - counts[node, _START])
-    for code in range(_BINS):
-        bins[_SIZE, code], reals[_LIKELIHOOD, code] = 0, 0.0
-    for label in range(classes):
-        for code in range(_BINS):
-            bins[_SIZE, code] += histogram[np.uint32(label * _BINS) + np.uint32(code)]
-    used, order = 0, _USED
-    for code in range(_BINS):
-        bins[_USED, np.uint32(used)] = code
-        used += bins[_SIZE, code] > 0
+    sizes = simd.load(histogram, 0, _BINS)
+    for label in range(1, classes):
+        sizes += simd.load(histogram, label * _BINS, _BINS)
+    simd.store(bins, (_SIZE, 0), sizes)
+    simd.store(reals, (_LIKELIHOOD, 0), simd.broadcast(0.0, _BINS))
+    occupied = unplaced = simd.bits(sizes > 0)
+    used = popcount(occupied)
     if pivot >= 0:
-        order, prior = _ORDER, _SHRINKAGE * counts[node, pivot] / total
-        for slot in range(used):
-            code = bins[_USED, slot]
-            reals[_KEY, slot] = (histogram[pivot * _BINS + code] + prior) / (bins[_SIZE, code] + _SHRINKAGE)
-        for slot in range(used):  # Counting the smaller keys has no branches, and beats sorting so few.
-            key, rank = reals[_KEY, slot], 0
-            for other in range(used):
-                rank += (reals[_KEY, other] < key) | ((reals[_KEY, other] == key) & (other < slot))
-            bins[_ORDER, rank] = bins[_USED, slot]
+        shares = simd.to_float(simd.load(histogram, pivot * _BINS, _BINS), np.float64)
+        keys = (shares + _SHRINKAGE * counts[node, pivot] / total) / (simd.to_float(sizes, np.float64) + _SHRINKAGE)
+        simd.store(reals, (_KEY, 0), keys)
+    for slot in range(used):
+        code, rank = lowest_bit(unplaced), slot
+        if pivot >= 0:  # Counting the smaller keys has no branches, and beats sorting so few.
+            keys, key = simd.load(reals, (_KEY, 0), _BINS), reals[_KEY, np.uint64(code)]
+            rank = popcount(occupied & (simd.bits(keys < key) | simd.bits(keys == key) & ~unplaced))
+        bins[_ORDER, np.uint64(rank)], unplaced = code, unplaced & unplaced - 1
     present = 0
     for label in range(classes):
         count, left = counts[node, label], 0
         if count:
             present += 1
             for slot in range(used):
-                cell = np.uint32(label * _BINS + bins[order, slot])
+                cell = np.uint32(label * _BINS + bins[_ORDER, slot])
                 left, histogram[cell] = left + histogram[cell], 0
                 reals[_LIKELIHOOD, slot] += n_log_n[np.uint32(left)] + n_log_n[np.uint32(count - left)]
     best, left, taken, mask = -np.inf, 0, 0, 0
     for slot in range(used):
-        code = bins[order, slot]
+        code = bins[_ORDER, slot]
         left, taken = left + bins[_SIZE, code], taken | (1 << code if pivot >= 0 else (2 << code) - 1)
         likelihood = reals[_LIKELIHOOD, slot] - n_log_n[np.uint32(left)] - n_log_n[np.uint32(total - left)]
         if (left >= _MIN_LEAF) & (total - left >= _MIN_LEAF) & (likelihood > best):

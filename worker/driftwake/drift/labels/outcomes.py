@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from driftwake.drift.labels.scan import RESIDUAL, VARIANCE, WEIGHT
 from driftwake.drift.labels.statistics import Sample
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel
 
 DISAGREEMENT = -1
 """In place of a class: the event that a row's label is not the one that the reference finds likeliest."""
@@ -37,7 +37,7 @@ def likeliest_events(proba: NDArray[np.float32], labels: NDArray[np.int16], usab
     return [*events[:2], DISAGREEMENT] if varies or len(events) > 2 else events
 
 
-@noalloc_kernel
+@compact_kernel
 def _add_totals(
     proba: NDArray[np.float32], labels: NDArray[np.int16], usable: NDArray[np.bool_], totals: NDArray[np.float64]
 ) -> bool:
@@ -52,7 +52,7 @@ def _add_totals(
     return varies
 
 
-@noalloc_kernel
+@compact_kernel
 def fill_terms(
     proba: NDArray[np.float32],
     labels: NDArray[np.int16],
@@ -71,7 +71,7 @@ def fill_terms(
     return most
 
 
-@noalloc_kernel
+@compact_kernel
 def _fill_sample(
     proba: NDArray[np.float32],
     labels: NDArray[np.int16],

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.jit import compact_kernel, inline_kernel
 
 MAX_CONDITIONS = 3
 _BINS = 64
@@ -61,7 +61,7 @@ class Scanner:
         return Found(box, score, onset, rows[:count])
 
 
-@noalloc_kernel
+@compact_kernel
 def _choose_seeds(
     codes: NDArray[np.uint8],
     terms: NDArray[np.float64],
@@ -110,7 +110,7 @@ def _choose_seeds(
     return starts
 
 
-@noalloc_kernel
+@compact_kernel
 def _ascend(
     codes: NDArray[np.uint8],
     terms: NDArray[np.float64],
@@ -168,7 +168,7 @@ def _ascend(
     return best, best_score, best_onset, _rows_in(codes, best[0], best[1], best[2], 0, rows)
 
 
-@noalloc_kernel
+@compact_kernel
 def _rows_in(codes: NDArray[np.uint8], a: BinSet, b: BinSet, c: BinSet, onset: int, rows: NDArray[np.uint32]) -> int:
     """List the rows from `onset` on that meet three conditions, and return their number."""
     count, first, second = 0, np.uint32(a[0] * (a[0] > 0)), np.uint32(b[0] * (b[0] > 0))

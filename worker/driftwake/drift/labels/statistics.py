@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import compact_kernel
 
 _SMALLEST = 1e-6
 _OFFSET_PRIOR = 0.1
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
         return _fit_offset(int(np.count_nonzero(self.outcomes)), self.expected)
 
 
-@noalloc_kernel
+@compact_kernel
 def _fit_offset(count: int, expected: NDArray[np.float64]) -> tuple[float, float]:
     """`Sample.fit` for `count` events, by Newton's method."""
     offset = 0.0

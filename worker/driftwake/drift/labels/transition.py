@@ -7,7 +7,7 @@ shrank, classes that swapped, and a new class.
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.jit import noalloc_kernel
+from driftwake.learning.jit import compact_kernel
 
 _SMALLEST = 1e-6
 _PRIOR = 1.0
@@ -25,7 +25,7 @@ def fit_transition(
     return matrix
 
 
-@noalloc_kernel
+@compact_kernel
 def _maximise(
     proba: NDArray[np.float32],
     labels: NDArray[np.int16],
@@ -60,7 +60,7 @@ def apply_transition(proba: NDArray[np.float32], rows: NDArray[np.intp], matrix:
     _multiply(proba, rows, matrix, np.zeros(len(matrix)))
 
 
-@noalloc_kernel
+@compact_kernel
 def _multiply(
     proba: NDArray[np.float32], rows: NDArray[np.intp], matrix: NDArray[np.float64], product: NDArray[np.float64]
 ) -> None:
@@ -83,7 +83,7 @@ def likelihood_ratios(
     return ratios
 
 
-@noalloc_kernel
+@compact_kernel
 def _fill_ratios(
     proba: NDArray[np.float32], labels: NDArray[np.int16], matrix: NDArray[np.float64], ratios: NDArray[np.float64]
 ) -> None:
