@@ -1,6 +1,7 @@
 """Distances, their quantization, and the search for a radius."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,15 +20,16 @@ def quantized_from(distances):
     return quantized
 
 
-def test_distances_are_those_of_dense_rows_as_instances_and_factors_change():
-    random, numeric = np.random.default_rng(0), [1, 4, 5]
-    rows = (random.random((200, 9)) < 0.3).astype(np.float32)
+@pytest.mark.parametrize("width", [9, 63, 64, 65, 150])
+def test_distances_are_those_of_dense_rows_as_instances_and_factors_change(width):
+    random, numeric = np.random.default_rng(0), [1, 4, width - 2]
+    rows = (random.random((200, width)) < 0.3).astype(np.float32)
     rows[:, numeric] = random.integers(-20, 20, (200, 3))  # Whole numbers, so that sums are exact in any order.
     rows[random.random(200) < 0.2, 4] = np.nan
-    held, blocks, quantized = rows[:70].copy(), new_blocks(1, 70, 9, numeric), np.zeros(128, np.int16)
+    held, blocks, quantized = rows[:70].copy(), new_blocks(1, 70, width, numeric), np.zeros(128, np.int16)
     put_all(blocks, held[None])
     for point in rows[70:]:
-        factors = (random.random(9) < 0.8).astype(np.float32)
+        factors = (random.random(width) < 0.8).astype(np.float32)
         measure(blocks, 0, 70, point, factors, quantized)
         parts = np.nan_to_num(np.minimum((held - point) ** 2, 100)) + 2 * (np.isnan(held) != np.isnan(point))
         assert quantized.tolist() == quantized_from(parts @ factors).tolist()

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning import simd
-from driftwake.learning.intrinsics import BLOCK, aligned_zeros, popcount
-from driftwake.learning.jit import compact_kernel, inline_kernel, noalloc_kernel
+from driftwake.learning.intrinsics import BLOCK, aligned_zeros, lowest_bit, popcount
+from driftwake.learning.jit import compact_kernel, inline_kernel
 from driftwake.learning.simd import view  # numba takes `simd.view(...)` for the method of an array.
 
 Lanes: TypeAlias = Any
@@ -31,6 +31,8 @@ _SECANT_STEPS = 6
 _MAX_SQUARED_DIFF, _ONE_MISSING_PENALTY = 100.0, 2.0
 """What a column adds to a squared distance: at most, and when just one of two instances lacks it."""
 _LOG_BLOCK = BLOCK.bit_length() - 1
+_COPIED = 8
+"""The values that `copy_row` moves at a time."""
 _LANES = np.arange(BLOCK, dtype=np.int16)
 
 COLUMN = np.dtype(
@@ -50,9 +52,11 @@ class Blocks(NamedTuple):
     numbers: NDArray[np.float32]
     """Sets × blocks × (numeric columns · BLOCK)."""
     nonzero: NDArray[np.int64]
-    """Sets × blocks × columns: a bit for each slot."""
-    counted: NDArray[np.int8]
-    """Sets × columns: 1 for the categories that the latest distances measured."""
+    """Sets × blocks × padded columns: a bit for each slot."""
+    categorical: NDArray[np.int64]
+    """A word for each BLOCK of columns, with a bit for those that are categories."""
+    counted: NDArray[np.int64]
+    """Sets × words: the categories that the latest distances measured."""
     counts: NDArray[np.float32]
     """Sets × slots: how many of those each instance has, which is its distance to a point with none."""
     numeric: NDArray[np.int64]
@@ -73,10 +77,13 @@ def new_blocks(sets: int, slots: int, width: int, numeric: Sequence[int] | NDArr
     blocks, columns = padded_length(slots) // BLOCK, np.zeros(width, COLUMN)
     columns["offset"] = -1
     columns["offset"][numeric] = np.arange(len(numeric)) * BLOCK
+    is_category = np.zeros(padded_length(width), np.bool_)
+    is_category[:width] = columns["offset"] < 0
     return Blocks(
         aligned_zeros((sets, blocks, len(numeric) * BLOCK), np.float32),
-        np.zeros((sets, blocks, width), np.int64),
-        np.zeros((sets, width), np.int8),
+        aligned_zeros((sets, blocks, len(is_category)), np.int64),
+        np.packbits(is_category, bitorder="little").view("<i8"),
+        np.zeros((sets, len(is_category) // BLOCK), np.int64),
         aligned_zeros((sets, blocks * BLOCK), np.float32),
         np.array(numeric, np.int64),
         columns,
@@ -90,40 +97,51 @@ def locate(slot: int) -> tuple[int, int]:
     return slot >> _LOG_BLOCK, slot & BLOCK - 1
 
 
-@noalloc_kernel
+@compact_kernel
+def nonzero_bits(row: NDArray[np.float32], word: int) -> int:
+    """A bit for each value that is not 0, among the BLOCK columns of this word. Nothing beyond the row is read."""
+    if len(row) >= BLOCK:
+        start = min(word * BLOCK, len(row) - BLOCK)
+        present = np.uint64(~simd.bits(simd.load(row, start, BLOCK) == 0))
+        return int(np.int64(present >> np.uint64(word * BLOCK - start)))
+    bits = 0
+    for column in range(len(row)):
+        bits |= (row[column] != 0) << column
+    return bits
+
+
+@compact_kernel
 def put(blocks: Blocks, group: int, slot: int, point: NDArray[np.float32]) -> None:
     """Write a point to a slot of the set `group`."""
     block, lane = locate(slot)
-    numbers, nonzero, counted = blocks.numbers[group, block], blocks.nonzero[group, block], blocks.counted[group]
-    bit, count = 1 << lane, 0
-    for column in range(len(point)):
-        present = -np.int64(point[column] != 0)
-        nonzero[column] = nonzero[column] & ~bit | present & bit
-        count += present & counted[column]
+    count = 0
+    for word in range(len(blocks.categorical)):
+        at, present = (group, block, word * BLOCK), nonzero_bits(point, word)
+        cleared = simd.load(blocks.nonzero, at, BLOCK) & ~(1 << lane)
+        simd.store(blocks.nonzero, at, simd.where(simd.mask(present), cleared | 1 << lane, cleared))
+        count += popcount(present & blocks.counted[group, word])
     blocks.counts[group, slot] = count
     for column in blocks.numeric:
         one, value = blocks.columns[column], point[column]
-        numbers[one["offset"] + lane] = value
+        blocks.numbers[group, block, one["offset"] + lane] = value
         one["incomplete"] |= value != value
 
 
+@compact_kernel
 def put_all(blocks: Blocks, rows: NDArray[np.float32]) -> None:
-    """`put` for every slot of new blocks, from sets × slots × columns."""
-    sets, slots, width = rows.shape
-    padded = np.zeros((sets, padded_length(slots), width), np.float32)
-    padded[:, :slots] = rows
-    by_block = padded.reshape(sets, padded.shape[1] // BLOCK, BLOCK, width).swapaxes(2, 3)
-    numbers = by_block[:, :, blocks.numeric]
-    blocks.numbers[:] = numbers.reshape(blocks.numbers.shape)
-    bits = np.packbits(np.ascontiguousarray(by_block != 0), axis=3, bitorder="little")
-    blocks.nonzero[:] = bits.view("<i8")[..., 0]
-    blocks.columns["incomplete"][blocks.numeric] |= np.isnan(numbers).any(axis=(0, 1, 3))
+    """`put` for every slot, from sets × slots × columns."""
+    for group in range(rows.shape[0]):
+        for slot in range(rows.shape[1]):
+            put(blocks, group, slot, rows[group, slot])
 
 
-@noalloc_kernel
+@compact_kernel
 def copy_row(source: NDArray[np.float32], target: NDArray[np.float32]) -> None:
     """Copy a row to the start of another. numba takes long to compile an assignment to a slice."""
-    for column in range(len(source)):
+    whole = len(source) & -_COPIED
+    for start in range(0, whole, _COPIED):
+        simd.store(target, start, simd.load(source, start, _COPIED))
+    for column in range(whole, len(source)):
         target[column] = source[column]
 
 
@@ -172,16 +190,18 @@ def measure(
     `factors` scale the columns, and are 0 or 1 for categories. Returns how many `blocks.categories` the point has.
     """
     counts, counted, categories, found = blocks.counts[group], blocks.counted[group], blocks.categories, 0
-    for column in range(len(point) if len(blocks.numeric) < len(point) else 0):
-        is_category = blocks.columns[column]["offset"] < 0
-        categories[np.uint64(found)] = column
-        found += is_category & (point[column] != 0)
-        change = (is_category & (factors[column] != 0)) - counted[column]
-        if change:
-            counted[column] += change
+    for word in range(len(counted) if len(blocks.numeric) < len(point) else 0):
+        left = nonzero_bits(point, word) & blocks.categorical[word]
+        while left:
+            categories[found], found, left = word * BLOCK + lowest_bit(left), found + 1, left & left - 1
+        measured = nonzero_bits(factors, word) & blocks.categorical[word]
+        left, counted[word] = measured ^ counted[word], measured
+        while left:
+            column, change = word * BLOCK + lowest_bit(left), 1 if measured & left & -left else -1
             for block in range(blocks.nonzero.shape[1]):
                 old, has = simd.load(counts, block * BLOCK, BLOCK), simd.mask(blocks.nonzero[group, block, column])
                 simd.store(counts, block * BLOCK, simd.where(has, old + change, old))
+            left &= left - 1  # clears the lowest bit
     for block in range(locate(size + BLOCK - 1)[0]):
         sums, nonzero = simd.load(counts, block * BLOCK, BLOCK), blocks.nonzero[group, block]
         for index in range(found):

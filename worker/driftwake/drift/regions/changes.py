@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.by_reference import by_reference
 from driftwake.drift.regions.explain import describe_region, describe_values, name_region
 from driftwake.drift.regions.metric import PROBE, Metric, measure_instance
 from driftwake.drift.regions.stops import Stop, is_named
@@ -146,10 +147,11 @@ def _in_balls(view: View, label: int, flagged: NDArray[np.bool_]) -> NDArray[np.
     """Which instances, classes × slots, lie in the most silent ball of one of a few flagged instances."""
     windows, inside = view.windows, np.zeros(view.windows.instances.shape, np.bool_)
     slots, quantized = np.flatnonzero(flagged), view.metric.quantized[PROBE]
+    blocks = by_reference(view.metric.blocks)
     for slot in slots[:: len(slots) // _SAMPLED_BALLS + 1].tolist():
         ball = (windows.silences[label, :, slot] * np.arange(1.0, N_BALLS + 1) ** 2).argmax()
         for among, size in enumerate(windows.classes["size"].tolist()):
-            measure_instance(view.metric.blocks, len(view.columns), label, slot, among, size, quantized)
+            measure_instance(blocks, len(view.columns), label, slot, among, size, quantized)
             inside[among, :size] |= quantized[:size] <= windows.radii[label, ball, slot]
     return inside
 

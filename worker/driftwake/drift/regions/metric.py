@@ -9,13 +9,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.drift.distances import Blocks, add_squares, copy_row, locate, measure, new_blocks, put, store_block
+from driftwake.drift.by_reference import by_reference
+from driftwake.drift.distances import (
+    Blocks,
+    add_squares,
+    copy_row,
+    locate,
+    measure,
+    new_blocks,
+    nonzero_bits,
+    put,
+    store_block,
+)
 from driftwake.drift.regions.serial import has_returned, is_serial, was_serial
 from driftwake.drift.regions.skew import log_scaled, log_unit
 from driftwake.drift.regions.thresholds import MIN_BALL_SIZE
 from driftwake.drift.regions.windows import Windows
 from driftwake.learning import simd
-from driftwake.learning.intrinsics import BLOCK, aligned_zeros
+from driftwake.learning.intrinsics import BLOCK, aligned_zeros, popcount
 from driftwake.learning.jit import compact_kernel, inline_kernel
 from driftwake.learning.learner import Column
 from driftwake.learning.scaling import BLOCK_COUNT, DISTINCT, FACTOR, IS_CATEGORY, MEAN, VARIANCE, Scales
@@ -69,7 +80,7 @@ def new_metric(windows: Windows, columns: list[Column]) -> Metric:
         np.zeros((2, len(sources)), np.float32),
         aligned_zeros((3, windows.radii.shape[2]), np.int16),
     )
-    _derive(windows, metric)
+    _derive(by_reference(windows), by_reference(metric))
     return metric
 
 
@@ -185,7 +196,7 @@ def measure_instance(
                 sums = simd.where(simd.mask(differ & -(uses[column] >> lane & 1)), sums + 1, sums)
                 continue
             # A skewed column's plain values are in the next lanes.
-            if plain < len(has) and blocks.columns[plain]["offset"] == offset + BLOCK:
+            if plain < len(blocks.columns) and blocks.columns[plain]["offset"] == offset + BLOCK:
                 offset, plain = offset + BLOCK * (uses[plain] >> lane & 1), plain + 1
             values = simd.load(blocks.numbers, (2 * among + VALUES, block, offset), BLOCK)
             centre, factor = (
@@ -211,7 +222,7 @@ def update_multipliers(
         for index in range(len(blocks.numeric)):
             column = np.uint64(blocks.numeric[index])
             diff = abs((numbers[index * BLOCK + lane] - extended[VALUES, column]) * extended[FACTORS, column])
-            if diff > 0:
+            if diff > 0 and column < len(multipliers):
                 change = 1 + _SCALE_LEARNING_RATE * ((diff < _NORMAL_QUARTILE) - 0.25)
                 multipliers[column] = min(max(multipliers[column] * change, 1.0), _MAX_SCALE_MULTIPLIER)
 
@@ -230,8 +241,6 @@ def _put_extended(blocks: Blocks, label: int, slot: int, extended: NDArray[np.fl
     values, factors, count = extended[VALUES], extended[FACTORS], 0
     put(blocks, 2 * label + VALUES, slot, values)
     put(blocks, 2 * label + FACTORS, slot, factors)
-    for column in range(len(values)):
-        count += (values[column] != 0) & (factors[column] != 0)
-    for column in blocks.numeric:
-        count -= (values[column] != 0) & (factors[column] != 0)
+    for word in range(len(blocks.categorical) if len(blocks.numeric) < len(values) else 0):
+        count += popcount(nonzero_bits(values, word) & nonzero_bits(factors, word) & blocks.categorical[word])
     blocks.counts[2 * label + FACTORS, slot] = count

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.by_reference import by_reference
 from driftwake.drift.distances import (
     INFINITE_RADIUS,
     INITIAL_RADIUS,
@@ -100,7 +101,7 @@ def new_workspace(members: Members, scales: Scales) -> Workspace:
     """The workspace of these members."""
     count, slots, columns = members.values.shape
     blocks = new_blocks(count, slots, columns, np.flatnonzero(scales[IS_CATEGORY] == 0))
-    put_all(blocks, members.values)
+    put_all(by_reference(blocks), members.values)
     quantized, zeros = aligned_zeros((slots,), np.int16), aligned_zeros((count, slots), np.int16)
     return Workspace(blocks, np.zeros(columns, np.float32), np.zeros(columns, np.float32), quantized, zeros)
 
@@ -119,7 +120,7 @@ def update(
 
     Returns how many instances fell below α, which are the first of `dropped`.
     """
-    blocks, point, factors, quantized, zeros = work
+    blocks, point, factors, quantized, zeros = work.blocks, work.point, work.factors, work.quantized, work.zeros
     count = 0
     for step in range(len(rows)):
         for column in range(len(point)):
