@@ -34,7 +34,7 @@ def detect_regions(batch, **settings):
             detector.grow(*segment.grown)
         if part := batch.slice(segment.start, segment.stop):
             refs = list(map(InstanceRef, part.ids, part.labels, part.keys, part.feature_timestamps, part.orders))
-            raised, findings = detector.update(segment.rows, segment.labels, part, refs)
+            raised, findings = detector.update(segment.rows, segment.labels, part, refs, 0)
             found.flags.extend(FlagBatch.of(raised, part, config.flag_alpha, 0).records())
             found.findings.extend(findings)
     return found

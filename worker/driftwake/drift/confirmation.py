@@ -13,7 +13,6 @@ from driftwake.drift.flags import RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
 from driftwake.drift.labels.detector import LabelDetector, LabelState
 from driftwake.drift.regions.detector import RegionDetector, RegionState
-from driftwake.learning.example_encoder import Segment
 
 _PRUNE_AFTER = 50_000
 
@@ -31,7 +30,7 @@ class Confirmed(NamedTuple):
 
 
 class Confirmation:
-    """Runs the region detector and the label detector. An instance is confirmed once, by whichever is first."""
+    """Owns the region detector and the label detector. An instance is confirmed once, by whichever is first."""
 
     def __init__(self, config: FlagConfig, partition: int, positive_class: str | None, log: EpisodeLog) -> None:
         self.regions = RegionDetector(config, partition)
@@ -41,9 +40,17 @@ class Confirmation:
         """The orders of the confirmed instances that either detector may still hold."""
         self._prune_at = _PRUNE_AFTER
 
-    def update(self, examples: ObservedBatch, encoded: Segment, refs: list[InstanceRef]) -> Confirmed:
-        """The new flags, and the findings that the log admits, with its numbers."""
-        region_flags, region_findings = self.regions.update(encoded.rows, encoded.labels, examples, refs)
+    def update(
+        self,
+        examples: ObservedBatch,
+        refs: list[InstanceRef],
+        region_flags: list[RaisedFlags],
+        region_findings: list[Finding],
+    ) -> Confirmed:
+        """Add what the label detector finds in a batch to what `regions` has found in it.
+
+        Returns the new flags, and the findings that the log admits, with its numbers.
+        """
         label_flags, label_findings = self._labels.update(examples, refs)
         found = [(LABELS, one) for one in label_findings] + [(REGIONS, one) for one in region_findings]
         admitted = [self._log.admit(*pair) for pair in sorted(found, key=lambda pair: pair[1].row)]

@@ -1,6 +1,6 @@
 """The drift detector: finds concept drift in labelled examples, and says which instances it has outdated."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -90,36 +90,37 @@ class DriftDetector:
 
         `tables` hold their features, in consecutive parts, if the model has read them already.
         """
+        columns = examples.ids, examples.labels, examples.keys, examples.feature_timestamps, examples.orders
+        refs = list(map(InstanceRef, *columns))
+        decayed: list[RaisedFlags] = []
+        confirmed: list[RaisedFlags] = []
+        findings: list[Finding] = []
+        for start, segment in self._encode(examples, tables):
+            if self._weight_decay:
+                decayed += self._weight_decay.update(segment.rows, refs, start)
+            if self._confirmation:
+                found = self._confirmation.regions.update(segment.rows, segment.labels, examples, refs, start)
+                confirmed += found[0]
+                findings += found[1]
+        if self._confirmation and refs:
+            confirmed, findings = self._confirmation.update(examples, refs, confirmed, findings)
+        return Detections(FlagBatch.of(decayed + confirmed, examples, self._alpha, self._partition), findings)
+
+    def _encode(self, examples: ObservedBatch, tables: Iterable[FeatureTable] | None) -> Iterator[tuple[int, Segment]]:
+        """Each segment that has examples, with its first row, once the detectors have its columns and classes."""
         if tables is None:
             starts = range(0, len(examples), LARGEST_BATCH)
             tables = (FeatureTable.of(examples.features[start : start + LARGEST_BATCH]) for start in starts)
-        flags, findings = [], []
         stop = 0
         for table in filter(None, tables):
             first, stop = stop, stop + len(table)
-            batch = examples.slice(first, stop)
-            for segment in self._encoder.fit_transform(table, batch.labels):
+            for segment in self._encoder.fit_transform(table, examples.labels[first:stop]):
                 if segment.kept:
                     self._drop(segment.kept)
                 if segment.grown:
                     self._grow(*segment.grown)
                 if segment.stop > segment.start:
-                    found = self._update_levels(batch.slice(segment.start, segment.stop), segment)
-                    flags.append(found.flags)
-                    findings += [one._replace(row=first + segment.start + int(one.row)) for one in found.findings]
-        return Detections(FlagBatch.concat(flags), findings)
-
-    def _update_levels(self, examples: ObservedBatch, encoded: Segment) -> Detections:
-        columns = examples.ids, examples.labels, examples.keys, examples.feature_timestamps, examples.orders
-        refs = list(map(InstanceRef, *columns))
-        raised: list[RaisedFlags] = []
-        findings: list[Finding] = []
-        if self._weight_decay:
-            raised += self._weight_decay.update(encoded.rows, refs)
-        if self._confirmation:
-            confirmed, findings = self._confirmation.update(examples, encoded, refs)
-            raised += confirmed
-        return Detections(FlagBatch.of(raised, examples, self._alpha, self._partition), findings)
+                    yield first + segment.start, segment
 
     def _drop(self, kept: Kept) -> None:
         if self._weight_decay:

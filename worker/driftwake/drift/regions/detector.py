@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from driftwake.batches import column_of, gather
+from driftwake.drift.by_reference import by_reference
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.findings import Finding
 from driftwake.drift.flags import STOPPED_ARRIVING, RaisedFlags
@@ -18,7 +19,7 @@ from driftwake.drift.regions.changes import View
 from driftwake.drift.regions.emptied import confirm_emptied
 from driftwake.drift.regions.episodes import Episode, Trigger
 from driftwake.drift.regions.gaps import fix_bins
-from driftwake.drift.regions.kernels import update
+from driftwake.drift.regions.kernels import Arguments, update
 from driftwake.drift.regions.metric import adopt_log_scales, new_metric
 from driftwake.drift.regions.state import SILENCE, Arrivals, new_workspace
 from driftwake.drift.regions.stops import confirm_stops
@@ -93,6 +94,7 @@ class RegionDetector:
         self._thresholds = compute_thresholds(windows.length, self._config.flag_alpha)
         self._workspace = new_workspace(silence_limits(windows, self._thresholds))
         self._metric = new_metric(windows, self._columns)
+        self._arguments = by_reference(Arguments(self._state, self._thresholds, self._metric, self._workspace))
 
     def update(
         self,
@@ -100,13 +102,14 @@ class RegionDetector:
         labels: NDArray[np.int32],
         examples: ObservedBatch,
         refs: list[InstanceRef],
+        start: int,
     ) -> tuple[list[RaisedFlags], list[Finding]]:
-        """Take in examples × columns. `labels` are class numbers."""
-        arrivals, triggers = self._in_feature_order(rows, labels, examples, refs)
+        """Take in examples × columns and their class numbers. They are the `examples` from the row `start` on."""
+        arrivals, triggers = self._in_feature_order(rows, labels, examples, refs, start)
         first, silences, findings, step = self._seen, [], [], 0
         while step < len(triggers):
             stop = min(step + self._until_next_check(), len(triggers))
-            step = update(self._state, self._thresholds, self._metric, self._workspace, arrivals, step, stop)
+            step = update(self._arguments, arrivals, step, stop)
             row = int(triggers[step - 1])
             found, reports = self._after_arrival(Trigger(examples.ids[row], examples.timestamps[row]))
             silences += found
@@ -117,17 +120,24 @@ class RegionDetector:
         return self._flags(joined, triggers, first), findings
 
     def _in_feature_order(
-        self, rows: NDArray[np.float64], labels: NDArray[np.int32], examples: ObservedBatch, refs: list[InstanceRef]
+        self,
+        rows: NDArray[np.float64],
+        labels: NDArray[np.int32],
+        examples: ObservedBatch,
+        refs: list[InstanceRef],
+        start: int,
     ) -> tuple[Arrivals, NDArray[np.intp]]:
         """The examples that are due, and for each the row of the batch that made it so."""
-        predicted = np.fromiter(map(self._class_numbers.get, examples.likeliest, repeat(-1)), np.int32, len(examples))
+        part = slice(start, start + len(rows))
+        predicted = np.fromiter(map(self._class_numbers.get, examples.likeliest[part], repeat(-1)), np.int32, len(rows))
+        refs = refs[part]
 
         def pack(staying: list[int]) -> tuple[Iterable[bytes], list[int], list[int], list[InstanceRef]]:
             numbers = labels[staying].tolist(), predicted[staying].tolist()
             return map(np.ndarray.tobytes, rows[staying]), *numbers, gather(staying)(refs)
 
         released = self._reorder.release(
-            examples.orders, examples.oldest_waiting, self._config.flag_reorder_limit, pack
+            examples.orders[part], examples.oldest_waiting[part], self._config.flag_reorder_limit, pack
         )
         earlier, positions, triggers = released
         columns: list[NDArray[Any]] = [rows, labels, predicted, np.full(len(rows), rows.shape[1])]
@@ -136,11 +146,11 @@ class RegionDetector:
         if not released.is_whole(len(rows)):
             columns = [column.take(positions, axis=0) for column in columns]
             refs = gather(positions.tolist())(column_of(earlier, "ref") + refs)
-        timestamps = np.fromiter(examples.timestamps, np.int64, len(rows))[triggers]
+        timestamps = np.fromiter(examples.timestamps[part], np.int64, len(rows))[triggers]
         if len(self._refs) > 4 * self._state.windows.instances.size:
             self._prune_refs()
         self._refs.update(enumerate(refs, self._seen))
-        return Arrivals._make([*columns, timestamps]), triggers
+        return Arrivals._make([*columns, timestamps]), start + triggers
 
     def _unpack(self, buffered: list[BufferedExample]) -> list[NDArray[Any]]:
         """Their rows, with the columns that have been added since; their labels, predictions and former widths."""

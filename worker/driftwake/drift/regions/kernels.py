@@ -5,6 +5,8 @@ its own. `thresholds.py` derives how many misses in a row are significant if arr
 long goes to `balls.py`.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,14 +35,22 @@ _RANK_TOLERANCE = 32
 """A ball may hold one instance in so many more than its rank, which is safe and shortens the search for its radius."""
 
 
+class Arguments(NamedTuple):
+    """What `update` is given in every call."""
+
+    state: Detector
+    thresholds: Thresholds
+    metric: Metric
+    work: Workspace
+
+
 @compact_kernel
-def update(
-    state: Detector, thresholds: Thresholds, metric: Metric, work: Workspace, arrivals: Arrivals, first: int, stop: int
-) -> int:
+def update(arguments: Arguments, arrivals: Arrivals, first: int, stop: int) -> int:
     """Test and insert the arrivals from index `first` up to `stop`, and return the index of the next one.
 
     It returns early after an arrival that may start an episode, or when `work.silences` may overflow.
     """
+    state, thresholds, metric, work = arguments.state, arguments.thresholds, arguments.metric, arguments.work
     windows, scales, totals = state.windows, state.scales, state.windows.totals
     work.n_silences[0] = 0
     for step in range(first, stop):

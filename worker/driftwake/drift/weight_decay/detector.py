@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 from numpy.typing import NDArray
 
+from driftwake.drift.by_reference import by_reference
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.flags import NO_CAUSE, RaisedFlags
 from driftwake.drift.instances import InstanceRef
@@ -46,7 +47,7 @@ class WeightDecayDetector:
         self._parameters = Parameters(phi_millionths, np.array(silences, np.int64), capacity)
         self._members = new_members(self._parameters, 0)
         self._scales = new_scales()
-        self._workspace = new_workspace(self._members, self._scales)
+        self._derive()
         self._refs: dict[int, InstanceRef] = {}
         """By stream index, and only until the instance is flagged."""
         self._seen = 0
@@ -59,20 +60,28 @@ class WeightDecayDetector:
         values[..., : old_values.shape[2]] = old_values
         self._members = self._members._replace(values=values)
         self._scales = grow_scales(self._scales, columns)
-        self._workspace = new_workspace(self._members, self._scales)
+        self._derive()
+
+    def _derive(self) -> None:
+        """Rebuild all that is not stored."""
+        members, work = by_reference(self._members), by_reference(new_workspace(self._members, self._scales))
+        self._arguments = members, by_reference(self._parameters), self._scales, work
 
     def drop(self, kept: NDArray[np.intp]) -> None:
         """Forget all other columns. `grow` must follow."""
         self._members = self._members._replace(values=self._members.values[..., kept])
         self._scales = keep_scales(self._scales, kept)
 
-    def update(self, rows: NDArray[np.float64], refs: list[InstanceRef]) -> list[RaisedFlags]:
-        """Take in examples × columns. An instance is flagged once, when the first member drops it."""
+    def update(self, rows: NDArray[np.float64], refs: list[InstanceRef], start: int) -> list[RaisedFlags]:
+        """Take in examples × columns, which are those of a batch's `refs` from the row `start` on.
+
+        An instance is flagged once, when the first member drops it.
+        """
         if len(self._refs) > 4 * self._members.stream_indices.size:
             self._prune_refs()
-        self._refs.update(enumerate(refs, self._seen))
+        self._refs.update(enumerate(refs[start : start + len(rows)], self._seen))
         dropped = np.empty(self._members.radii.size + len(self._phis) * len(rows), DROPPED)
-        count = update(self._members, self._parameters, self._scales, self._workspace, rows, self._seen, dropped)
+        count = update(*self._arguments, rows, self._seen, dropped)
         self._seen += len(rows)
 
         dropped = dropped[:count]
@@ -84,9 +93,8 @@ class WeightDecayDetector:
             return []
         members = dropped["member"]
         numbers = self._weights[members], self._phis[members], self._parameters.limits[members]
-        return [
-            RaisedFlags(first, dropped["step"], *numbers, np.full(len(first), np.nan), np.full(len(first), NO_CAUSE))
-        ]
+        constants = np.full(len(first), np.nan), np.full(len(first), NO_CAUSE)
+        return [RaisedFlags(first, start + dropped["step"], *numbers, *constants)]
 
     def _prune_refs(self) -> None:
         """Drop the references to instances that have left every member."""
@@ -120,7 +128,7 @@ class WeightDecayDetector:
         if not valid:
             raise ValueError("the weight-decay members contradict themselves")
         self._scales = check_scales(arrays["scales"], like=self._scales)
-        self._workspace = new_workspace(self._members, self._scales)
+        self._derive()
         self._refs, self._seen = state.refs, state.seen
 
 
