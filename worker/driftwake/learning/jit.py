@@ -60,9 +60,7 @@ class _CompileLogger(event.Listener):
     def on_start(self, event: object) -> None:
         if not self.logged:
             self.logged = True
-            structlog.get_logger().info(
-                "compiling the learner, which takes about 30 s", kept_in=str(cache_root())
-            )
+            structlog.get_logger().info("compiling the learner, which can take a minute", kept_in=str(cache_root()))
 
     def on_end(self, event: object) -> None:
         pass

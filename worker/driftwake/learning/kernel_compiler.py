@@ -12,6 +12,9 @@ from typing import Any
 
 from numba.core import codegen, compiler, registry, types
 
+_ENTRY_POINT = "_ZN7cpython"
+"""How the mangled name of a function's entry point for Python begins."""
+
 
 class _EntryLibrary(codegen.JITCodeLibrary):
     """The code of a kernel that Python calls, with that of its callees."""
@@ -20,19 +23,31 @@ class _EntryLibrary(codegen.JITCodeLibrary):
     compact = False
 
     def add_ir_module(self, module: Any) -> None:
-        for function in module.functions if self.compact else ():
-            if not function.is_declaration and "alwaysinline" not in function.attributes:
+        """The entry point for Python runs once for a batch, so it is not optimised."""
+        for function in module.functions:
+            is_entry_point = function.name.startswith(_ENTRY_POINT)
+            if function.is_declaration or "alwaysinline" in function.attributes:
+                continue
+            if is_entry_point or self.compact:
                 function.attributes.add("noinline")
-                function.attributes.add("optnone" if function.name.startswith("_ZN7cpython") else "optsize")
+                function.attributes.add("optnone" if is_entry_point else "optsize")
         super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
         """The module's passes include these. But reference counts must be pruned first, or no loop is vectorised."""
         module.data_layout = self._codegen._data_layout
         for function in module.functions if self.counts_references else ():
-            if not function.is_declaration and not function.name.startswith("_ZN7cpython"):
+            if not function.is_declaration and not function.name.startswith(_ENTRY_POINT):
                 passes, builder = self._codegen._function_pass_manager()
                 passes.run(function, builder)
+
+    def _optimize_final_module(self) -> None:
+        """numba first runs a round of passes that only serves to prune reference counts."""
+        if self.counts_references:
+            super()._optimize_final_module()
+        else:
+            passes, builder = self._codegen._module_pass_manager()
+            passes.run(self._final_module, builder)
 
 
 class _CalleeLibrary(_EntryLibrary):
