@@ -44,6 +44,11 @@ def test_a_kernel_reads_and_writes_each_kind_of_field_as_it_does_by_value():
     assert (outer.totals["calls"], outer.inner.cube[1, 2, 3]) == (1, 21)
 
 
+def test_tuples_that_differ_only_in_the_type_or_layout_of_an_array_get_their_own_code():
+    for array in np.arange(6.0), np.arange(6.0)[::2], np.arange(6, dtype=np.int16):
+        assert step(by_reference(new_outer()._replace(strided=array)))[2:] == (array[-1], len(array))
+
+
 @pytest.mark.parametrize("copy", [deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
 def test_a_copy_refers_to_the_copied_arrays_and_keeps_them_alive(copy):
     outer = new_outer()

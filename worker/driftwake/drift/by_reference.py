@@ -20,6 +20,8 @@ _types: Any = types
 _templates: Any = templates
 _extending: Any = extending
 _INDEX = ir.IntType(32)
+_TYPES: dict[object, "_ReferenceType"] = {}
+"""By `_type_key`. numba takes a millisecond to find the type of a large tuple."""
 
 
 def by_reference(fields: Fields) -> Fields:
@@ -35,11 +37,22 @@ class _Reference:
 
     def __init__(self, fields: tuple[Any, ...]) -> None:
         self._fields, self._words = fields, np.frombuffer(_laid_out(fields), np.int64).copy()
-        self._numba_type_, self.address = _ReferenceType(_numba.typeof(fields)), self._words.ctypes.data
+        if (key := _type_key(fields)) not in _TYPES:
+            _TYPES[key] = _ReferenceType(_numba.typeof(fields))
+        self._numba_type_, self.address = _TYPES[key], self._words.ctypes.data
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy's arrays have other addresses."""
         return _Reference, (self._fields,)
+
+
+def _type_key(value: Any) -> object:
+    """All that a value's numba type depends on."""
+    if isinstance(value, tuple):
+        return type(value), *map(_type_key, value)
+    if isinstance(value, np.ndarray | np.void):
+        return type(value), value.dtype, value.ndim, value.flags.num
+    return type(value)
 
 
 def _laid_out(value: Any) -> bytes:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from driftwake.drift.labels.window import ExampleWindow, category_hashes
-from driftwake.learning.jit import compact_kernel
+from driftwake.learning.jit import noalloc_kernel
 
 N_BINS = 64
 """A set of bins is then one 64-bit mask."""
@@ -60,7 +60,7 @@ class Binner:
         return codes, known
 
 
-@compact_kernel
+@noalloc_kernel
 def _bin(
     values: NDArray[np.float64],
     table: NDArray[np.float64],
