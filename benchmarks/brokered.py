@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from copy import copy
@@ -117,6 +118,18 @@ def generated(first: int, count: int, labelled: bool = True) -> Iterator[Row]:
         concept = id // 50_000
         label = "yes" if values[concept % 8] + values[(concept + 1) % 8] > 1 else "no"
         yield id, {f"x{column}": value for column, value in enumerate(values)}, label if labelled else None
+
+
+def delay_labels(rows: Iterable[Row], held: deque[Row], delay: int) -> Iterator[Row]:
+    """Each row's features, and then the label of `delay` rows before. The last labels stay in `held`."""
+    if not delay:
+        yield from rows
+        return
+    for id, features, label in rows:
+        yield id, features, None
+        held.append((id, None, label))
+        if len(held) > delay:
+            yield held.popleft()
 
 
 def restore_seconds(worker: brokers.WorkerProcess) -> float:

@@ -6,6 +6,7 @@ DATA also holds the business table `flights`, for the latency on real columns.
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import cycle, islice
@@ -14,7 +15,7 @@ from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
 from benchmarks import business
-from benchmarks.brokered import Deployment, Row, cpu_seconds, generated, kafka, on_core, working_seconds
+from benchmarks.brokered import Deployment, Row, cpu_seconds, delay_labels, generated, kafka, on_core, working_seconds
 from benchmarks.data import Stream, load_stream, print_table, stream_path, timing_options
 from benchmarks.latency import measure_latency
 from driftwake.formats.config import FormatConfig
@@ -23,27 +24,29 @@ from driftwake.records import Feature
 from tests import brokers
 
 METHOD = """\
-{name}, {rows:,} rows, one partition, labels 100 rows late, `blend` with default settings, exactly once.
-What is measured runs on one core; the broker and the traffic have the others. Wall time from the first record to the
-last commit, the median of {rounds} rounds that take turns.
+{name}, {rows:,} rows, one partition, labels {delay} rows late, `blend` with default settings, exactly once.
+What is measured runs on one core; the broker and the traffic have the others. Wall time, the median of {rounds} rounds
+that take turns: for the worker from its first fetch to its last commit, for the plain loop from its first record.
 """
-LATE = "--label-delay", 100
+LABEL_DELAY = 100
 FORMATS = {"json": "JSON", "avro": "Avro"}
 LATENCY_SECONDS = 25
 
 
 def published(bootstrap: str, path: Path, partitions: int = 1, format: str = "json") -> Deployment:
     deployment = Deployment(bootstrap, partitions, format=format)
-    done = brokers.driftwake(
-        "publish", path, "--bootstrap-servers", bootstrap, "--name", deployment.name, "--format", format, *LATE
-    )
+    settings = {"bootstrap_servers": bootstrap, "name": deployment.name, "format": format, "label_delay": LABEL_DELAY}
+    done = brokers.driftwake("publish", path, *brokers.flags_of(settings))
     assert done.returncode == 0, done.stderr
     return deployment
 
 
-def time_worker(deployment: Deployment) -> float:
+def time_worker(deployment: Deployment, rows: int) -> float:
     with deployment.worker(until_caught_up=True) as worker:
-        return working_seconds(worker)
+        seconds = working_seconds(worker)
+        predicted = {line["partition"]: line["predicted"] for line in worker.events if line["event"] == "progress"}
+        assert sum(predicted.values()) == rows, predicted
+        return seconds
 
 
 def time_two_workers(deployment: Deployment) -> float:
@@ -93,7 +96,7 @@ def throughput(bootstrap: str, path: Path, rows: int, rounds: int) -> float:
     """Print the rates of the worker and the plain loop. Returns the worker's on JSON."""
     inputs = {format: published(bootstrap, path, format=format) for format in FORMATS}
     times = [
-        {format: (time_worker(one.anew()), time_plain_loop(one, rows)) for format, one in inputs.items()}
+        {format: (time_worker(one.anew(), rows), time_plain_loop(one, rows)) for format, one in inputs.items()}
         for _ in range(rounds)
     ]
     rates = {
@@ -121,7 +124,9 @@ def backlog(bootstrap: str, rows: Iterable[Row], partitions: int = 1) -> Deploym
 def latency(bootstrap: str, stream: Stream, full_load: float) -> list[str]:
     """At half of `full_load`. Every row is labelled, so the run has many refits, and reaches those of full size."""
     load = full_load / 2
-    waits = measure_latency(bootstrap, repeated(stream), load, seconds=LATENCY_SECONDS).prediction
+    waits = measure_latency(
+        bootstrap, repeated(stream), load, seconds=LATENCY_SECONDS, label_delay=LABEL_DELAY
+    ).prediction
     percentiles = quantiles(waits, n=100)
     return [
         f"feature to prediction, {stream.name} at {load:,.0f} rows a second for {LATENCY_SECONDS} s",
@@ -132,14 +137,15 @@ def latency(bootstrap: str, stream: Stream, full_load: float) -> list[str]:
 
 def latency_on_real_columns(bootstrap: str, data: Path, name: str = "flights", rows: int = 60_000) -> list[str]:
     stream = business.as_stream(name, business.read_table(business.business_folder(data), name))
-    return latency(bootstrap, stream, rows / time_worker(backlog(bootstrap, islice(repeated(stream), rows))))
+    deployment = backlog(bootstrap, delay_labels(islice(repeated(stream), rows), deque(), LABEL_DELAY))
+    return latency(bootstrap, stream, rows / time_worker(deployment, rows))
 
 
 def spreading(bootstrap: str, rows: int = 100_000) -> None:
     def rates(partitions: int) -> list[object]:
         deployment = backlog(bootstrap, generated(0, rows), partitions)
         two = f"{rows / time_two_workers(deployment.anew()):,.0f}" if partitions == 8 else ""
-        return [partitions, f"{rows / time_worker(deployment):,.0f}", two]
+        return [partitions, f"{rows / time_worker(deployment, rows):,.0f}", two]
 
     print(f"{rows:,} generated rows of 8 numbers, once.\n")
     print_table(["partitions", "one worker, rows a second", "two workers"], map(rates, (1, 8, 64)))
@@ -148,7 +154,7 @@ def spreading(bootstrap: str, rows: int = 100_000) -> None:
 def main() -> None:
     options = timing_options(__doc__)
     stream, path = load_stream(options.data, options.set), stream_path(options.data, options.set)
-    print(METHOD.format(name=options.set, rows=len(stream), rounds=options.rounds))
+    print(METHOD.format(name=options.set, rows=len(stream), delay=LABEL_DELAY, rounds=options.rounds))
     with kafka() as bootstrap, TemporaryDirectory() as empty:
         full_load, cold = throughput(bootstrap, path, len(stream), options.rounds), {"NUMBA_CACHE_DIR": empty}
         figures = [
