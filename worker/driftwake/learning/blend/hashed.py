@@ -64,9 +64,15 @@ class HashedSoftmax:
     def allocate(self) -> None:
         """Make the table, which takes no memory until it is first needed."""
         if not len(self.posterior.weights):
-            # One block, since a vector that starts among the last weights reads past them.
-            weights, precisions = np.zeros((2, self._size), np.float32)
-            self.posterior = self.posterior._replace(weights=weights, precisions=precisions)
+            self._set_table(np.zeros((2, self._size), np.float32))
+
+    def _set_table(self, block: NDArray[np.float32]) -> None:
+        """The weights and precisions are one block, as a vector that starts among the last weights reads past them."""
+        self.posterior = self.posterior._replace(weights=block[0], precisions=block[1])
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._set_table(np.stack([self.posterior.weights, self.posterior.precisions]))
 
     def grow(self, classes: int) -> None:
         lanes = self.posterior.lanes.tolist()

@@ -63,6 +63,12 @@ class Dela:
         )
         self._predictions = np.zeros(slots, np.int64)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A copy of an array lacks the room after its end, which `score` reads."""
+        vars(self).update(state)
+        padded = {name: overreadable(getattr(self.supports, name)) for name in ("vectors", "classes", "betas")}
+        self.supports = self.supports._replace(**padded)
+
     @property
     def pool_size(self) -> int:
         """The number of experts."""
