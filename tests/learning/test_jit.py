@@ -9,10 +9,12 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
 from numba.core import event
 
 from driftwake.learning import jit, kernel_cache, kernel_compiler
+from driftwake.learning.intrinsics import never_inline
 
 CALLEE = "from driftwake.learning.jit import kernel\n@kernel\ndef answer():\n    return {}\n"
 CALLER = """
@@ -147,3 +149,14 @@ def test_a_callee_is_compiled_once_for_all_constants_and_can_still_be_called_fro
     assert sum(one.is_start and one.data["dispatcher"].py_func is double.py_func for _, one in recorder.buffer) == 1
     assert not double.signatures
     assert double(21) == 42
+
+
+def test_a_callee_does_not_take_the_options_of_its_first_caller(monkeypatch):
+    monkeypatch.setattr(kernel_cache, "cache_root", lambda: None)
+
+    @jit.kernel
+    def allocating(count):
+        never_inline()
+        return np.ones(count).sum()
+
+    assert jit.inline_kernel(lambda count: allocating(count))(3) == 3

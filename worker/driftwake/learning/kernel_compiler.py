@@ -92,6 +92,8 @@ class Kernel(registry.CPUDispatcher):
 
     def __init__(self, function: Callable[..., Any], compact: bool = False, **options: object) -> None:
         pipeline = _CompactCompiler if compact else _Compiler
+        # An option that is not set is inherited from whichever caller is compiled first.
+        options = {"forceinline": False, "_nrt": True} | options
         options |= {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         self._callee = _Callee(function, {}, options | {"no_cpython_wrapper": True}, pipeline)
         super().__init__(function, {}, options | {"nogil": True}, pipeline)
