@@ -1,6 +1,6 @@
 """The SQL that turns a table's cells into rows and labels, each checked and in order of time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 
@@ -43,7 +43,9 @@ def build_queries(
     optional_label_time: bool = False,
 ) -> Queries:
     """Build the queries, and count the rows and labels. Labels with a time or a file of their own are materialised."""
-    time = "row" if roles.time is None else time_expression(database, rows, roles.time, config.time_format)
+    time = "row"
+    if roles.time is not None:
+        rows, time = _with_times(database, rows, roles.time, config, "row_time"), "row_time"
     row_id = "row::VARCHAR" if roles.id is None else f"c{roles.id}"
     key = row_id if roles.key is None else f"coalesce(nullif(c{roles.key}, ''), {row_id})"
     label = "''" if labels or roles.label is None else roles.label_sql
@@ -70,25 +72,23 @@ def build_queries(
     source = labels or rows
     label_time = "NULL::BIGINT"
     if roles.label_time is not None:
-        label_time = time_expression(database, source, roles.label_time, config.time_format)
+        source, label_time = _with_times(database, source, roles.label_time, config, "label_time"), "label_time"
         if optional_label_time and labels is None:
-            label_time = (
-                f"CASE WHEN c{roles.label_time} = '' OR ({label_time}) < ({time}) THEN {time} ELSE {label_time} END"
-            )
+            label_time = f"CASE WHEN c{roles.label_time} = '' OR label_time < {time} THEN {time} ELSE label_time END"
     label_checks = _time_checks(source, roles.label_time, label_time)
     if labels is None:
         # A row that is rejected takes its label with it.
         found = (
             f"SELECT row, {label_time} AS time, {id_and_key}, {label} AS label,"
             f" {_fault_expression(rows, label_checks)} AS fault"
-            f" FROM {rows.view} WHERE {label} <> '' AND {_fault_expression(rows, checks)} IS NULL"
+            f" FROM {source.view} WHERE {label} <> '' AND {_fault_expression(rows, checks)} IS NULL"
         )
     else:
         fault = _fault_expression(labels, [*_row_checks(labels, roles.label_id, roles.label), *label_checks])
         given = roles.label_sql if roles.label_value is None else literal(roles.label_value)
         found = _join_labels(
             f"SELECT row, {label_time} AS time, c{roles.label_id} AS id, {given} AS label, {fault} AS fault"
-            f" FROM {labels.view}",
+            f" FROM {source.view}",
             f"SELECT row, {time} AS time, {id_and_key} FROM {rows.view}",
             timed=roles.label_time is not None,
         )
@@ -97,6 +97,14 @@ def build_queries(
     known = f"{_forward_filled('time')} + {config.label_delay}"
     labels_query = f"SELECT {known} AS known, id, key, label, fault FROM found ORDER BY known, row"
     return Queries(rows_query, labels_query, row_count, label_count, max(last, last_label + config.label_delay))
+
+
+def _with_times(
+    database: duckdb.DuckDBPyConnection, table: TextView, column: int, config: TableConfig, name: str
+) -> TextView:
+    """The table with a column's times in milliseconds as one more column, so that they are parsed once."""
+    times = time_expression(database, table, column, config.time_format)
+    return replace(table, view=f"(SELECT *, {times} AS {name} FROM {table.view})")
 
 
 def _join_labels(labels: str, rows: str, timed: bool) -> str:

@@ -103,4 +103,4 @@ def _from_pattern(cell: str, pattern: str) -> str:
 
 def _in_range(sql: str) -> str:
     """Null for a time before 1970, which Kafka cannot carry, or past any calendar."""
-    return f"nullif(nullif(least(greatest({sql}, -1), {_MAX_TIMESTAMP}), -1), {_MAX_TIMESTAMP})"
+    return f"CASE WHEN {sql} BETWEEN 0 AND {_MAX_TIMESTAMP - 1} THEN {sql} END"

@@ -27,6 +27,8 @@ CREATE OR REPLACE MACRO bare(v, unit) AS regexp_replace(
 CREATE OR REPLACE MACRO is_missing(v) AS regexp_full_match(trim(v), '{MISSING_PATTERN}');
 CREATE OR REPLACE MACRO is_plain(v) AS
     isfinite(try_cast(v AS DOUBLE)) AND NOT contains(v, '_');
+-- It begins with a letter that cannot be its unit's, so it is no number.
+CREATE OR REPLACE MACRO is_word(v) AS CASE WHEN v >= 'A' AND v < '{{' THEN NOT contains(v[2:], v[1]) ELSE false END;
 CREATE OR REPLACE MACRO plain_form(v) AS CASE
     WHEN NOT contains(v, '.') THEN 'whole'
     WHEN v LIKE '%.___' AND regexp_full_match(v, '{NUMBER_PATTERNS[","]}') THEN '.?'
@@ -137,9 +139,10 @@ def _profile_columns(
     found = database.execute(f"""
         WITH cell AS (SELECT row, unnest({columns}) AS i, unnest([{", ".join(f"c{i}" for i in columns)}]) AS v,
                              {strings} AS s FROM {table.view} WHERE problem IS NULL),
-             tried AS (SELECT *, coalesce(is_plain(v), false) AS plain FROM cell),
-             measured AS (SELECT *, if(plain, '', regexp_extract(v, '{_UNIT}')) AS unit FROM tried),
-             stripped AS (SELECT *, if(plain, '', bare(v, unit)) AS digits FROM measured),
+             sifted AS (SELECT *, is_word(v) AS word FROM cell),
+             tried AS (SELECT *, if(word, false, coalesce(is_plain(v), false)) AS plain FROM sifted),
+             measured AS (SELECT *, if(plain OR word, '', regexp_extract(v, '{_UNIT}')) AS unit FROM tried),
+             stripped AS (SELECT *, if(plain OR word, NULL, bare(v, unit)) AS digits FROM measured),
              formed AS (SELECT *, if(plain, plain_form(v), other_form(v, digits)) AS form FROM stripped)
         SELECT i, form, if(form IN {_NUMBER_FORMS}, unit, ''), count(*), bool_and(plain), min(row), first(v), {kind}
         FROM formed GROUP BY 1, 2, 3, 8""").fetchall()
