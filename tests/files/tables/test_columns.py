@@ -64,6 +64,12 @@ def test_mixed_units_are_categories_with_a_warning(read):
     assert "mixes units" in found.table.notes[0]
 
 
+def test_cells_that_begin_with_a_letter_are_codes_booleans_dates_or_missing(read):
+    found = read(table(code=["N14", "N6AA"], flag=["true", "False"], day=["Jan 5, 2024", "May 6, 2024"], x=["NA", "2"]))
+    assert found.table.kinds == {"code": "category", "flag": "boolean", "x": "number"}
+    assert found.column("x") == [None, 2]
+
+
 def test_dates_are_no_feature_with_a_warning(read):
     found = read(table(day=["2024-01-02", "2024-01-03"], x=["1", "2"]))
     assert found.table.kinds == {"x": "number"}

@@ -49,6 +49,14 @@ def test_a_row_with_no_id_or_time_is_rejected_in_its_place(read):
     assert (found.order, found.reasons) == ("Fa R La Fc Lc R", ["bad_time", "missing_id"])
 
 
+def test_a_time_before_1970_or_after_the_year_9999_is_rejected(read):
+    found = read(
+        "at,x,label\n0,1,a\n1,1,a\n-1,2,a\n253402300799998,3,a\n2,1,a\n3e14,4,a\n", time="at", time_format="ms"
+    )
+    assert [one.timestamp for one in found.only(Feature)] == [0, 1, 2, 253402300799998]
+    assert found.reasons == ["bad_time", "bad_time"]
+
+
 def test_a_column_can_say_when_each_label_became_known(read):
     content = "at,known,x,label\n2024-01-01,2024-01-05,1,a\n2024-01-02,2024-01-02,2,b\n2024-01-03,,3,\n"
     found = read(content, time="at", label_time="known")

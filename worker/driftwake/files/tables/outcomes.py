@@ -13,7 +13,7 @@ import msgspec
 from driftwake.files.tables.avro_file import avro_source
 from driftwake.files.tables.file import TableFile
 from driftwake.files.tables.json_file import json_source
-from driftwake.files.tables.reader import parquet_literal
+from driftwake.files.tables.parquet_file import parquet_literal
 from driftwake.files.tables.stream import BATCH_ROWS
 from driftwake.records import LAST_DATE, NO_TIME, OutcomeStatus
 

@@ -1,6 +1,5 @@
 """Opens a table file of any format, and checks it as a whole."""
 
-import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +14,9 @@ from driftwake.files.tables.avro_file import read_avro
 from driftwake.files.tables.config import TableConfig
 from driftwake.files.tables.csv_file import read_csv
 from driftwake.files.tables.file import TableFile
-from driftwake.files.tables.json_file import json_cells, read_json
-from driftwake.files.tables.view import NOT_UTF8, OPENING_MEMORY, Cells, TextView, file_literal
+from driftwake.files.tables.json_file import read_json
+from driftwake.files.tables.parquet_file import read_parquet
+from driftwake.files.tables.view import NOT_UTF8, OPENING_MEMORY, TextView
 from driftwake.formats.limits import MAX_FEATURES
 
 
@@ -37,7 +37,7 @@ def open_text_view(
 ) -> TextView:
     """Create the view named `view` over a file."""
     file = TableFile(path, config, scratch / view)
-    readers = {"jsonl": read_json, "parquet": _read_parquet, "avro": read_avro, "arff": read_arff}
+    readers = {"jsonl": read_json, "parquet": read_parquet, "avro": read_avro, "arff": read_arff}
     cells = readers.get(file.format, read_csv)(database, file)
     named = [name for name in cells.names if name]
     if len(set(named)) < len(named):
@@ -80,40 +80,3 @@ def _scan(database: duckdb.DuckDBPyConnection, query: str) -> list[tuple[Any, ..
         return database.execute(query).fetchall()
     finally:
         database.execute(f"SET memory_limit = '{OPENING_MEMORY}'")
-
-
-def parquet_literal(file: TableFile) -> str:
-    """The path, as SQL, at which DuckDB can read a Parquet file."""
-    if file.gzipped:  # Parquet is read from its end, which gzip cannot seek
-        with file.open() as packed, file.spool.open("wb") as copy:
-            shutil.copyfileobj(packed, copy)
-    return file_literal(file.spool if file.gzipped else file.path)
-
-
-def _read_parquet(database: duckdb.DuckDBPyConnection, file: TableFile) -> Cells:
-    target = parquet_literal(file)
-    source = f"read_parquet({target}, hive_partitioning=false)"
-    [(buffer_bytes,)] = database.execute(  # a row group is held as read, as unpacked and as decoded
-        "SELECT coalesce(max(size), 0) FROM (SELECT 5 * sum(total_uncompressed_size) AS size"
-        f" FROM parquet_metadata({target}) GROUP BY row_group_id)"
-    ).fetchall()
-    names, kinds, *_ = map(list, zip(*database.execute(f"DESCRIBE FROM {source}").fetchall(), strict=True))
-    query = _flat_query(source, kinds)
-    if any(kind.startswith(("STRUCT", "MAP")) or kind.endswith("]") for kind in kinds):
-        nested = json_cells(database, f"(SELECT to_json(driftwake_row) AS json FROM {source} driftwake_row)")
-        names, query = nested.names, nested.query
-    names = ["" if name.startswith("__index_level_") else name for name in names]  # pandas' unnamed index
-    return Cells(names, query, buffer_bytes=buffer_bytes)
-
-
-def _flat_query(source: str, kinds: list[str]) -> str:
-    """The query of `Cells` for a source whose columns have these SQL types."""
-    cells = []
-    for index, kind in enumerate(kinds):
-        cell = f"#{index + 1}::VARCHAR"
-        is_string = f"{cell} IS NOT NULL" if kind.startswith(("VARCHAR", "ENUM")) else "false"
-        if kind.startswith(("FLOAT", "DOUBLE", "DECIMAL")):
-            cell = rf"regexp_replace({cell}, '\.0+$|^-?nan$', '')"
-        cells.append(f"coalesce({cell}, '') AS c{index}, {is_string} AS s{index}")
-    raw = f"concat_ws(',', {', '.join(f'c{index}' for index in range(len(cells)))})"
-    return f"SELECT NULL::VARCHAR AS problem, {raw} AS raw, * FROM (SELECT {', '.join(cells)} FROM {source})"
