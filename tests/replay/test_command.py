@@ -57,6 +57,14 @@ def test_partitions_give_what_stored_tasks_give_one_record_at_a_time_in_the_orde
     ]
 
 
+def test_the_order_of_equal_times_in_several_partitions_does_not_depend_on_the_size_of_a_row(replay):
+    rows = [row | {"at": number // 700, "note": ""} for number, row in enumerate(two_classes(4200))]
+    flags = "--partitions", 2, "--time", "at", "--time-format", "s", "--exclude", "note", "--no-confirmed-flags"
+    short = replay(as_csv(rows), *flags).records("predictions")
+    rows[0]["note"] = "x" * 20_000
+    assert replay(as_csv(rows), *flags).records("predictions") == short
+
+
 def test_compared_learners_each_give_what_they_give_alone(replay):
     both = replay(TABLE, "--json", learner="diwe,dela")
     assert list(json.loads(both.stdout)) == ["diwe", "dela"]

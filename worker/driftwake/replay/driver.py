@@ -29,7 +29,7 @@ _Advance: TypeAlias = Callable[[int], None]
 """Is told how many more records were read."""
 
 _LEAST_PER_TASK, _MOST_PER_TASK = 1000, 8000
-"""The records of one call into a task. A call has a fixed cost, so it takes as many as `_CHUNK_BYTES` allow."""
+"""The records of one call into a task."""
 _MOST_RECORDS = 32_000
 _CHUNK_BYTES = 8 << 20
 _BYTES_PER_CLASS = 32
@@ -109,7 +109,8 @@ def _run_partitioned(
             history.add(outputs)
             yield outputs
         advance(sum(map(len, chunk)))
-        size = _chunk_size(source.row_bytes, max(len(task.learn_stage.model.classes) for task in tasks), len(tasks))
+        if len(tasks) == 1:  # Several are merged chunk by chunk, so their chunks settle the order of equal times.
+            size = _lone_chunk_size(source.row_bytes, len(tasks[0].learn_stage.model.classes))
 
 
 def _run_shared(
@@ -134,14 +135,14 @@ def _steps(topology: LocalTopology, source: Source, advance: _Advance) -> Iterat
         yield from recorded.flush()
 
 
-def _chunk_size(row_bytes: int, classes: int, tasks: int) -> int:
-    """How many records to read at a time.
+def _lone_chunk_size(row_bytes: int, classes: int) -> int:
+    """How many records to read at a time for a single task. A call has a fixed cost, so it is as many as fit.
 
-    >>> _chunk_size(300, 2, 1), _chunk_size(300, 2, 16), _chunk_size(300, 1000, 1), _chunk_size(100_000, 2, 64)
-    (8000, 23045, 1000, 32000)
+    >>> _lone_chunk_size(300, 2), _lone_chunk_size(3000, 2), _lone_chunk_size(300, 1000)
+    (8000, 2737, 1000)
     """
     fitting = _CHUNK_BYTES // (row_bytes + _BYTES_PER_CLASS * max(classes, 1))
-    return min(max(fitting, _LEAST_PER_TASK * tasks), _MOST_PER_TASK * tasks, _MOST_RECORDS)
+    return min(max(fitting, _LEAST_PER_TASK), _MOST_PER_TASK)
 
 
 def _next_chunk(batches: Iterator[RoutedBatch], size: int, partitions: int) -> list[InputBatch]:
