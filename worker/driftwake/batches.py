@@ -6,8 +6,9 @@ one at a time, which is for tools and tests.
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, compress, repeat
-from operator import attrgetter, itemgetter, setitem
+from functools import reduce
+from itertools import compress, repeat
+from operator import attrgetter, eq, iadd, itemgetter, setitem
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from msgspec import Struct
@@ -51,6 +52,11 @@ def column_of(records: Iterable[object], field: str) -> list[Any]:
     return list(map(attrgetter(field), records))
 
 
+def concatenated(columns: Iterable[Iterable[T]]) -> list[T]:
+    """A new column of these, end to end."""
+    return reduce(iadd, columns, [])
+
+
 def to_dicts(names: Sequence[str], columns: Iterable[Iterable[T]], size: int) -> list[dict[str, T]]:
     """A dict for each of `size` rows. Filling copies of one dict takes half the time of building each.
 
@@ -80,7 +86,7 @@ class Columns(Struct):
         parts = list(filter(None, batches))
         if len(parts) < 2:
             return parts[0] if parts else cls.empty()
-        return cls(*[list(chain.from_iterable(columns)) for columns in zip(*map(astuple, parts), strict=True)])
+        return cls(*map(concatenated, zip(*map(astuple, parts), strict=True)))
 
     def __len__(self) -> int:
         return len(getattr(self, self.__struct_fields__[0]))
@@ -157,10 +163,10 @@ class InputBatch(Struct):
         if len(batches) == 1:
             return batches[0]
         return cls(
-            list(chain.from_iterable(batch.kinds for batch in batches)),
+            concatenated(batch.kinds for batch in batches),
             FeatureBatch.concat(batch.features for batch in batches),
             LabelBatch.concat(batch.labels for batch in batches),
-            list(chain.from_iterable(batch.unusable for batch in batches)),
+            concatenated(batch.unusable for batch in batches),
         )
 
     @classmethod
@@ -184,6 +190,10 @@ class InputBatch(Struct):
         """One column over all records, from a column for each kind."""
         return _interleave(self.kinds, features, labels, unusable)
 
+    def of_kind(self, kind: int, column: Iterable[T]) -> Iterator[T]:
+        """Of a column over all records, the items of one kind. It undoes `in_order`."""
+        return compress(column, map(eq, self.kinds, repeat(kind)))
+
     def offsets(self) -> list[int]:
         return self.in_order(self.features.offsets, self.labels.offsets, column_of(self.unusable, "offset"))
 
@@ -204,7 +214,7 @@ class InputBatch(Struct):
         in_own_column = self.in_order(*[range(len(self))] * 3)
         for select in map(gather, selections):
             kinds, rows = select(self.kinds), select(in_own_column)
-            features, labels, unusable = (list(compress(rows, map(kind.__eq__, kinds))) for kind in range(3))
+            features, labels, unusable = (list(compress(rows, map(eq, kinds, repeat(kind)))) for kind in range(3))
             yield type(self)(
                 kinds, self.features.take(features), self.labels.take(labels), gather(unusable)(self.unusable)
             )

@@ -1,8 +1,8 @@
 """The batches that pass between the stages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
-from operator import eq
+from operator import eq, is_not
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,4 +70,16 @@ class ScoredBatch(Columns):
 
 def is_class(labels: Sequence[str | None], name: str) -> NDArray[np.bool_]:
     """Which of a column's labels or predictions are this class."""
-    return np.fromiter(map(eq, labels, repeat(name)), np.bool_, len(labels))
+    return hits(labels, repeat(name))
+
+
+def hits(labels: Sequence[str | None], predicted: Iterable[str | None]) -> NDArray[np.bool_]:
+    """Which predictions equal their labels."""
+    return np.fromiter(map(eq, labels, predicted), np.bool_, len(labels))
+
+
+def answered(predicted: Sequence[str | None]) -> NDArray[np.bool_]:
+    """Which predictions are of a class."""
+    if all(predicted):
+        return np.ones(len(predicted), np.bool_)
+    return np.fromiter(map(is_not, predicted, repeat(None)), np.bool_, len(predicted))

@@ -1,6 +1,6 @@
 """A circuit breaker for an input that is wrong as a whole, which would otherwise all become dead letters."""
 
-from itertools import compress, count
+from itertools import count
 
 from msgspec import Struct, field, structs
 
@@ -52,7 +52,7 @@ class SourceBreaker(Struct):
 
     def check(self, partition: int, inputs: InputBatch, stop: bool) -> None:
         """Take in the partition's next records. Raises `BadStreamError` at the limit, if it is to `stop`."""
-        rows = compress(count(), map(UNUSABLE.__eq__, inputs.kinds))
+        rows = inputs.of_kind(UNUSABLE, count())
         for earlier, (record, row) in enumerate(zip(inputs.unusable, rows, strict=False)):
             if isinstance(record, Rejection) and stop:
                 self.rejections.check(structs.replace(record, partition=partition), self.good + row - earlier)

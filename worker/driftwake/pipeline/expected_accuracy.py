@@ -1,8 +1,6 @@
 """Expected accuracy: the chance that a prediction is right, estimated when it is made and checked by its label."""
 
 from collections.abc import Collection
-from itertools import compress, repeat
-from operator import eq, is_not
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -11,7 +9,7 @@ from numpy.typing import NDArray
 
 from driftwake.batches import gather
 from driftwake.learning.batches import NOT_IN_BATCH
-from driftwake.pipeline.batches import CERTAIN, PendingBatch, ScoredBatch
+from driftwake.pipeline.batches import CERTAIN, PendingBatch, ScoredBatch, answered, hits
 from driftwake.pipeline.calibration import Calibration
 from driftwake.pipeline.join_result import JoinResult
 from driftwake.pipeline.recent_sums import WINDOW, RecentSums
@@ -68,34 +66,32 @@ class AccuracyEstimator(Struct):
         """The expected accuracy of each prediction, in basis points. Examples before `first_order` teach nothing."""
         # An example was predicted in this batch, or else its stored prediction goes behind the batch's own.
         size, rows = len(pending), np.array(joined.order.prediction_rows, np.intp)
-        stored = (is_stored := rows == NOT_IN_BATCH).tolist()
-        predicted = [*pending.predicted, *compress(joined.predicted, stored)]
-        rows[is_stored] = np.arange(size, len(predicted))
-        confidences = _confidences(predicted, [*pending.probabilities, *compress(joined.probabilities, stored)])
-        hits = np.fromiter(map(eq, gather(rows.tolist())(predicted), joined.examples.labels), np.bool_, len(rows))
-        answered, positions = _answered(predicted), np.array(joined.order.positions, np.int64)
-        usable, answered = answered[rows], answered[:size]
+        predicted = pending.predicted + joined.predicted
+        rows[rows == NOT_IN_BATCH] = np.arange(size, len(predicted))
+        confidences = _confidences(predicted, pending.probabilities + joined.probabilities)
+        is_hit = hits(joined.examples.labels, gather(rows.tolist())(predicted))
+        has_class, positions = answered(predicted), np.array(joined.order.positions, np.int64)
+        usable, has_class = has_class[rows], has_class[:size]
         if first_order:
             usable &= np.array(joined.examples.orders, np.int64) >= first_order
         expected = self.calibration.apply(
-            confidences[:size], confidences[rows[usable]], hits[usable], positions[usable]
+            confidences[:size], confidences[rows[usable]], is_hit[usable], positions[usable]
         )
-        self.predictions.add(expected[answered])
-        listed: list[int] = (expected * answered).tolist()
+        self.predictions.add(expected[has_class])
+        listed: list[int] = (expected * has_class).tolist()
         return listed
 
     def check(self, scored: ScoredBatch) -> None:
         """Set what was expected of these predictions against their labels."""
-        answered = _answered(scored.predicted)
-        hits = np.fromiter(map(eq, scored.predicted, scored.labels), np.bool_, len(scored))
-        self.labelled.add(np.array(scored.expected, np.int64)[answered], hits[answered])
+        rows = answered(scored.predicted)
+        self.labelled.add(np.array(scored.expected, np.int64)[rows], hits(scored.labels, scored.predicted)[rows])
 
     def summary(self, open_causes: Collection[Cause]) -> ExpectedAccuracy:
         """`open_causes` are those of the open drift episodes."""
         predictions, latest = self.predictions.totals(1)
-        labelled, expected, hits = self.labelled.totals(2)
+        labelled, expected, right = self.labelled.totals(2)
         result = ExpectedAccuracy(
-            ratio(latest, CERTAIN * predictions), ratio(expected, CERTAIN * labelled), ratio(hits, labelled)
+            ratio(latest, CERTAIN * predictions), ratio(expected, CERTAIN * labelled), ratio(right, labelled)
         )
         if labelled < WINDOW:
             result.caveats.append("few_labels")
@@ -111,9 +107,3 @@ EXPECTED = Section("expected_accuracy", AccuracyEstimator, of_model=True)
 def _confidences(predicted: list[str | None], probabilities: list[Probabilities]) -> NDArray[np.int64]:
     """The probability of each predicted class, in basis points."""
     return np.rint(CERTAIN * probability_of(probabilities, predicted)).astype(np.int64)
-
-
-def _answered(predicted: list[str | None]) -> NDArray[np.bool_]:
-    if all(predicted):
-        return np.ones(len(predicted), np.bool_)
-    return np.fromiter(map(is_not, predicted, repeat(None)), np.bool_, len(predicted))

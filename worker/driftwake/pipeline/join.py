@@ -26,10 +26,11 @@ class JoinStage(JoinRuns):
     and fix the order in which the model predicts and learns. `complete` then takes the predictions.
     """
 
-    def match(self, batch: InputBatch, limit: int) -> JoinResult:
+    def match(self, batch: InputBatch, limit: int, by_cost: bool = False) -> JoinResult:
         """Take records from the start of the batch, until about `limit` have been taken or timed out."""
-        self.begin(limit)
-        self.take(batch)
+        self.begin(limit, by_cost)
+        if self.room:
+            self.take(batch)
         return self.end()
 
     def begin(self, limit: int, by_cost: bool = False) -> None:

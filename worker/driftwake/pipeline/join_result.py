@@ -36,7 +36,7 @@ class JoinResult(Struct):
     order: Interleaving
     rejections: list[Rejection]
     predicted: list[str | None]
-    """For each example, its stored prediction, and below, its probabilities. Empty if it is yet to be predicted."""
+    """For each example whose feature is of an earlier batch, its stored prediction, and below, its probabilities."""
     probabilities: list[Probabilities]
     first_order: int
     """The position of the first of `features` among all of the partition's."""
@@ -71,6 +71,8 @@ class JoinOutput:
         self._alarms: list[PlacedAlarm] = []
         self.taken = self.timed_out = self.work = 0
         self._features: list[FeatureBatch] = []
+        self._examples: ExampleBatch
+        """Set by `result`."""
         self.first_order = first_order
 
     def add_features(self, features: FeatureBatch) -> list[PendingFeature]:
@@ -87,7 +89,7 @@ class JoinOutput:
         del self.arrived[len(self.label_offsets) :]
         records, first_order = self.labelled, self.first_order
         orders = [one.order for one in records]
-        examples = ExampleBatch(
+        self._examples = ExampleBatch(
             ids=[one.id for one in records],
             keys=[one.key for one in records],
             features=[one.features for one in records],
@@ -100,13 +102,22 @@ class JoinOutput:
             scores=[one.score for one in records],
         )
         rows = [order - first_order if order >= first_order else NOT_IN_BATCH for order in orders]
-        features = FeatureBatch.concat(self._features).slice(0, len(self.arrived))
-        order = Interleaving(self.positions, rows)
-        stored = [one.predicted for one in records], [one.probabilities for one in records]
-        matched = features, self.label_offsets, examples, order, self.rejections
-        before, times = self.timed_out_before, [one.label_time for one in records]
+        stored = [one for one in records if one.order < first_order]
         return JoinResult(
-            self.work, self.taken, *matched, *stored, first_order, self.timed_out, before, times, alarms=self._alarms
+            work=self.work,
+            taken=self.taken,
+            features=FeatureBatch.concat(self._features).slice(0, len(self.arrived)),
+            label_offsets=self.label_offsets,
+            examples=self._examples,
+            order=Interleaving(self.positions, rows),
+            rejections=self.rejections,
+            predicted=[one.predicted for one in stored],
+            probabilities=[one.probabilities for one in stored],
+            first_order=first_order,
+            timed_out=self.timed_out,
+            timed_out_before=self.timed_out_before,
+            label_times=[one.label_time for one in records],
+            alarms=self._alarms,
         )
 
     def attach(self, pending: PendingBatch, expected: list[int], user_alerts: Sequence[bool]) -> None:
@@ -121,20 +132,23 @@ class JoinOutput:
 
     def scored(self, first_order: int) -> ScoredBatch:
         """The labelled examples from that order on."""
-        records = [one for one in self.labelled if one.order >= first_order]
-        return ScoredBatch(
-            labels=[one.label or "" for one in records],
+        records, examples = self.labelled, self._examples
+        scored = ScoredBatch(
+            labels=examples.labels,
             predicted=[one.predicted for one in records],
             probabilities=[one.probabilities for one in records],
             last_labels=[one.last_label for one in records],
             majorities=[one.majority for one in records],
-            timestamps=[one.timestamp for one in records],
+            timestamps=examples.feature_timestamps,
             delays=[one.delay for one in records],
-            scores=[one.score for one in records],
+            scores=examples.scores,
             expected=[one.expected for one in records],
-            orders=[one.order for one in records],
+            orders=examples.orders,
             user_alerts=[one.user_alert for one in records],
         )
+        if first_order and min(scored.orders, default=first_order) < first_order:
+            return scored.where([order >= first_order for order in scored.orders])
+        return scored
 
     def outcomes(self, partition: int) -> OutcomeBatch:
         records = [record for record, _ in self.completed]

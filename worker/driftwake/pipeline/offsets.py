@@ -1,7 +1,6 @@
 """An input partition and an offset in one number, by which the shared task's join knows where a record came from."""
 
-from collections.abc import Iterator
-from itertools import compress
+from operator import or_
 
 from msgspec import structs
 
@@ -13,13 +12,11 @@ _OFFSET_BITS = 48
 
 def with_packed_offsets(batch: RoutedBatch) -> InputBatch:
     """The records with their partitions: in the offsets of features and labels, and in a field of each rejection."""
-    inputs = batch.inputs
-
-    def partitions(kind: int) -> Iterator[int]:
-        return compress(batch.partitions, map(kind.__eq__, inputs.kinds))
+    inputs, partitions = batch.inputs, batch.partitions
+    bases = {partition: pack_offset(partition, 0) for partition in set(partitions)}
 
     def packed(kind: int, offsets: list[int]) -> list[int]:
-        return list(map(pack_offset, partitions(kind), offsets))
+        return list(map(or_, map(bases.__getitem__, inputs.of_kind(kind, partitions)), offsets))
 
     return InputBatch(
         inputs.kinds,
@@ -27,7 +24,7 @@ def with_packed_offsets(batch: RoutedBatch) -> InputBatch:
         structs.replace(inputs.labels, offsets=packed(LABEL, inputs.labels.offsets)),
         [
             structs.replace(one, partition=partition) if isinstance(one, Rejection) else one
-            for one, partition in zip(inputs.unusable, partitions(UNUSABLE), strict=False)
+            for one, partition in zip(inputs.unusable, inputs.of_kind(UNUSABLE, partitions), strict=False)
         ],
     )
 

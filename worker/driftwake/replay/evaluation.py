@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from msgspec import Struct
 
-from driftwake.pipeline.batches import CERTAIN, ScoredBatch, is_class
+from driftwake.pipeline.batches import CERTAIN, ScoredBatch, answered, is_class
 from driftwake.pipeline.comparison import Comparison, ComparisonCounts, with_a_score
 from driftwake.pipeline.config import DecisionConfig
 from driftwake.pipeline.ranking import BINS, bins_of, count_ranks, ranking_scores
@@ -13,7 +13,6 @@ from driftwake.pipeline.scores import PROBABILITY_FLOOR, ScoreCounts, ratio
 from driftwake.probabilities import blocks, probability_of
 from driftwake.records import MAX_CLASSES
 from driftwake.replay.class_ranks import ClassRanks
-from driftwake.replay.prediction_windows import answered
 
 _MOST_CLASSES = 2 * MAX_CLASSES
 """A model retires classes, so a file can have any number. Past this, only the commonest half keep their own scores."""

@@ -1,7 +1,6 @@
 """A replay's predictions in windows, with what was expected of each and, once labelled, how it did."""
 
 from collections.abc import Mapping
-from operator import eq
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from driftwake.batches import PredictionBatch
-from driftwake.pipeline.batches import CERTAIN, ScoredBatch
+from driftwake.pipeline.batches import CERTAIN, ScoredBatch, answered, hits
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.scores import ratio
 from driftwake.pipeline.shared.local import Step
@@ -102,9 +101,9 @@ class PredictionWindows:
                 last_timestamp=last,
                 expected_accuracy=ratio(expected, CERTAIN * estimated),
                 labelled=labelled,
-                accuracy=ratio(hits, labelled),
+                accuracy=ratio(right, labelled),
             )
-            for start, first, last, (_, estimated, expected, labelled, _, hits) in zip(
+            for start, first, last, (_, estimated, expected, labelled, _, right) in zip(
                 range(0, self.count, self._size), *columns, strict=False
             )
         ]
@@ -140,17 +139,8 @@ class PredictionWindows:
     def _add_labels(self, windows: NDArray[np.int64], scored: ScoredBatch) -> None:
         self._sums["labelled"] += self._by_window(windows[answered(scored.predicted)])
         self._sums["labelled_expected"] += self._by_window(windows, scored.expected)
-        self._sums["hits"] += self._by_window(
-            windows[np.frombuffer(bytes(map(eq, scored.predicted, scored.labels)), np.bool_)]
-        )
+        self._sums["hits"] += self._by_window(windows[hits(scored.labels, scored.predicted)])
 
     def _by_window(self, windows: NDArray[np.int64], weights: list[int] | None = None) -> NDArray[np.int64]:
         numbers = None if weights is None else np.fromiter(weights, np.int64, len(weights))
         return np.bincount(windows, numbers, len(self._sums)).astype(np.int64)
-
-
-def answered(predicted: list[str | None]) -> NDArray[np.bool_]:
-    """Which predictions are of a class."""
-    if all(predicted):
-        return np.ones(len(predicted), np.bool_)
-    return np.array([name is not None for name in predicted], np.bool_)

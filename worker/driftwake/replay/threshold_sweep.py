@@ -1,7 +1,6 @@
 """Follows a replay's predictions and labels, to tell what other thresholds would have given."""
 
 from collections.abc import Iterable
-from itertools import compress
 from math import ceil
 
 import numpy as np
@@ -49,10 +48,7 @@ class ThresholdSweep:
 
     def add_inputs(self, batch: RoutedBatch) -> None:
         """Note the user's scores of the rows that are about to be predicted, since a prediction does not hold one."""
-        features, partitions = (
-            batch.inputs.features,
-            compress(batch.partitions, map(FEATURE.__eq__, batch.inputs.kinds)),
-        )
+        features, partitions = batch.inputs.features, batch.inputs.of_kind(FEATURE, batch.partitions)
         self._unpredicted.update(zip(zip(partitions, features.offsets, strict=True), features.scores, strict=True))
 
     def add_predictions(self, predictions: PredictionBatch, windows: NDArray[np.int64]) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
-from itertools import compress, count, islice, repeat
+from itertools import count, islice, repeat
 from typing import NamedTuple
 
 from msgspec import structs
@@ -112,7 +112,7 @@ class LocalTopology:
                 yield from self._take(keep=0)
                 each = slack(self._predictions // self._partitions, 1 / self._partitions, self._join_sample)
                 self._block_room = each * self._partitions
-            feature_rows = compress(count(), map(FEATURE.__eq__, inputs.kinds))
+            feature_rows = inputs.of_kind(FEATURE, count())
             block, inputs = inputs.split(next(islice(feature_rows, self._block_room, None), len(inputs)))
             given, published = published[: len(block.features)], published[len(block.features) :]
             self._block_room -= len(given)
@@ -126,13 +126,13 @@ class LocalTopology:
 
     def _check_breakers(self, batch: RoutedBatch) -> None:
         inputs, rows = batch.inputs, defaultdict[tuple[int, int], list[int]](list)
-        sides = inputs.in_order(repeat(Side.FEATURES), repeat(Side.LABELS), column_of(inputs.unusable, "side"))
-        sources = list(zip(sides, batch.partitions, strict=True))
         if not inputs.unusable:
-            for source, records in Counter(sources).items():
-                self._breakers[source].good += records
+            for side in Side:
+                for partition, records in Counter(inputs.of_kind(int(side), batch.partitions)).items():
+                    self._breakers[side, partition].good += records
             return
-        for row, source in enumerate(sources):
+        sides = inputs.in_order(repeat(Side.FEATURES), repeat(Side.LABELS), column_of(inputs.unusable, "side"))
+        for row, source in enumerate(zip(sides, batch.partitions, strict=True)):
             rows[source].append(row)
         for source, own in zip(rows, inputs.take_each(rows.values()), strict=True):
             self._breakers[source].check(source[1], own, self._stop_on_bad_stream)

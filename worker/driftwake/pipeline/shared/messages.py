@@ -1,11 +1,11 @@
 """What the internal topics carry: batches from the sources, and updates of the model. Their fields are a format."""
 
-from itertools import chain, repeat
+from itertools import repeat
 from typing import NamedTuple, Self
 
 from msgspec import Struct, structs
 
-from driftwake.batches import FEATURE, FeatureBatch, InputBatch, LabelBatch, RoutedBatch, column_of
+from driftwake.batches import FEATURE, FeatureBatch, InputBatch, LabelBatch, RoutedBatch, column_of, concatenated
 from driftwake.errors import RESET
 from driftwake.learning.batches import TrainingBatch
 from driftwake.pipeline.alert_rate import Cutoff
@@ -62,7 +62,7 @@ class ForwardedBatch(NamedTuple):
 
     @classmethod
     def concat(cls, batches: list[Self]) -> Self:
-        answers = list(chain.from_iterable(batch.answers for batch in batches))
+        answers = concatenated(batch.answers for batch in batches)
         return cls(InputBatch.concat([batch.inputs for batch in batches]), answers)
 
     def split(self, count: int) -> tuple[Self, Self]:

@@ -1,7 +1,7 @@
 """The shared task: the join, the model, the drift detector and the scores of a whole deployment."""
 
 from importlib.metadata import version
-from itertools import compress, count
+from itertools import count
 from typing import Self
 from zlib import crc32
 
@@ -72,7 +72,7 @@ class SharedTask(StageRunner):
         There is no update if nothing has changed. After an error the task can neither go on nor be stored.
         """
         batch = self.merge.peek(limit)
-        joined = self._match(batch, limit, by_cost)
+        joined = self._join.match(batch.inputs, limit, by_cost)
         merged = self.merge.advance(batch.slice(0, joined.taken), observed=self._join.state.observed is not None)
         if joined.work or merged.progress or not self._announced or self.overdue != self.replica.overdue:
             return self._run(batch, joined, merged)
@@ -83,7 +83,7 @@ class SharedTask(StageRunner):
 
         The position rises by `limit`, unless the records and the timeouts run out first, or are very large.
         """
-        joined = self._match(batch, limit, by_cost=False)
+        joined = self._join.match(batch.inputs, limit)
         return self._run(batch, joined, MergeStep(TakenOrder(), []))[0], joined.taken
 
     def redrive(self, request: RedriveRequest) -> tuple[Output, ModelUpdate]:
@@ -106,12 +106,6 @@ class SharedTask(StageRunner):
         """What to write to the changelog, all or nothing, since the last call. `snapshot` folds the journals."""
         self._scorer.flush()
         return self._stores.flush(compact=snapshot)
-
-    def _match(self, batch: ForwardedBatch, limit: int, by_cost: bool) -> JoinResult:
-        self._join.begin(limit, by_cost)
-        if self._join.room:
-            self._join.take(batch.inputs)
-        return self._join.end()
 
     def _run(self, batch: ForwardedBatch, joined: JoinResult, merged: MergeStep) -> tuple[Output, ModelUpdate]:
         """Run the stages after the join, and move the position."""
@@ -158,7 +152,8 @@ class SharedTask(StageRunner):
         output, episodes = self._complete(joined, learned.likeliest, pending)
         if predictions:
             predictions.partitions, predictions.offsets = unpack_offsets(predictions.offsets)
-            output.predictions = structs.replace(predictions, episodes=episodes).where(unanswered)
+            predictions.episodes = episodes
+            output.predictions = predictions.where(unanswered) if published else predictions
         output.outcomes.partitions, output.outcomes.offsets = unpack_offsets(output.outcomes.offsets)
         output.rejections = [structs.replace(one, label_offset=None) for one in output.rejections]
         return output, learned.examples
@@ -179,7 +174,7 @@ class SharedTask(StageRunner):
 
     def _positions(self, batch: ForwardedBatch, joined: JoinResult) -> list[int]:
         """The position at which each feature was taken."""
-        rows = compress(count(self.state.position), map(FEATURE.__eq__, batch.inputs.kinds))
+        rows = batch.inputs.of_kind(FEATURE, count(self.state.position))
         return [row + timed_out for timed_out, row in zip(joined.timed_out_before, rows, strict=False)]
 
     def _follow_join_sample(self) -> None:
