@@ -38,7 +38,7 @@ def feature_columns(features: Sequence[Features]) -> tuple[dict[str, Sequence[Va
     counts = Counter(chain.from_iterable(features))
     common = sorted((-count, name) for name, count in counts.items() if count >= FEWEST_VALUES // 4)
     names = sorted(name for _, name in common[:MAX_COLUMNS])
-    left_out = fingerprints(name for _, name in common[MAX_COLUMNS:])
+    left_out = fingerprints([name for _, name in common[MAX_COLUMNS:]])
     return {name: list(map(dict.get, features, repeat(name))) for name in names}, left_out
 
 

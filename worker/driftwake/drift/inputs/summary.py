@@ -1,12 +1,12 @@
 """Summaries of windows of records. They depend on no earlier window, so any worker can make them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import numpy as np
 from msgspec import Struct
 
+from driftwake.drift.crc import crc32_of
 from driftwake.drift.segments import Condition
-from driftwake.learning.feature_table import checksums
 
 WINDOW = 200
 """The records of a window."""
@@ -74,10 +74,10 @@ class WindowSummary(Struct, array_like=True, tag=0):
     """The `fingerprints` of the names for which `MAX_COLUMNS` left no room."""
 
 
-def fingerprints(texts: Iterable[str]) -> bytes:
+def fingerprints(texts: Collection[str]) -> bytes:
     """A 16-bit hash of each text."""
     # A CRC is linear, so without the multiplication consecutive ids would collide in long runs.
-    mixed = checksums(texts) * _GOLDEN_RATIO
+    mixed = crc32_of(texts) * _GOLDEN_RATIO
     return (mixed >> 16).astype("<u2").tobytes()
 
 

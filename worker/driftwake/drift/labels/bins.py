@@ -1,5 +1,6 @@
 """Binning of the window's features, for the reference model and the search: quantiles, or the commonest categories."""
 
+from collections.abc import Collection
 from itertools import islice
 
 import numpy as np
@@ -85,9 +86,9 @@ def _bin(
 
 def fit_bins(window: ExampleWindow, trained: int) -> list[FeatureBins]:
     """Bins for the features that can define a segment. The reference is trained on the first `trained` rows."""
-    texts = dict(zip(window.categories.values(), window.categories, strict=True))
+    texts = _by_hash(window.categories)
     if len(texts) < len(window.categories):  # Of two texts with one hash, the same must win after a restart.
-        texts = {code: text for text, code in sorted(window.categories.items())}
+        texts = _by_hash(sorted(window.categories))
     fitted = []
     for index, (feature, values) in enumerate(zip(window.features, window.values, strict=True)):
         bins = _category_bins(index, values, texts) if feature.is_category else _number_bins(index, values, trained)
@@ -97,9 +98,13 @@ def fit_bins(window: ExampleWindow, trained: int) -> list[FeatureBins]:
     return fitted
 
 
+def _by_hash(texts: Collection[str]) -> dict[float, str]:
+    return dict(zip(category_hashes(texts).tolist(), texts, strict=True))
+
+
 def _category_bins(index: int, values: NDArray[np.float64], texts: dict[float, str]) -> FeatureBins | None:
     """None for a feature whose values hardly repeat. The categories are in the order of their hashes."""
-    hashes, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    hashes, counts = np.unique(values[values == values].astype(np.uint32), return_counts=True)
     (repeated,) = (counts >= _MIN_CATEGORY_COUNT).nonzero()
     ranked = hashes[repeated[np.argsort(-counts[repeated], kind="stable")]].tolist()
     common = sorted(islice(filter(texts.__contains__, ranked), OTHER - 1))

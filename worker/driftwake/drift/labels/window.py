@@ -1,16 +1,17 @@
 """The sliding window of labelled examples that the label detector searches, as columns of raw values."""
 
-from collections.abc import Iterable
-from itertools import compress, repeat
+from collections.abc import Collection
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from driftwake.batches import Columns, column_of, gather
+from driftwake.batches import Columns, column_of
+from driftwake.drift.crc import crc32_of
 from driftwake.drift.instances import InstanceRef
-from driftwake.learning.feature_table import FeatureTable, checksums
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.snapshot import StoredArray, read_arrays, store_arrays
 from driftwake.records import Features
 
@@ -66,8 +67,8 @@ class ExampleWindow:
         self.classes: list[str] = []
         self.features: list[WindowFeature] = []
         self.refs: list[InstanceRef] = []
-        self.categories: dict[str, float] = {}
-        """The hashes of the categories that `keep_categories` kept, and of those seen since."""
+        self.categories: set[str] = set()
+        """The categories that `keep_categories` kept, and those seen since."""
         self._values = np.empty((0, 0))
         self._examples = np.empty(0, EXAMPLE)
 
@@ -88,11 +89,12 @@ class ExampleWindow:
         """The rows that `trim` keeps, which are fewer with many features."""
         return min(max(_MAX_VALUES // max(len(self.features), 1), _MIN_LENGTH), _MAX_LENGTH)
 
-    def append(self, batch: LabelledBatch) -> None:
+    def append(self, batch: LabelledBatch, table: FeatureTable | None = None) -> None:
+        """`table` holds its features, if they have been read already."""
         start, stop = len(self), len(self) + len(batch)
         if stop > len(self._examples):
             self._reserve(stop + 1024)
-        table = FeatureTable.of(batch.features)
+        table = table or FeatureTable.of(batch.features)
         if len(self.features) < MAX_FEATURES:
             self._admit_features(table)
         self._write_values(table, slice(start, stop))
@@ -136,16 +138,14 @@ class ExampleWindow:
             self._values[is_category, rows] = table.string_columns(names, self._hashes(table, set(names)))
 
     def _hashes(self, table: FeatureTable, names: set[str]) -> NDArray[np.float64]:
-        """The hash of each string of these features, or NaN for prose. New ones are added to `categories`."""
+        """The hash of each string of these features, or NaN for prose. They are added to `categories`."""
         texts = table.strings.values
-        hashes = np.fromiter(map(self.categories.get, texts, repeat(np.nan)), np.float64, len(texts))
-        is_wanted = np.fromiter(map(names.__contains__, table.names), np.bool_)[table.strings.features]
-        (places,) = (np.isnan(hashes) & is_wanted).nonzero()
-        new = gather(places.tolist())(texts)
-        is_short = np.fromiter(map(len, new), np.intp, len(new)) <= _LONGEST_CATEGORY
-        new = list(compress(new, is_short.tobytes()))
-        hashes[places[is_short]] = added = category_hashes(new)
-        self.categories.update(zip(new, added.tolist(), strict=True))
+        is_short = np.fromiter(map(len, texts), np.intp, len(texts)) <= _LONGEST_CATEGORY
+        is_wanted = is_short & np.fromiter(map(names.__contains__, table.names), np.bool_)[table.strings.features]
+        wanted = texts if is_wanted.all() else list(compress(texts, is_wanted.tobytes()))
+        self.categories.update(wanted)
+        hashes = np.full(len(texts), np.nan)
+        hashes[is_wanted] = category_hashes(wanted)
         return hashes
 
     def column(self, name: str, is_category: bool, rows: slice) -> NDArray[np.float64]:
@@ -172,7 +172,7 @@ class ExampleWindow:
 
     def keep_categories(self, texts: list[str]) -> None:
         """Forget the text of all other categories. Their hashes stay in the window."""
-        self.categories = dict(zip(texts, category_hashes(texts).tolist(), strict=True))
+        self.categories = set(texts)
 
     def state(self) -> WindowState:
         arrays = store_arrays(self._arrays())
@@ -200,6 +200,6 @@ class ExampleWindow:
         return window
 
 
-def category_hashes(texts: Iterable[str]) -> NDArray[np.float64]:
+def category_hashes(texts: Collection[str]) -> NDArray[np.float64]:
     """The values that stand for these categories in the window."""
-    return checksums(texts).astype(np.float64)
+    return crc32_of(texts).astype(np.float64)
