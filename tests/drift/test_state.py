@@ -12,6 +12,7 @@ from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import DriftDetector
 from driftwake.learning.config import LearnerConfig
 from driftwake.learning.example_encoder import LARGEST_BATCH
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.learning.model import Model
 from driftwake.pipeline.config import TaskConfig
 from driftwake.pipeline.task import Task
@@ -72,6 +73,17 @@ def test_a_batch_larger_than_is_encoded_at_once_equals_its_parts(shift, in_order
         parts = [detector.update(batch.slice(start, start + size)) for start in range(0, len(batch), size)]
         assert concatenated(parts) == concatenated([expected])
         assert detector.snapshot() == whole.snapshot()
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_tables_that_the_model_has_read_change_nothing(in_order):
+    batch, whole, detector = changing_stream(in_order), DriftDetector(SMALL), DriftDetector(SMALL)
+    parts = []
+    for cuts in (0, 300, 300, 310, 1100, 1405), (1405, 2400, len(batch)):
+        tables = [FeatureTable.of(batch.features[start:stop]) for start, stop in pairwise(cuts)]
+        parts.append(detector.update(batch.slice(cuts[0], cuts[-1]), tables))
+    assert concatenated(parts) == concatenated([whole.update(batch)])
+    assert detector.snapshot() == whole.snapshot()
 
 
 def test_a_predicted_class_that_no_label_has_had_yet_counts_alike_in_any_batch():

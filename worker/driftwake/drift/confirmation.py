@@ -1,5 +1,6 @@
 """The `confirmed` level: the two detectors that raise it, and the merging of their flags and episodes."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from driftwake.drift.flags import RaisedFlags
 from driftwake.drift.instances import InstanceRef, ObservedBatch
 from driftwake.drift.labels.detector import LabelDetector, LabelState
 from driftwake.drift.regions.detector import RegionDetector, RegionState
+from driftwake.learning.feature_table import FeatureTable
 
 _PRUNE_AFTER = 50_000
 
@@ -44,6 +46,7 @@ class Confirmation:
         self,
         examples: ObservedBatch,
         refs: list[InstanceRef],
+        tables: Sequence[FeatureTable],
         region_flags: list[RaisedFlags],
         region_findings: list[Finding],
     ) -> Confirmed:
@@ -51,7 +54,7 @@ class Confirmation:
 
         Returns the new flags, and the findings that the log admits, with its numbers.
         """
-        label_flags, label_findings = self._labels.update(examples, refs)
+        label_flags, label_findings = self._labels.update(examples, refs, tables)
         found = [(LABELS, one) for one in label_findings] + [(REGIONS, one) for one in region_findings]
         admitted = [self._log.admit(*pair) for pair in sorted(found, key=lambda pair: pair[1].row)]
         return Confirmed(self._first_flags(label_flags + region_flags), [one for one in admitted if one])

@@ -1,6 +1,6 @@
 """The drift detector: finds concept drift in labelled examples, and says which instances it has outdated."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -85,7 +85,7 @@ class DriftDetector:
         if self._encoder.classes:
             self._grow(list(self._encoder.features.columns), list(self._encoder.classes))
 
-    def update(self, examples: ObservedBatch, tables: Iterable[FeatureTable] | None = None) -> Detections:
+    def update(self, examples: ObservedBatch, tables: Sequence[FeatureTable] = ()) -> Detections:
         """Take in labelled examples, in the order in which they were learned.
 
         `tables` hold their features, in consecutive parts, if the model has read them already.
@@ -103,12 +103,12 @@ class DriftDetector:
                 confirmed += found[0]
                 findings += found[1]
         if self._confirmation and refs:
-            confirmed, findings = self._confirmation.update(examples, refs, confirmed, findings)
+            confirmed, findings = self._confirmation.update(examples, refs, tables, confirmed, findings)
         return Detections(FlagBatch.of(decayed + confirmed, examples, self._alpha, self._partition), findings)
 
-    def _encode(self, examples: ObservedBatch, tables: Iterable[FeatureTable] | None) -> Iterator[tuple[int, Segment]]:
+    def _encode(self, examples: ObservedBatch, tables: Iterable[FeatureTable]) -> Iterator[tuple[int, Segment]]:
         """Each segment that has examples, with its first row, once the detectors have its columns and classes."""
-        if tables is None:
+        if not tables:
             starts = range(0, len(examples), LARGEST_BATCH)
             tables = (FeatureTable.of(examples.features[start : start + LARGEST_BATCH]) for start in starts)
         stop = 0

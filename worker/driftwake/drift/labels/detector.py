@@ -1,6 +1,6 @@
 """The detector behind `label_changed`: it tests each label, given its features, against a slow reference model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
@@ -18,6 +18,7 @@ from driftwake.drift.labels.reference import Learned, Reference, ReferenceState
 from driftwake.drift.labels.search import STEP, refit
 from driftwake.drift.labels.window import ExampleWindow, LabelledBatch, WindowState
 from driftwake.drift.reorder import ReorderBuffer
+from driftwake.learning.feature_table import FeatureTable
 from driftwake.records import Features
 
 _REFIT_EVERY = 32 * STEP
@@ -25,6 +26,8 @@ _LEAST_ROWS, _SETTLED_ROWS = 768, 5000
 _HELD_OUT = 512
 """The latest examples, at most a quarter of all, which the reference is not trained on."""
 _MAX_LEARNED = 4
+_WORTH_SHARING = 256
+"""A table of fewer examples is quicker to read again, with its neighbours, than to append by itself."""
 _LEARNED = 8.0
 """A change that explains the labels no better than this, in nats, has been learned by the reference."""
 _decode = msgspec.msgpack.Decoder(tuple[Features, float | None]).decode
@@ -57,9 +60,13 @@ class LabelDetector:
         self._waiting = LabelledBatch.empty()
         """The examples since the last step."""
 
-    def update(self, examples: ObservedBatch, refs: list[InstanceRef]) -> tuple[list[RaisedFlags], list[Finding]]:
+    def update(
+        self, examples: ObservedBatch, refs: list[InstanceRef], tables: Sequence[FeatureTable]
+    ) -> tuple[list[RaisedFlags], list[Finding]]:
+        """`tables` hold the features of the examples in consecutive parts, or there are none."""
         released, triggers = self._in_order(examples, refs)
         batch, earlier = LabelledBatch.concat([self._waiting, released]), len(self._waiting)
+        tables = tables if released.refs is refs else ()
         done, whole = 0, len(batch) - len(batch) % STEP
         steps: list[Step] = []
         while done < whole:
@@ -67,7 +74,7 @@ class LabelDetector:
             seen = self._window.first + start
             due = (seen // _REFIT_EVERY + 1) * _REFIT_EVERY
             size = min(whole - done, due - seen)
-            self._window.append(batch.slice(done, done + size))
+            self._append(batch, done, done + size, tables, earlier)
             if self._baseline:
                 self._baseline.extend()
                 for offset in range(STEP, size + 1, STEP):
@@ -81,6 +88,19 @@ class LabelDetector:
             done += size
         self._waiting = batch.slice(whole)
         return [one for step in steps for one in step.flags], [one for step in steps for one in step.findings]
+
+    def _append(self, batch: LabelledBatch, start: int, stop: int, tables: Sequence[FeatureTable], offset: int) -> None:
+        """Add these rows of a batch to the window. `tables` hold its features from the row `offset` on."""
+        for table in tables:
+            first, last = max(start, offset), min(stop, offset + len(table))
+            if last - first >= _WORTH_SHARING:
+                if start < first:
+                    self._window.append(batch.slice(start, first))
+                self._window.append(batch.slice(first, last), table.slice(first - offset, last - offset))
+                start = last
+            offset += len(table)
+        if start < stop:
+            self._window.append(batch.slice(start, stop))
 
     def _renew_reference(self, step: Step | None) -> None:
         """End the episodes that are over and fit the reference again: every other time, once it has seen enough."""
