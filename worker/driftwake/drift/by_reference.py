@@ -25,9 +25,10 @@ _TYPES: dict[object, "_ReferenceType"] = {}
 
 
 def by_reference(fields: Fields) -> Fields:
-    """A stand-in for a named tuple of arrays, records, numbers and other such tuples, for kernels alone to read.
+    """A stand-in for a named tuple of arrays, records, Python's ints and floats, and other such tuples.
 
-    They can only get its fields by name, and must allocate nothing. It keeps the arrays alive.
+    It is for kernels alone, which can only get its fields by name and must allocate nothing. It keeps the
+    arrays alive.
     """
     return cast(Fields, _Reference(fields))
 

@@ -6,13 +6,11 @@ from msgspec import Struct, structs
 from driftwake.batches import Columns, FeatureBatch
 from driftwake.drift.findings import Finding
 from driftwake.drift.inputs.detector import InputDetector
-from driftwake.drift.inputs.summary import PREDICTIONS, WINDOW, WindowSummary
+from driftwake.drift.inputs.summary import WINDOW, WindowSummary
 from driftwake.drift.inputs.window import EXAMPLE_RECORDS, PackedRecords, Window
 from driftwake.learning.snapshot import decode_snapshot, encode_snapshot, reading_snapshot
 from driftwake.probabilities import Probabilities, blocks
 from driftwake.state.registry import StoreRegistry
-
-__all__ = ["PREDICTIONS", "InputMonitor"]
 
 
 class _Cleared(Struct, array_like=True, tag=2):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.labels.bins import N_BINS
 from driftwake.learning import simd
 from driftwake.learning.intrinsics import aligned_zeros, lowest_bit, popcount
 from driftwake.learning.jit import compact_kernel, inline_kernel
@@ -21,7 +22,7 @@ _IN_BAG = 5
 """The trees that train on one example."""
 _BAG_RING = (2**_IN_BAG - 1) * (2**N_TREES + 1)
 """Bit n is set if the tree n places after an example's first trains on it, twice round the ring."""
-_BINS = _LEAVES = 64
+_LEAVES = 64
 _TREE_LANES = 16
 """N_TREES, rounded up for SIMD."""
 _MIN_LEAF = 4
@@ -71,7 +72,7 @@ class Predictor:
     """
 
     def __init__(self, forest: Forest, width: int) -> None:
-        self._possible = aligned_zeros((width, _BINS, _TREE_LANES), np.int64)
+        self._possible = aligned_zeros((width, N_BINS, _TREE_LANES), np.int64)
         self._possible[:] = -1
         self._leaves = np.zeros((N_TREES, _LEAVES, forest.proba.shape[2]), np.float32)
         numbers, below = np.full((N_TREES, MAX_NODES), -1), np.zeros((N_TREES, MAX_NODES), np.int64)
@@ -108,7 +109,7 @@ def _number_leaves(
             if child and number >= 0:
                 left, right = below[tree, child], below[tree, child + 1]
                 below[tree, node], feature, mask = left | right, features[tree, node], masks[tree, node]
-                for code in range(_BINS):
+                for code in range(N_BINS):
                     possible[feature, code, tree] &= ~(left if mask >> code & 1 else right)
             elif 0 <= number < _LEAVES - 1:  # The last bit is never cleared, so that a damaged tree hits some leaf.
                 below[tree, node] = 1 << number
@@ -146,12 +147,12 @@ def fit(
     """A forest of these rows of `codes`, rows × features. Row 0 has the stream index `first`."""
     forest, width = new_forest(classes), codes.shape[1]
     forest.proba[:, 0] = 1 / classes
-    cells = np.add(codes.T, labels.view(np.uint16) * _BINS, order="C")
+    cells = np.add(codes.T, labels.view(np.uint16) * N_BINS, order="C")
     tried = ceil(min(_FEATURE_SHARE, _FEATURES_TRIED / max(width, 1)) * width)
     # Indices are unsigned, which spares numba its test for negative ones.
     data = cells, is_category, labels.view(np.uint16), rows.astype(np.uint32), _n_log_n(len(rows) >> 14)
     bags = np.empty(len(rows), np.uint8), np.empty(len(rows), np.uint32)
-    scratch = *bags, aligned_zeros((classes * _BINS,), np.uint32), aligned_zeros((2, _BINS), np.uint32)
+    scratch = *bags, aligned_zeros((classes * N_BINS,), np.uint32), aligned_zeros((2, N_BINS), np.uint32)
     for tree in range(N_TREES):
         nodes = forest.features[tree], forest.masks[tree].view(np.int64), forest.children[tree], forest.proba[tree]
         totals = np.zeros((MAX_NODES, classes + 2), np.uint32), np.zeros((4, MAX_NODES))
@@ -242,7 +243,7 @@ def _grow(
             for index in range(start, stop):
                 row = bag[index]
                 bag[index], bag[np.uint64(middle)] = bag[np.uint64(middle)], row
-                middle += mask >> (cells[feature, row] & _BINS - 1) & 1
+                middle += mask >> (cells[feature, row] & N_BINS - 1) & 1
             counts[nodes, _START], counts[nodes, _STOP] = start, middle
             counts[nodes + 1, _START], counts[nodes + 1, _STOP] = middle, stop
             nodes += 2
@@ -269,21 +270,21 @@ def _best_split(
     Bins are taken in their own order or, with a `pivot`, in that of their share of this class.
     """
     classes, total = counts.shape[1] - 2, np.int64(counts[node, _STOP] - counts[node, _START])
-    sizes = simd.load(histogram, 0, _BINS)
+    sizes = simd.load(histogram, 0, N_BINS)
     for label in range(1, classes):
-        sizes += simd.load(histogram, label * _BINS, _BINS)
+        sizes += simd.load(histogram, label * N_BINS, N_BINS)
     simd.store(bins, (_SIZE, 0), sizes)
-    simd.store(reals, (_LIKELIHOOD, 0), simd.broadcast(0.0, _BINS))
+    simd.store(reals, (_LIKELIHOOD, 0), simd.broadcast(0.0, N_BINS))
     occupied = unplaced = simd.bits(sizes > 0)
     used = popcount(occupied)
     if pivot >= 0:
-        shares = simd.to_float(simd.load(histogram, pivot * _BINS, _BINS), np.float64)
+        shares = simd.to_float(simd.load(histogram, pivot * N_BINS, N_BINS), np.float64)
         keys = (shares + _SHRINKAGE * counts[node, pivot] / total) / (simd.to_float(sizes, np.float64) + _SHRINKAGE)
         simd.store(reals, (_KEY, 0), keys)
     for slot in range(used):
         code, rank = lowest_bit(unplaced), slot
         if pivot >= 0:  # Counting the smaller keys has no branches, and beats sorting so few.
-            keys, key = simd.load(reals, (_KEY, 0), _BINS), reals[_KEY, np.uint64(code)]
+            keys, key = simd.load(reals, (_KEY, 0), N_BINS), reals[_KEY, np.uint64(code)]
             rank = popcount(occupied & (simd.bits(keys < key) | simd.bits(keys == key) & ~unplaced))
         bins[_ORDER, np.uint64(rank)], unplaced = code, unplaced & unplaced - 1
     present = 0
@@ -292,7 +293,7 @@ def _best_split(
         if count:
             present += 1
             for slot in range(used):
-                cell = np.uint32(label * _BINS + bins[_ORDER, slot])
+                cell = np.uint32(label * N_BINS + bins[_ORDER, slot])
                 left, histogram[cell] = left + histogram[cell], 0
                 reals[_LIKELIHOOD, slot] += n_log_n[np.uint32(left)] + n_log_n[np.uint32(count - left)]
     best, left, taken, mask = -np.inf, 0, 0, 0

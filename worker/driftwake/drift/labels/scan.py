@@ -12,10 +12,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from driftwake.drift.labels.bins import N_BINS
 from driftwake.learning.jit import compact_kernel, inline_kernel
 
 MAX_CONDITIONS = 3
-_BINS = 64
 _SEEDS, _CANDIDATES, _ROUNDS = 5, 16, 4
 """The features that an ascent starts from, those that it may add, and the most times that it goes round the box."""
 _LEAST_STRENGTH = 2.5
@@ -50,7 +50,7 @@ class Scanner:
         """`sizes` counts the bins of each feature that can be named, from 1 on. Bin 0 is for missing values."""
         width, choices = len(sizes), (_SEEDS + 1) * _ROUNDS * MAX_CONDITIONS
         candidates, seeds = np.empty(min(width, _CANDIDATES), np.int64), np.empty(width, np.int64)
-        self._shared = is_category, sizes, candidates, np.empty(2 * len(candidates) * _BINS), seeds
+        self._shared = is_category, sizes, candidates, np.empty(2 * len(candidates) * N_BINS), seeds
         self._strengths, self._memo = np.empty(width), (np.empty((choices, 7), np.int64), np.empty(choices))
 
     def search(self, codes: NDArray[np.uint8], terms: NDArray[np.float64]) -> Found:
@@ -81,12 +81,12 @@ def _choose_seeds(
         lane = feature % _CANDIDATES
         if lane == 0:  # The histograms of so many features at a time stay in the first-level cache.
             lanes = _CANDIDATES if width - feature > _CANDIDATES else width - feature
-            for cell in range(2 * lanes * _BINS):
+            for cell in range(2 * lanes * N_BINS):
                 sums[cell] = 0.0
             for row in range(codes.shape[0]):
                 residual, variance = terms[RESIDUAL, row], terms[VARIANCE, row]
                 for other in range(lanes):
-                    cell = 2 * (other * _BINS + codes[row, np.uint64(feature + other)])
+                    cell = 2 * (other * N_BINS + codes[row, np.uint64(feature + other)])
                     sums[np.uint64(cell)] += residual
                     sums[np.uint64(cell + 1)] += variance
         size, best, seeds[feature] = sizes[feature], 0.0, -1
@@ -94,7 +94,7 @@ def _choose_seeds(
         for start in range(1 - stride, size + 1, stride):
             first, residual, variance = start * (start > 0), 0.0, _SEED_VARIANCE
             for last in range(first, (first if is_category[feature] or start < 1 else size) + 1):
-                cell = 2 * (lane * _BINS + last)
+                cell = 2 * (lane * N_BINS + last)
                 residual, variance = residual + sums[np.uint64(cell)], variance + sums[np.uint64(cell + 1)]
                 if residual * abs(residual) > best * variance:
                     best, seeds[feature] = residual * residual / variance, (2 << last) - (1 << first)
@@ -203,16 +203,16 @@ def _choose(
     Also whether it is one of equals. Then the `former` feature stays, and so the choice cannot be reused.
     """
     best, chosen, is_tie, naming = 0.0, _UNUSED, False, log(codes.shape[1])
-    for cell in range(candidates.shape[0] * _BINS):
+    for cell in range(candidates.shape[0] * N_BINS):
         sums[cell] = 0.0
     for index in range(count):
         row = rows[index]
         weight = terms[WEIGHT, row]
         best += weight
         for rank in range(candidates.shape[0]):
-            sums[np.uint64(rank * _BINS + codes[row, np.uint64(candidates[rank])])] += weight
+            sums[np.uint64(rank * N_BINS + codes[row, np.uint64(candidates[rank])])] += weight
     for rank in range(candidates.shape[0]):
-        feature, missing = candidates[rank], rank * _BINS
+        feature, missing = candidates[rank], rank * N_BINS
         if feature == one[0] or feature == other[0]:
             continue
         if is_category[feature]:

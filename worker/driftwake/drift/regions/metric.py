@@ -21,7 +21,7 @@ from driftwake.drift.distances import (
     put,
     store_block,
 )
-from driftwake.drift.regions.serial import has_returned, is_serial, was_serial
+from driftwake.drift.regions.serial import POOLED, has_returned, is_serial, was_serial
 from driftwake.drift.regions.skew import log_scaled, log_unit
 from driftwake.drift.regions.thresholds import MIN_BALL_SIZE
 from driftwake.drift.regions.windows import Windows
@@ -129,12 +129,14 @@ def set_arrival(windows: Windows, scales: Scales, metric: Metric, label: int, ro
     # By a column that is newer than nearly all of the window, arrivals would differ from it.
     established = instances[(window["next_slot"] - window["size"] + window["size"] // 50) % len(instances)]["n_columns"]
     values, factors, any_serial = metric.arrival[VALUES], metric.arrival[FACTORS], False
+    multipliers, serial = windows.scale_multipliers[label], metric.serial[label]
+    own, pooled = windows.signs[label + 1], windows.signs[POOLED + 1]
     for column in range(len(row)):
-        factor, serial = scales[FACTOR, column] * windows.scale_multipliers[label, column], metric.serial[label, column]
+        factor = scales[FACTOR, column] * multipliers[column]
         factor = -factor if windows.log_units[column] else factor
-        used = (column < established) & (not serial) & has_returned(windows.signs, label, column)
+        used = (column < established) & (not serial[column]) & has_returned(own[column], pooled[column])
         metric.point[column], values[column], factors[column] = row[column], row[column], factor if used else 0.0
-        any_serial |= serial
+        any_serial |= serial[column]
     extend(metric.skewed, values, factors, metric.extended)
     for index in range(len(metric.skewed)):
         column = metric.skewed[index]["column"]

@@ -93,11 +93,10 @@ def _outweighs(count: float, other: float, share: float) -> bool:
 
 
 @inline_kernel
-def has_returned(signs: NDArray[np.float64], label: int, column: int) -> bool:
+def has_returned(own: NDArray[np.float64], pooled: NDArray[np.float64]) -> bool:
     """Whether a column has gone back towards an earlier value. One that never has may be a slow clock.
 
-    A column that is constant in the class is judged by the other classes.
+    A column that is constant in the class is judged by the other classes. The arguments are its signs in both.
     """
-    own, pooled = signs[label + 1, column], signs[POOLED + 1, column]
     returned: bool = (own[_ARBITRARY_NEARER] > 0) | (own[_PREVIOUS_NEARER] == 0) & (pooled[_ARBITRARY_NEARER] > 0)
     return returned
