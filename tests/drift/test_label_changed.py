@@ -1,6 +1,7 @@
 """The cause `label_changed`: which segment an episode names, which instances it confirms, and when it is quiet."""
 
 from itertools import pairwise
+from weakref import WeakSet
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from benchmarks.data import Stream
 from benchmarks.streams import boundary_moves, bursts, clusters, daytime_class
 from driftwake.drift.config import FlagConfig
 from driftwake.drift.detector import DriftDetector
+from driftwake.drift.labels.baseline import Baseline
 from tests.drift.detecting import concatenated, examples, flagged_rows, flags_of
 from tests.drift.planted import change, in_segment, payments
 
@@ -191,6 +193,19 @@ def test_scores_of_another_positive_class_are_not_mixed_with_the_stored_ones():
     detector.update(batch.slice(0, ONSET))
     found = DriftDetector.restore(detector.snapshot(), CONFIRMED, positive_class="ok").update(batch.slice(ONSET))
     assert [int(event.trigger_id) > 7000 for event in found.events] == [True]
+
+
+def test_a_long_batch_does_not_keep_the_reference_of_each_refit(monkeypatch):
+    alive, most, refresh = WeakSet(), [], Baseline.refresh
+
+    def counted(baseline):
+        alive.add(baseline)
+        most.append(len(alive))
+        refresh(baseline)
+
+    monkeypatch.setattr(Baseline, "refresh", counted)
+    detect(payments(6000))
+    assert most == [1, 2, 2, 2]
 
 
 def test_odd_values_do_not_keep_it_from_finding_a_change():

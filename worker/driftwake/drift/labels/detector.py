@@ -68,8 +68,10 @@ class LabelDetector:
         batch, earlier = LabelledBatch.concat([self._waiting, released]), len(self._waiting)
         tables = tables if released.refs is refs else ()
         done, whole = 0, len(batch) - len(batch) % STEP
-        steps: list[Step] = []
+        flags: list[RaisedFlags] = []
+        findings: list[Finding] = []
         while done < whole:
+            steps: list[Step] = []  # They hold their baseline, so a long batch must not keep them all.
             start = len(self._window)
             seen = self._window.first + start
             due = (seen // _REFIT_EVERY + 1) * _REFIT_EVERY
@@ -85,9 +87,11 @@ class LabelDetector:
                     steps[-1].run()
             if seen + size == due:
                 self._renew_reference(steps[-1] if self._baseline else None)
+            flags += [one for step in steps for one in step.flags]
+            findings += [one for step in steps for one in step.findings]
             done += size
         self._waiting = batch.slice(whole)
-        return [one for step in steps for one in step.flags], [one for step in steps for one in step.findings]
+        return flags, findings
 
     def _append(self, batch: LabelledBatch, start: int, stop: int, tables: Sequence[FeatureTable], offset: int) -> None:
         """Add these rows of a batch to the window. `tables` hold its features from the row `offset` on."""
