@@ -35,7 +35,11 @@ SETTINGS = {
 
 
 def written(output):
-    """The size of every record that a worker would send for this output."""
+    """The size of every record that a worker would send for this output. Its Avro must be what fastavro writes."""
+    avro = ENCODERS[1]
+    assert avro.predictions(output.predictions) == list(map(avro.prediction, output.predictions.records()))
+    assert avro.outcomes(output.outcomes) == list(map(avro.outcome, output.outcomes.records()))
+    assert avro.flags(output.flags) == list(map(avro.flag, output.flags.records()))
     for encoder in ENCODERS:
         yield from map(len, encoder.predictions(output.predictions) + encoder.outcomes(output.outcomes))
         yield from map(len, encoder.flags(output.flags) + list(map(encoder.event, output.events)))

@@ -9,26 +9,42 @@ from driftwake.kafka.consumer import PromptEofConsumer
 from tests.brokers import create_topics, end_offsets, produce, wait_until
 
 
-def read(kafka, topic, count):
-    """The offsets of so many records, read two at a time, with those of the events among them as text."""
+def consumer_of(kafka, topic):
+    consumer = PromptEofConsumer({"bootstrap.servers": kafka, "group.id": topic})
+    consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+    return closing(consumer)
+
+
+def read(consumer, count):
+    """The offsets of the records below `count`, read two at a time, with those of the events among them as text."""
     found = []
-    with closing(PromptEofConsumer({"bootstrap.servers": kafka, "group.id": topic})) as consumer:
-        consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
 
-        def is_read():
-            for message in consumer.consume(2, 0.5):
-                assert message.error() is None or message.error().code() == KafkaError._PARTITION_EOF
-                found.append(f"end at {message.offset()}" if message.error() else message.offset())
-            return count - 1 in found
+    def is_read():
+        for message in consumer.consume(2, 0.5):
+            assert message.error() is None or message.error().code() == KafkaError._PARTITION_EOF
+            found.append(f"end at {message.offset()}" if message.error() else message.offset())
+        return count - 1 in found
 
-        wait_until(is_read)
+    wait_until(is_read)
     return found
 
 
 def test_the_end_is_reported_with_the_last_record_and_no_sooner(kafka, name):
     create_topics(kafka, name)
     produce(kafka, name, [{"value": b"v"}] * 5)
-    assert read(kafka, name, 5) == [0, 1, 2, 3, 4, "end at 5"]
+    with consumer_of(kafka, name) as consumer:
+        assert read(consumer, 5) == [0, 1, 2, 3, 4, "end at 5"]
+
+
+def test_an_end_that_was_reached_before_a_pause_and_a_seek_is_not_reported_early(kafka, name):
+    create_topics(kafka, name)
+    produce(kafka, name, [{"value": b"v"}] * 5)
+    with consumer_of(kafka, name) as consumer:
+        read(consumer, 5)
+        consumer.pause([TopicPartition(name, 0)])
+        consumer.seek(TopicPartition(name, 0, 1))
+        consumer.resume([TopicPartition(name, 0)])
+        assert read(consumer, 5) == [1, 2, 3, 4, "end at 5"]
 
 
 @pytest.mark.parametrize("leaves_one_open", [False, True])
@@ -44,4 +60,5 @@ def test_the_end_lies_past_a_transactions_marker_and_not_before_an_open_one(kafk
             producer.produce(name, b"v")
             producer.flush(30)
         wait_until(lambda: end_offsets(kafka, name) == {0: 2 + leaves_one_open})
-        assert read(kafka, name, 1) == ([0] if leaves_one_open else [0, "end at 2"])
+        with consumer_of(kafka, name) as consumer:
+            assert read(consumer, 1) == ([0] if leaves_one_open else [0, "end at 2"])
