@@ -186,9 +186,13 @@ def test_records_whose_order_retention_has_deleted_go_first_and_by_time(record, 
 
 
 def test_a_time_range_has_its_records_and_up_to_its_end_the_workers_predictions(record, cli, path, sampled):
-    middle = datetime.fromtimestamp((streams.START + 2000) / 1000, UTC).isoformat()
+    record(sampled)
+    times = [one.timestamp for one in sorted(Recording(path).raw(), key=lambda one: one.order.rank)]
+    # A record after the end that the task took before it would be left out, and so change the later positions.
+    end = max(min(times[n:]) for n in range(100, len(times) // 2) if max(times[:n]) < min(times[n:]))
+    middle = datetime.fromtimestamp(end / 1000, UTC).isoformat()
     record(sampled, "--until", middle)
-    assert max(one.timestamp for one in Recording(path).raw()) < streams.START + 2000
+    assert max(one.timestamp for one in Recording(path).raw()) < end
     before, workers = Replayed(cli, path, settings_of("join_sample")), published(sampled.backend)["predictions"]
     assert set(before.outputs["predictions"]) < set(workers)
     assert IN_ORDER in record(sampled, "--since", middle).stdout
