@@ -1,5 +1,6 @@
 """`Model`: its results do not depend on how a stream is cut into calls, and predicting changes nothing."""
 
+import weakref
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from driftwake.learning.batches import Estimates, Interleaving, ModelResult
 from driftwake.learning.example_encoder import LARGEST_BATCH
 from driftwake.learning.model import Model
+from driftwake.learning.text import Tokenizer
 from tests.learning.helpers import (
     CONFIGS,
     linear_stream,
@@ -111,3 +113,18 @@ def test_the_examples_that_the_detector_reads_are_those_last_learned_even_after_
     model.predict([{"x": 0}])
     assert len(model.latest) == 2
     assert [x for table in model.latest for x in table.number_columns(["x"])[0]] == list(range(1100))
+
+
+def test_traffic_that_is_only_counted_is_not_tokenized_and_no_tokens_outlive_a_call(monkeypatch):
+    model, tokenized, tokenize = Model(CONFIGS["blend"]), [], Tokenizer.tokenize
+
+    def recording(tokenizer, strings):
+        tokens = tokenize(tokenizer, strings)
+        tokenized.append((len(tokens.starts) - 1, weakref.ref(tokens.hashes)))
+        return tokens
+
+    monkeypatch.setattr(Tokenizer, "tokenize", recording)
+    traffic = [{"note": f"some words of text {row}"} for row in range(50)]
+    model.observe(traffic, training_batch([(traffic[0], "a"), (traffic[1], "b")]), [50, 50])
+    assert sum(records for records, _ in tokenized) == 2
+    assert not any(hashes() is not None for _, hashes in tokenized)

@@ -78,8 +78,8 @@ class Steps(NamedTuple):
 
     def examples(self) -> "Steps":
         """The examples alone. None of them may have been predicted in this call."""
-        rows, order = np.arange(len(self.learn_rows)), self.order[self.learn_rows]
-        return Steps(self.source, order, self.predicted.slice(0, 0), rows, rows[:0], rows[:0], rows, self.stored)
+        rows, source = np.arange(len(self.learn_rows)), self.source.take(self.order[self.learn_rows])
+        return Steps(source, rows, self.predicted.slice(0, 0), rows, rows[:0], rows[:0], rows, self.stored)
 
 
 class Schedule:

@@ -80,7 +80,12 @@ class Deriver:
         self, table: FeatureTable, order: NDArray[np.intp], labels: NDArray[np.int32], classes: list[str]
     ) -> None:
         """Change the history as `derive` does when it counts."""
-        self.history.run(table, order, self._hash(table).categories(order), labels, classes, count=True)
+        categories = hash_categories(find_strings(table.take(order)))
+        self.history.run(table, order, categories, labels, classes, count=True)
+
+    def release(self) -> None:
+        """Drop the last table's hashes, which are large for long texts."""
+        self._hashed = None
 
     def _hash(self, table: FeatureTable) -> _Hashed:
         """The calls of the learner on one table share this."""

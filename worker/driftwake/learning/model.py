@@ -129,6 +129,8 @@ class Model:
             tables.append(schedule.examples)
         if counted:
             self.latest = tables
+        if self._runner.deriver:
+            self._runner.deriver.release()
         self._warn_if_full()
         if len(parts) == 1:
             return parts[0]
