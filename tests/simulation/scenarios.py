@@ -1,11 +1,13 @@
 """The scenarios that Hypothesis picks for the simulation."""
 
 import os
+from contextlib import contextmanager
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from tests.simulation.fault_injection import CALLS, CHANGES, FAULTS, Fault, Scenario, Step
+from tests.simulation.oracle import Mismatch
 
 SOAK = int(os.environ.get("DRIFTWAKE_TEST_SOAK", 0))
 
@@ -34,3 +36,14 @@ def examples(count, **options):
     return settings(
         max_examples=count, deadline=None, database=None, suppress_health_check=list(HealthCheck), **options
     )
+
+
+@contextmanager
+def only_wrong_results():
+    """A planted fault may also stall the workers or trip their assertions. Only wrong output or state is to count."""
+    try:
+        yield
+    except Mismatch:
+        raise
+    except AssertionError:
+        pass

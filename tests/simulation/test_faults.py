@@ -1,7 +1,5 @@
 """The real loop under faults that Hypothesis picks. `make soak` runs many more."""
 
-from contextlib import suppress
-
 import pytest
 from hypothesis import Phase, example, given
 
@@ -12,10 +10,9 @@ from driftwake.pipeline.input_start import InputStart
 from driftwake.runtime import restore, task_factory, worker
 from driftwake.state import journal
 from tests.simulation import streams
-from tests.simulation.backends import Stalled
 from tests.simulation.fault_injection import FAULTS, Fault, Scenario, Simulation, Step
 from tests.simulation.oracle import Mismatch
-from tests.simulation.scenarios import SOAK, examples, scenarios
+from tests.simulation.scenarios import SOAK, examples, only_wrong_results, scenarios
 
 
 @pytest.mark.parametrize("mode", streams.MODES)
@@ -134,7 +131,7 @@ def test_the_simulation_catches_a_planted_fault(plant, monkeypatch):
     @examples(300, derandomize=True, phases=[Phase.explicit, Phase.generate], report_multiple_bugs=False)
     @given(scenarios("plain", ["diwe"]))
     def holds(scenario):
-        with suppress(Stalled):  # A planted fault may also stall the workers. Only wrong output or state counts here.
+        with only_wrong_results():
             Simulation(scenario).run()
 
     with pytest.raises((Mismatch, StateError)):

@@ -1,7 +1,5 @@
 """The shared topology's real loop under faults that Hypothesis picks. `make soak` runs many more."""
 
-from contextlib import suppress
-
 import pytest
 from hypothesis import Phase, given
 
@@ -9,10 +7,9 @@ from driftwake.errors import StateError
 from driftwake.pipeline.shared import merge, replica, source
 from driftwake.runtime.shared import assignment
 from tests.simulation import streams
-from tests.simulation.backends import Stalled
 from tests.simulation.fault_injection import FAULTS, SHARED_CHANGES, Fault, Scenario, SharedSimulation, Step
 from tests.simulation.oracle import Mismatch
-from tests.simulation.scenarios import SOAK, examples, scenarios
+from tests.simulation.scenarios import SOAK, examples, only_wrong_results, scenarios
 
 
 @pytest.mark.parametrize("mode", streams.MODES)
@@ -76,7 +73,7 @@ def test_the_simulation_catches_a_planted_fault(plant, monkeypatch):
     @examples(100, derandomize=True, phases=[Phase.generate], report_multiple_bugs=False)
     @given(scenarios("plain", ["blend"], SHARED_CHANGES))
     def holds(scenario):
-        with suppress(Stalled):  # A planted fault may also stall the workers. Only wrong output or state counts here.
+        with only_wrong_results():
             SharedSimulation(scenario).run()
 
     with pytest.raises((Mismatch, StateError)):
