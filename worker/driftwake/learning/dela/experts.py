@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.minstd import random_below
 from driftwake.learning.simd import broadcast, load, store, to_float, where
 
 
@@ -29,14 +30,11 @@ SPARSENESS = 0.1
 """Projectron++'s η."""
 MIN_RESIDUAL = 1e-3
 """A vector whose residual from a class's span is at most this share of κ would make the Gram matrix near singular."""
-RANDOM_STATES = range(1, 2**31 - 1)
-"""The valid states of the random generator."""
 LANES = 32
 """Support vectors are read so many at a time, also past the budget, where what is computed is not used."""
 FEW_CLASSES = 4
 """Up to so many classes, scores are summed class by class, which is faster than adding to each vector's classes."""
 
-_MODULUS = 2**31 - 1
 _PASSIVE_AGGRESSIVE, _BUDGET_PERCEPTRON = int(Expert.PASSIVE_AGGRESSIVE), int(Expert.BUDGET_PERCEPTRON)
 
 
@@ -75,20 +73,6 @@ class Workspace(NamedTuple):
     """Slots × classes."""
     projections: NDArray[np.float64]
     """2 × budget: K⁻¹k for the label and for the rival."""
-
-
-@inline_kernel
-def random_below(random: NDArray[np.int64], below: int) -> int:
-    """A random integer from 0 to `below` − 1, from Lehmer's generator (MINSTD). Advances the state `random`."""
-    product = random[0] * 48271
-    folded = (product & _MODULUS) + (product >> 31)  # The remainder but for one subtraction, as 2³¹ leaves 1.
-    random[0] = folded - _MODULUS if folded >= _MODULUS else folded
-    return (random[0] * below) >> 31  # type: ignore[no-any-return]
-
-
-def new_random_state(seed: int) -> NDArray[np.int64]:
-    """A one-element state for `random_below`."""
-    return np.array([np.random.SeedSequence(seed).generate_state(1)[0] % 0x7FFFFFFE + 1], np.int64)
 
 
 def overreadable(array: NDArray[Any]) -> NDArray[Any]:

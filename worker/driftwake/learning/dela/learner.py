@@ -11,15 +11,14 @@ from driftwake.learning.dela.experts import (
     FEW_CLASSES,
     LANES,
     NO_CLASS,
-    RANDOM_STATES,
     Expert,
     SupportVectors,
     Workspace,
-    new_random_state,
     overreadable,
 )
 from driftwake.learning.intrinsics import aligned_zeros
 from driftwake.learning.learner import COUNTER, DROPPED, Arrays, Batch, Column, Kept, load_in_place
+from driftwake.learning.minstd import RANDOM_STATES, new_random_state
 from driftwake.learning.scaling import (
     StandardizedBatch,
     check_scales,

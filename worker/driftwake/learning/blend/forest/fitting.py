@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from driftwake.learning.blend.bins import N_BINS
 from driftwake.learning.blend.forest.trees import LEAF, LEAF_CLASSES, MAX_NODES, N_TREES, Trees, count_label
 from driftwake.learning.blend.forest.window import Window
-from driftwake.learning.dela.experts import random_below
 from driftwake.learning.intrinsics import aligned_zeros, lowest_bit, popcount
 from driftwake.learning.jit import inline_kernel, noalloc_kernel
+from driftwake.learning.minstd import random_below
 from driftwake.learning.simd import bits, broadcast, cumsum, load, smallest, store, to_float, view, where
 
 MAX_SAMPLES = 4096

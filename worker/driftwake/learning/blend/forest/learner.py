@@ -33,9 +33,9 @@ from driftwake.learning.blend.forest.window import (
     rebin,
     widened,
 )
-from driftwake.learning.dela.experts import RANDOM_STATES
 from driftwake.learning.jit import inline_kernel, noalloc_kernel
 from driftwake.learning.learner import COUNTER, PREDICT, Arrays, Column, Kept, Ranges
+from driftwake.learning.minstd import RANDOM_STATES
 from driftwake.learning.scaling import StandardizedBatch
 
 LOOKBACKS = (256, 8192, 1024, 4096, 2048)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwake.learning.dela.experts import new_random_state
 from driftwake.learning.intrinsics import lowest_bit
 from driftwake.learning.jit import inline_kernel
+from driftwake.learning.minstd import new_random_state
 from driftwake.learning.simd import bits, load
 
 N_TREES = 20
@@ -88,13 +88,11 @@ def find_leaves(trees: Trees, categorical: NDArray[np.bool_], features: NDArray[
         while level:
             tree = np.uint64(lowest_bit(level))
             level &= level - 1
-            # Indexed along the first row, the three arrays share one offset.
-            first = tree * np.uint64(MAX_NODES)
-            at = first + leaves[tree]
-            column, test = np.uint32(trees.columns[0, at]), trees.tests[0, at]
+            node = leaves[tree]
+            column, test = np.uint32(trees.columns[tree, node]), trees.tests[tree, node]
             right = (categories[column] & ~test != 0) | (numbers[column] > np.int64(test).view(np.float64))
-            leaves[tree] = child = np.uint32(trees.children[0, at] + right)
-            descending |= (trees.columns[0, first + child] != LEAF) << np.int64(tree)
+            leaves[tree] = child = np.uint32(trees.children[tree, node] + right)
+            descending |= (trees.columns[tree, child] != LEAF) << np.int64(tree)
 
 
 @inline_kernel
