@@ -9,7 +9,8 @@ from driftwake.batches import OutcomeBatch, PredictionBatch
 from driftwake.formats.config import FormatConfig
 from driftwake.formats.encoding import Encoder
 from driftwake.pipeline import name_table
-from driftwake.pipeline.pending import PendingFeature, PendingFeatureSerde
+from driftwake.pipeline.pending import PendingFeature
+from driftwake.pipeline.pending_serde import PendingFeatureSerde
 from driftwake.probabilities import Probabilities, as_dicts, probability_of
 from driftwake.records import Outcome, Prediction
 from driftwake.state.changelog import ChangelogBatch, Digest

@@ -11,7 +11,8 @@ from driftwake.pipeline.join_stores import add_closed, count_due, is_due
 from driftwake.pipeline.label_guard.guard import LabelGuard
 from driftwake.pipeline.label_guard.state import LABEL_GUARD
 from driftwake.pipeline.label_rejections import label_rejection, orphan_detail
-from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureSerde, PendingLabel
+from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingLabel
+from driftwake.pipeline.pending_serde import PendingFeatureSerde
 from driftwake.pipeline.redrive.messages import ORPHAN_LABEL, letter_id
 from driftwake.pipeline.redrive.orphans import RecentOrphans
 from driftwake.pipeline.withdrawal import is_withdrawn

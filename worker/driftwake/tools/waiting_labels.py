@@ -1,7 +1,8 @@
 """Counting the labels of a span of time that wait in a stored join."""
 
 from driftwake.pipeline.join_state import FEATURE_STORE, LABEL_STORE
-from driftwake.pipeline.pending import PendingLabel, held_label_time
+from driftwake.pipeline.pending import PendingLabel
+from driftwake.pipeline.pending_serde import held_label_time
 from driftwake.pipeline.withdrawal import TimeSpan, is_withdrawn
 from driftwake.state.changelog import PART_SIZE, ChangelogTable, read_value
 from driftwake.state.store import Serde, reading_records

@@ -13,7 +13,8 @@ from driftwake.learning.history.layout import FEATURES, ID_VALUES, Layout
 from driftwake.learning.prediction_context import pack_contexts
 from driftwake.pipeline.batches import CERTAIN
 from driftwake.pipeline.config import TaskConfig
-from driftwake.pipeline.pending import ClosedId, PendingFeature, PendingFeatureSerde
+from driftwake.pipeline.pending import ClosedId, PendingFeature
+from driftwake.pipeline.pending_serde import PendingFeatureSerde
 from driftwake.probabilities import Probabilities
 from driftwake.records import MAX_CLASSES, Feature
 from driftwake.runtime.sample import Sample

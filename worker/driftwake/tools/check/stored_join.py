@@ -6,7 +6,7 @@ from itertools import takewhile
 from driftwake.errors import RESET
 from driftwake.kafka.range_scan import OffsetRanges
 from driftwake.pipeline.join_state import FEATURE_STORE, JOIN
-from driftwake.pipeline.pending import PendingFeatureSerde
+from driftwake.pipeline.pending_serde import PendingFeatureSerde
 from driftwake.state.changelog import ChangelogTable, Digest, store_of, take_store, take_values
 from driftwake.state.folder import JOIN_STORES
 from driftwake.state.journal import LogStore
