@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from llvmlite.binding import get_host_cpu_name
-from numba.core.caching import UserProvidedCacheLocator
 
 import driftwake
 from driftwake.learning.kernel_cache import cache_root, source_hash
@@ -97,12 +96,10 @@ class Pod:
             (home / folder).mkdir(parents=True)
         shutil.copy(ROOT / "docker/driftwake", home / "bin")
         shutil.copy(Path(sys.executable).with_name("driftwake"), home / "venv/bin")
-        # This machine's kernels stand in for the image's, to save minutes. numba files them by their source's path.
-        cache_subpath = UserProvidedCacheLocator.get_suitable_cache_subpath
-        for file in [*source.glob("learning/**/*.py"), *source.glob("drift/**/*.py")]:
-            if (kernels := cache_root() / source_hash(file) / cache_subpath(file)).is_dir():
-                subpath = Path(source_hash(file), cache_subpath(package / file.relative_to(source)))
-                shutil.copytree(kernels, home / "kernels" / get_host_cpu_name() / subpath, dirs_exist_ok=True)
+        # This machine's kernels stand in for the image's, to save minutes.
+        for key in set(map(source_hash, source.rglob("*.py"))):
+            if (kernels := cache_root() / key).is_dir():
+                shutil.copytree(kernels, home / "kernels" / get_host_cpu_name() / key)
 
     def _files(self, volume, manifests):
         if "configMap" in volume:
