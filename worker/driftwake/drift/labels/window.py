@@ -93,7 +93,7 @@ class ExampleWindow:
         """`table` holds its features, if they have been read already."""
         start, stop = len(self), len(self) + len(batch)
         if stop > len(self._examples):
-            self._reserve(stop + 1024)
+            self._reserve((stop // 1024 + 1) * 1024)
         table = table or FeatureTable.of(batch.features)
         if len(self.features) < MAX_FEATURES:
             self._admit_features(table)
