@@ -24,8 +24,13 @@ def test_the_records_that_came_during_a_long_fit_are_committed_soon_after_it():
 
 
 def test_a_worker_that_stays_behind_spends_a_twentieth_of_its_time_on_commits():
+    *_, before, last = commit_times([(False, 0.01)] * 500, commit_seconds=0.007)
+    assert 20 * 7 <= last - before <= 250
+
+
+def test_slow_commits_do_not_let_more_than_a_quarter_of_a_second_of_work_gather_in_memory():
     *_, before, last = commit_times([(False, 0.01)] * 500, commit_seconds=0.04)
-    assert 20 * 40 <= last - before <= 1000
+    assert 200 <= last - before <= 260
 
 
 def test_it_commits_promptly_again_once_it_has_caught_up():

@@ -7,7 +7,8 @@ _BEHIND_SECONDS = 0.5
 """A worker is behind once it has had no time to spare for so long. It makes up for one long fit sooner than that."""
 _WORK_PER_COMMIT = 19
 """A worker that is behind works so many times as long as a commit takes, so that it seldom waits for the broker."""
-_MAX_BACKOFF_SECONDS = 0.9
+_MAX_BACKOFF_SECONDS = 0.15
+"""Uncommitted records and their outputs are held in memory, and a whole second of them can take over 100 MB."""
 
 
 class CommitSchedule:
