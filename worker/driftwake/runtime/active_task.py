@@ -10,7 +10,7 @@ from driftwake.kafka.protocols import Clock, Consumer, Message, TopicPartitionKe
 from driftwake.pipeline.output import Output
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
-from driftwake.runtime.batch_size import BatchSize
+from driftwake.runtime.batch_size import BATCH_BYTES, BatchSize
 from driftwake.runtime.fingerprints import Fingerprinter
 from driftwake.runtime.input_partition import InputPartition
 from driftwake.runtime.offset_metadata import LATE_START
@@ -35,6 +35,8 @@ class ActiveTask:
         self.committed = committed
         self.dirty = False
         """Whether the task has changed since the last commit."""
+        self.uncommitted_bytes = 0
+        """An estimate of the size of the records that it has taken since then."""
         self.has_backlog = False
         """Whether the task had more to do than its last batch allowed."""
         self._fingerprinters = [Fingerprinter(task.metadata, side) for side in Side]
@@ -58,7 +60,7 @@ class ActiveTask:
         ]
 
     def mark_committed(self) -> None:
-        self.committed, self.dirty = self.task.offsets, False
+        self.committed, self.dirty, self.uncommitted_bytes = self.task.offsets, False, 0
 
     def add_records(self, side: Side, messages: list[Message], decoder: Decoder) -> None:
         """Decode one input's messages and buffer them in the task. An EOF event marks the input as caught up.
@@ -93,8 +95,10 @@ class ActiveTask:
 
     def process(self, clock: Clock, ceiling: int, publish: Callable[[int, Output, str], None]) -> Output:
         """Process and publish one batch of buffered records, and adapt the batch size to the time that this took."""
-        started_at, limit = clock.monotonic(), min(self._batch_size.value, ceiling)
+        record_bytes = max(source.record_bytes for source in self.inputs)
+        started_at, limit = clock.monotonic(), min(self._batch_size.value, ceiling, BATCH_BYTES // record_bytes + 1)
         output = self.task.process(limit, by_cost=True)
+        self.uncommitted_bytes += output.work * record_bytes
         self.dirty |= output.work > 0
         self.has_backlog = output.work >= limit
         publish(self.partition, output, self.run)

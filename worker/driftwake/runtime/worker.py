@@ -13,6 +13,7 @@ from driftwake.pipeline.redrive.messages import RedriveRequest
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
 from driftwake.runtime.active_task import ActiveTask
+from driftwake.runtime.batch_size import BATCH_BYTES
 from driftwake.runtime.commit_schedule import COMMIT_SECONDS
 from driftwake.runtime.input_partition import BUFFER_BYTES
 from driftwake.runtime.lag_reporter import LagReporter
@@ -115,7 +116,8 @@ class Worker(PollLoop):
                 continue
             output = active.process(self._clock, self._batch_ceiling.value, self._collector.publish)
             self._report_output(active.partition, output)
-            if self._schedule.is_due(grace=COMMIT_SECONDS):
+            uncommitted_bytes = sum(one.uncommitted_bytes for one in self.active_tasks.values())
+            if uncommitted_bytes >= BATCH_BYTES or self._schedule.is_due(grace=COMMIT_SECONDS):
                 self._commit()
 
     def _redrive(self, active: ActiveTask, request: RedriveRequest) -> int:
