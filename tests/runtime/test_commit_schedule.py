@@ -25,7 +25,7 @@ def test_the_records_that_came_during_a_long_fit_are_committed_soon_after_it():
 
 def test_a_worker_that_stays_behind_spends_a_twentieth_of_its_time_on_commits():
     *_, before, last = commit_times([(False, 0.01)] * 500, commit_seconds=0.007)
-    assert 20 * 7 <= last - before <= 250
+    assert 20 * 7 <= last - before <= 245
 
 
 def test_slow_commits_do_not_let_more_than_a_quarter_of_a_second_of_work_gather_in_memory():

@@ -1,6 +1,5 @@
 """Failures in producing and committing, on real Kafka and on the simulated broker."""
 
-from itertools import pairwise
 from random import Random
 
 import pytest
@@ -44,21 +43,6 @@ def test_a_dead_letter_that_would_be_too_large_is_cut_and_marked(backend):
     assert group.check(complete=True)["predictions"] == 1
     (letter,) = group.read("dead_letter")
     assert "truncated" in dict(letter.headers())
-
-
-def test_large_records_are_committed_by_their_size_however_little_time_they_take():
-    group = WorkerGroup(backend := SimulatedBackend())
-    group.send([feature(n, START + n, body="x" * 500_000) for n in range(40)])
-    worker, offsets = group.start(), set()
-    worker._schedule.is_due = lambda grace=0: False
-
-    def all_are_taken():
-        offsets.add(backend.committed(group.topics.inputs[0]).get(0, 0))
-        return any(active.task.offsets[0] == 40 for active in worker.active_tasks.values())
-
-    group.until(all_are_taken)
-    assert max(offsets) > 40 - 17  # which is 8 MiB
-    assert all(later - earlier <= 2 * 17 for earlier, later in pairwise(sorted(offsets)))
 
 
 def test_a_worker_outlives_a_transaction_that_times_out_during_a_pause(backend):

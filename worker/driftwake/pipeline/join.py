@@ -40,7 +40,7 @@ class JoinStage(JoinRuns):
         """
         self._by_cost, self._redriving = by_cost, False
         self._output, self._limit, self._cost = JoinOutput(self._counts.predicted), limit, self._record_cost()
-        self._read_limit = self.features.read_bytes + self.early_labels.read_bytes + _MOST_READ_BYTES
+        self._read_limit = self.read_bytes + _MOST_READ_BYTES
         if self.state.overdue:
             self._time_out()
 

@@ -64,6 +64,11 @@ class JoinExits:
         self._output, self._limit, self._cost, self._by_cost = JoinOutput(0), 0, 1, False
         self._read_limit, self._redriving = 0, False
 
+    @property
+    def read_bytes(self) -> int:
+        """The stored size of all the records that labels and timeouts have taken out of the stores."""
+        return self.features.read_bytes + self.early_labels.read_bytes
+
     def count_due(self) -> int:
         """How many of the waiting features have waited for longer than `label_timeout`."""
         return count_due(self.features, self._label_timeout, self._time)
@@ -83,7 +88,7 @@ class JoinExits:
                 return
             output.timed_out += 1
             output.work += self._cost
-            if self.features.read_bytes + self.early_labels.read_bytes > self._read_limit:
+            if self.read_bytes > self._read_limit:
                 output.work = max(output.work, self._limit)
 
     def _time_out_feature(self) -> bool:

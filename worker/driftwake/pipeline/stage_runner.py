@@ -63,6 +63,10 @@ class StageRunner:
         return self._stores.memory_bytes
 
     @property
+    def read_bytes(self) -> int:
+        return self._join.read_bytes
+
+    @property
     def metadata(self) -> dict[str, str]:
         """The driver's own facts, stored with the state."""
         return self._manifest.metadata

@@ -11,6 +11,7 @@ from driftwake.pipeline.output import Output
 from driftwake.pipeline.task import Task
 from driftwake.records import Side
 from driftwake.runtime.batch_size import BATCH_BYTES, BatchSize
+from driftwake.runtime.buffered_sizes import BufferedSizes
 from driftwake.runtime.fingerprints import Fingerprinter
 from driftwake.runtime.input_partition import InputPartition
 from driftwake.runtime.offset_metadata import LATE_START
@@ -36,10 +37,11 @@ class ActiveTask:
         self.dirty = False
         """Whether the task has changed since the last commit."""
         self.uncommitted_bytes = 0
-        """An estimate of the size of the records that it has taken since then."""
+        """The size of the records that it has taken since then, from its inputs and out of the join's stores."""
         self.has_backlog = False
         """Whether the task had more to do than its last batch allowed."""
         self._fingerprinters = [Fingerprinter(task.metadata, side) for side in Side]
+        self._buffered_sizes = [BufferedSizes() for _ in Side]
         self._batch_size = BatchSize()
 
     @property
@@ -70,6 +72,7 @@ class ActiveTask:
         fetched = self.inputs[side].decode(side, messages, decoder)
         self.task.offer(side, fetched.batch)
         self._fingerprinters[side].offered(fetched.messages)
+        self._buffered_sizes[side].add(fetched.offsets, fetched.sizes)
         if fetched.failure is not None:
             raise fetched.failure
         if (event := messages[-1].error()) is not None:
@@ -95,10 +98,14 @@ class ActiveTask:
 
     def process(self, clock: Clock, ceiling: int, publish: Callable[[int, Output, str], None]) -> Output:
         """Process and publish one batch of buffered records, and adapt the batch size to the time that this took."""
-        record_bytes = max(source.record_bytes for source in self.inputs)
-        started_at, limit = clock.monotonic(), min(self._batch_size.value, ceiling, BATCH_BYTES // record_bytes + 1)
+        started_at, limit = clock.monotonic(), min(self._batch_size.value, ceiling)
+        for sizes in self._buffered_sizes:
+            limit = sizes.limit(limit, BATCH_BYTES)
+        read_before = self.task.read_bytes
         output = self.task.process(limit, by_cost=True)
-        self.uncommitted_bytes += output.work * record_bytes
+        self.uncommitted_bytes += self.task.read_bytes - read_before
+        for sizes, offset in zip(self._buffered_sizes, self.task.offsets, strict=True):
+            self.uncommitted_bytes += sizes.remove_before(offset or 0)
         self.dirty |= output.work > 0
         self.has_backlog = output.work >= limit
         publish(self.partition, output, self.run)

@@ -1,7 +1,7 @@
 """How much work one call of a task may do, so that a transaction ends long before its timeout."""
 
 BATCH_BYTES = 8 * 1024 * 1024
-"""A batch takes about so many bytes of records at most, and a commit follows them, as it copies each several times."""
+"""About the most that a batch takes of an input, and a transaction of all, since each record is copied many times."""
 _SLICE_SECONDS = 0.04
 """How long one call of the task should take, whatever a record costs, so that commits stay on time."""
 _FIRST, _LARGEST = 100, 4000

@@ -6,7 +6,7 @@ COMMIT_SECONDS = 0.1
 _BEHIND_SECONDS = 0.5
 """A worker is behind once it has had no time to spare for so long. It makes up for one long fit sooner than that."""
 _WORK_PER_COMMIT = 19
-"""A worker that is behind works so many times as long as a commit takes, so that it seldom waits for the broker."""
+"""A worker that is behind works so many times as long as a commit takes, up to the limit below."""
 _MAX_BACKOFF_SECONDS = 0.15
 """Uncommitted records and their outputs are held in memory, and a whole second of them can take over 100 MB."""
 
@@ -39,6 +39,6 @@ class CommitSchedule:
         # The next transaction's records have been arriving since the last poll, which a long fit puts well back.
         self.commit_at = max(self._polled_at + COMMIT_SECONDS, self._clock.monotonic() + COMMIT_SECONDS / 2)
 
-    def nothing_to_commit(self) -> None:
-        """Note that a commit found no work, so that the next work need not wait."""
+    def make_due(self) -> None:
+        """Let the next commit wait for nothing."""
         self.commit_at = 0.0

@@ -108,7 +108,7 @@ class Committer(ABC):
         if written:
             self._schedule.committed(self._clock.monotonic() - started_at)
         else:
-            self._schedule.nothing_to_commit()
+            self._schedule.make_due()  # so that the next work need not wait
 
     @property
     def _join_memory(self) -> int:

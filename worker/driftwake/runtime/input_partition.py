@@ -23,6 +23,9 @@ class Fetched(NamedTuple):
 
     batch: InputBatch
     messages: list[Message]
+    offsets: list[int]
+    sizes: list[int]
+    """The bytes of each record's value."""
     failure: Exception | None
 
 
@@ -50,10 +53,11 @@ class InputPartition:
         for record in batch.unusable:
             if isinstance(record, Rejection):
                 record.record_time = raw.timestamps[bisect_left(raw.offsets, record.offset)]
+        count, sizes = len(batch), [len(value) if value else 0 for value in raw.values]
         if batch:
-            self.next_offset = max(self.next_offset, raw.offsets[len(batch) - 1] + 1)
-            self.record_bytes = max(sum(map(len, filter(None, raw.values))) // len(records), 100)
-        return Fetched(batch, records[: len(batch)], failure)
+            self.next_offset = max(self.next_offset, raw.offsets[count - 1] + 1)
+            self.record_bytes = max(sum(sizes) // len(records), 100)
+        return Fetched(batch, records[:count], raw.offsets[:count], sizes[:count], failure)
 
     def apply_backpressure(self, consumer: Consumer, buffered: int, buffer_bytes: int, now: float) -> None:
         """Pause if the `buffered` records are over `buffer_bytes`, and resume once they are half of that.

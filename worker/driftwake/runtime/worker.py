@@ -110,15 +110,24 @@ class Worker(PollLoop):
         self._redrives.step(self.active_tasks)
         for active in self.active_tasks.values():
             active.apply_backpressure(self._consumer, BUFFER_BYTES // len(self.active_tasks), self._clock.monotonic())
+        was_full = False
         for active in self.active_tasks.values():
             if active.task.idle:
                 active.has_backlog = False
                 continue
+            if self._transaction_is_full:
+                was_full = True
+                self._commit()
             output = active.process(self._clock, self._batch_ceiling.value, self._collector.publish)
             self._report_output(active.partition, output)
-            uncommitted_bytes = sum(one.uncommitted_bytes for one in self.active_tasks.values())
-            if uncommitted_bytes >= BATCH_BYTES or self._schedule.is_due(grace=COMMIT_SECONDS):
+            if self._schedule.is_due(grace=COMMIT_SECONDS):
                 self._commit()
+        if was_full or self._transaction_is_full:
+            self._schedule.make_due()  # or commits by size would put off the work between transactions for good
+
+    @property
+    def _transaction_is_full(self) -> bool:
+        return sum(active.uncommitted_bytes for active in self.active_tasks.values()) >= BATCH_BYTES
 
     def _redrive(self, active: ActiveTask, request: RedriveRequest) -> int:
         output = active.task.redrive(request)
