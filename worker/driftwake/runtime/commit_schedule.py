@@ -6,9 +6,10 @@ COMMIT_SECONDS = 0.1
 _BEHIND_SECONDS = 0.5
 """A worker is behind once it has had no time to spare for so long. It makes up for one long fit sooner than that."""
 _WORK_PER_COMMIT = 19
-"""A worker that is behind works so many times as long as a commit takes, up to the limit below."""
-_MAX_BACKOFF_SECONDS = 0.15
-"""Uncommitted records and their outputs are held in memory, and a whole second of them can take over 100 MB."""
+"""A worker that is behind works so many times as long as a commit takes, so that it seldom waits for the broker."""
+_MAX_BACKOFF_SECONDS = 0.9
+_MAX_BACKOFF_RECORDS = 12_000
+"""A commit of so many records is not put off, since each takes a few kilobytes of memory until then."""
 
 
 class CommitSchedule:
@@ -19,7 +20,7 @@ class CommitSchedule:
         self.commit_at = 0.0
         """When a worker that keeps up commits."""
         self._polled_at = self._had_time_at = clock.monotonic()
-        self._backoff = 0.0
+        self._backoff, self._records = 0.0, 0
 
     def polled(self, had_time: bool) -> None:
         """Note a poll. The worker `had_time` if it had nothing left to do, and waited for records."""
@@ -27,15 +28,19 @@ class CommitSchedule:
         if had_time:
             self._had_time_at = self._polled_at
 
+    def processed(self, records: int) -> None:
+        """Note records that were added to the transaction."""
+        self._records += records
+
     def is_due(self, grace: float = 0.0) -> bool:
         """Whether a commit has been due for `grace` seconds."""
         now = self._clock.monotonic()
-        is_behind = now > self._had_time_at + _BEHIND_SECONDS
-        return now >= self.commit_at + is_behind * self._backoff + grace
+        backs_off = now > self._had_time_at + _BEHIND_SECONDS and self._records < _MAX_BACKOFF_RECORDS
+        return now >= self.commit_at + backs_off * self._backoff + grace
 
     def committed(self, seconds: float) -> None:
         """Note a commit that took so long."""
-        self._backoff = min(_WORK_PER_COMMIT * seconds, _MAX_BACKOFF_SECONDS)
+        self._backoff, self._records = min(_WORK_PER_COMMIT * seconds, _MAX_BACKOFF_SECONDS), 0
         # The next transaction's records have been arriving since the last poll, which a long fit puts well back.
         self.commit_at = max(self._polled_at + COMMIT_SECONDS, self._clock.monotonic() + COMMIT_SECONDS / 2)
 

@@ -56,9 +56,10 @@ class Committer(ABC):
         self._schedule = CommitSchedule(self._clock)
 
     def _report_output(self, partition: int, output: Output) -> None:
-        """Stage what was sent in the open transaction, for the metrics and the log."""
+        """Stage what was sent in the open transaction, for the metrics, the log and the schedule."""
         self._monitor.processed(output)
         self._log.stage(partition, output)
+        self._schedule.processed(len(output.predictions) + len(output.scored))
 
     def _commit_or_recover(self, snapshot: bool = False) -> None:
         try:

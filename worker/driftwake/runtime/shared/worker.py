@@ -166,6 +166,7 @@ class SharedWorker(PollLoop):
         self._collector.publish(0, output := Output(predictions=forwarded.predictions))
         self._internal.forward(forwarded.batches)
         self._monitor.processed(output)
+        self._schedule.processed(forwarded.records)
         self._more_to_forward = forwarded.more
         self._forward_size.adapt(max(forwarded.records, 1), self._clock.monotonic() - started_at, forwarded.more)
 
